@@ -1,0 +1,80 @@
+package arrowio
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/draftgate/draftgate/kernels"
+)
+
+// Stream is one of the three input streams, or a set of them.
+type Stream uint8
+
+// The input streams.
+const (
+	Drafts Stream = 1 << iota
+	Targets
+	Masks
+	// AllStreams is the one stream that holds all the columns. Its mask column may be left out.
+	AllStreams = Drafts | Targets | Masks
+)
+
+// String returns "drafts", "targets" or "masks", or several of them joined by "+".
+func (s Stream) String() string {
+	var names []string
+	for i, name := range [...]string{"drafts", "targets", "masks"} {
+		if s&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	return cmp.Or(strings.Join(names, "+"), "none")
+}
+
+// IDType is how verdicts spell request_id. It follows the drafts stream.
+type IDType uint8
+
+// The types of request_id in verdicts. Integers of any other width become int64.
+const (
+	TextID IDType = iota
+	Int64ID
+	Uint64ID
+)
+
+// Entry is one Arrow row: the parts of one round that its batch carries. Its
+// rows and lists are views, valid until that batch is released.
+type Entry struct {
+	// Request is the request's id. An integer id is spelled in decimal.
+	Request string
+	Round   int64
+	// Unkeyed is set if request_id or round is null or unusable. Err says which.
+	Unkeyed bool
+	// Err is a fault in this row. It fails the round, and no other.
+	Err *kernels.Error
+
+	// Parts holds the fields of a kernels.Round that the batch's streams supply. Request stays nil.
+	Parts kernels.Round
+
+	// Masked is nil where the masked column is null or absent.
+	Masked *bool
+	// Last ends the request, and ReturnState asks for its state in the verdict.
+	Last, ReturnState bool
+	// State, unless nil, is a saved state to resume from.
+	State []byte
+	// Seed is nil where the seed column is null or absent.
+	Seed *uint64
+	// Update is nil unless the row has a setting, prompt_tokens or append_tokens.
+	Update *Update
+}
+
+// Verdict is one row of the verdict stream.
+type Verdict struct {
+	Request string
+	Round   int64
+	// Unkeyed makes request_id and round null.
+	Unkeyed bool
+	// Verdict.Generator.Seed is the seed column. It is null for a round that belongs to no request, which has NoSeed.
+	kernels.Verdict
+	NoSeed bool
+	// State is nil unless it was asked for.
+	State []byte
+}
