@@ -1,0 +1,47 @@
+package kernels
+
+// Matrix views equally wide rows that lie in one block of memory.
+type Matrix struct {
+	// Data is the whole block, from the first element of row 0.
+	Data Row
+	// Rows and Width count the rows and the elements of each.
+	Rows, Width int
+	// Stride is the distance between row starts, in elements. Zero means Width.
+	Stride int
+}
+
+// Pitch returns the distance between row starts, in elements.
+func (m Matrix) Pitch() int {
+	if m.Stride == 0 {
+		return m.Width
+	}
+	return m.Stride
+}
+
+// Check reports a [BadShape] error unless every row lies within Data and no two overlap.
+func (m Matrix) Check() error {
+	switch pitch := m.Pitch(); {
+	case m.Data.IsNull() || m.Data.IsSparse():
+		return Errorf(BadShape, "a matrix needs dense data")
+	case m.Rows < 0 || m.Width < 0 || pitch < m.Width:
+		return Errorf(BadShape, "matrix has %d rows of width %d and stride %d, expected no negative size and a stride of at least the width",
+			m.Rows, m.Width, m.Stride)
+	case m.Rows > 0 && (m.Width > m.Data.Len() || pitch > 0 && m.Rows-1 > (m.Data.Len()-m.Width)/pitch):
+		return Errorf(BadShape, "%d rows of width %d and stride %d do not fit in %d elements", m.Rows, m.Width, pitch, m.Data.Len())
+	}
+	return nil
+}
+
+// Row returns row i. It panics if that row is not within Data.
+func (m Matrix) Row(i int) Row {
+	start := i * m.Pitch()
+	return m.Data.Slice(start, start+m.Width)
+}
+
+// AppendRows appends a view of each row to dst.
+func (m Matrix) AppendRows(dst []Row) []Row {
+	for i := range m.Rows {
+		dst = append(dst, m.Row(i))
+	}
+	return dst
+}
