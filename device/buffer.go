@@ -1,0 +1,111 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/draftgate/draftgate/device/internal/backend"
+	"github.com/draftgate/draftgate/kernels"
+)
+
+// Buffer is a block of an accelerator's memory. Close it before its device.
+type Buffer struct {
+	device  string
+	memory  backend.Memory
+	addr    uint64
+	bytes   int
+	release func(addr uint64) error // nil once closed
+}
+
+// part returns the optional side of a device's backend.
+func part[T any](d *Device, lacks string) (T, error) {
+	var none T
+	if d.closed.Load() {
+		return none, ErrClosed
+	}
+	if p, ok := d.backend.(T); ok {
+		return p, nil
+	}
+	return none, fmt.Errorf("%s %s: %w", d.info.Name, lacks, errors.ErrUnsupported)
+}
+
+// HasMemory reports whether the device has memory of its own, as a CPU does not.
+func (d *Device) HasMemory() bool {
+	_, ok := d.backend.(backend.Memory)
+	return ok
+}
+
+// Upload copies data, which must not be empty, into new memory of the device.
+// Callers whose logits are there already use [kernels.DeviceRow] instead.
+func (d *Device) Upload(data []byte) (*Buffer, error) {
+	memory, err := part[backend.Memory](d, "has no memory of its own")
+	if err != nil {
+		return nil, err
+	}
+	addr, err := memory.Alloc(len(data))
+	if err != nil {
+		return nil, err
+	}
+	b := &Buffer{device: d.info.Name, memory: memory, addr: addr, bytes: len(data), release: memory.Free}
+	if err := memory.Write(addr, data); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+// Attach maps the whole allocation that another process exported, such as through a CUDA IPC handle.
+func (d *Device) Attach(handle []byte) (*Buffer, error) {
+	sharing, err := part[backend.Sharing](d, "cannot map another process's memory")
+	if err != nil {
+		return nil, err
+	}
+	addr, bytes, err := sharing.Attach(handle)
+	if err != nil {
+		return nil, err
+	}
+	return &Buffer{device: d.info.Name, memory: sharing, addr: addr, bytes: bytes, release: sharing.Detach}, nil
+}
+
+// Pin makes the device's copies from this host memory fast. Call unpin before
+// the memory is freed. On a device that has no use for it, Pin does nothing.
+func (d *Device) Pin(data []byte) (unpin func() error, err error) {
+	sharing, err := part[backend.Sharing](d, "pins no memory")
+	if errors.Is(err, errors.ErrUnsupported) {
+		return func() error { return nil }, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := sharing.Pin(data); err != nil {
+		return nil, err
+	}
+	return func() error { return sharing.Unpin(data) }, nil
+}
+
+// Len returns the buffer's size in bytes.
+func (b *Buffer) Len() int { return b.bytes }
+
+// Row views the whole buffer as elements of one type.
+func (b *Buffer) Row(dtype kernels.DType) kernels.Row {
+	return kernels.DeviceRow(b.device, b.addr, dtype, b.bytes/dtype.Size())
+}
+
+// Download fills data from the buffer, starting at an offset in bytes.
+func (b *Buffer) Download(data []byte, offset int) error {
+	if b.release == nil {
+		return errors.New("the buffer is closed")
+	}
+	if offset < 0 || len(data) > b.bytes-offset {
+		return fmt.Errorf("%d bytes at offset %d do not lie in a buffer of %d", len(data), offset, b.bytes)
+	}
+	return b.memory.Read(data, b.addr+uint64(offset))
+}
+
+// Close frees or unmaps the memory, which no round in flight may refer to. Closing twice does nothing.
+func (b *Buffer) Close() error {
+	release := b.release
+	if b.release = nil; release == nil {
+		return nil
+	}
+	return release(b.addr)
+}

@@ -1,0 +1,43 @@
+// Package backend says what each kind of hardware supplies to package device.
+package backend
+
+import (
+	"errors"
+
+	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/rowop"
+)
+
+// ErrNoDriver is wrapped by the error of an accelerator whose software is not installed, or finds no hardware.
+var ErrNoDriver = errors.New("no driver")
+
+// Backend is one opened device. It gets one call at a time, from any goroutine.
+type Backend interface {
+	// Name is the device's full name, such as "cpu:avx2", and Description names its hardware.
+	Name() string
+	Description() string
+	// Verify gets as many verdicts as rounds, and runs the rules over its row operations.
+	Verify(rounds []kernels.Round, verdicts []kernels.Verdict) error
+	// ApplyBitmask gets at least one row of at least one logit.
+	ApplyBitmask(job rowop.Bitmask) error
+	Close() error
+}
+
+// Memory is the part of an accelerator that holds rows for its caller. Calls may come at any time.
+type Memory interface {
+	Alloc(bytes int) (addr uint64, err error)
+	Free(addr uint64) error
+	Write(addr uint64, data []byte) error
+	Read(data []byte, addr uint64) error
+}
+
+// Sharing is the part of an accelerator that reaches memory it did not allocate. Calls may come at any time.
+type Sharing interface {
+	Memory
+	// Pin makes copies from this host memory fast until Unpin, which gets the same slice.
+	Pin(data []byte) error
+	Unpin(data []byte) error
+	// Attach maps the whole allocation that another process exported as this handle.
+	Attach(handle []byte) (addr uint64, bytes int, err error)
+	Detach(addr uint64) error
+}
