@@ -1,0 +1,225 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
+)
+
+// These are rowop's constants. The tests of package tile hold the kernels to that package's bits.
+const (
+	leastExponent = -32
+	roundingShift = 0x1.8p23
+)
+
+// polynomial runs from rowop.Exp5 down to rowop.TopWeight.
+var polynomial = [...]float32{0x1.5bba14p20, 0x1.3cea88p23, 0x1.c6b752p25, 0x1.ebf9bcp27, 0x1.62e42ap29, 0x1p30}
+
+// group is the vectors that go through a kernel side by side, enough to hide the latency of each step.
+type group [8]VecVirtual
+
+// step emits one instruction for each vector of the group, with an operand that they share.
+func (s isa) step(g *group, instruction func(...Op), shared Mem) {
+	operand := s.broadcast(shared)
+	for _, v := range g {
+		instruction(operand, v, v)
+	}
+}
+
+func (s isa) load(from Mem) *group {
+	var g group
+	for i := range g {
+		g[i] = s.vector()
+		VMOVUPS(from.Offset(i*s.bytes), g[i])
+	}
+	return &g
+}
+
+// totalling runs a kernel that turns the slice named in into weights, a group at a time, and returns their sum.
+func (s isa) totalling(in string, loops func(loop func(label string, weigh func(in, weights Mem) *group))) {
+	from, weights, left := base(in), base("weights"), Load(Param(in).Len(), GP64())
+	// Pairs of 32-bit lanes are summed as one 64-bit lane, and their upper halves once more alone.
+	pairs, uppers := s.zero(), s.zero()
+	flushing(func() {
+		loops(func(label string, weigh func(in, weights Mem) *group) {
+			countDown(label, left, len(group{})*s.bytes/4, func() {
+				g := weigh(from, weights)
+				for i, v := range g {
+					VMOVUPS(v, weights.Offset(i*s.bytes))
+				}
+				// A lane holds three weights without overflowing.
+				for i := 0; i < len(g); i += 3 {
+					for _, v := range g[i+1 : min(i+3, len(g))] {
+						VPADDD(v, g[i], g[i])
+					}
+					VPADDQ(g[i], pairs, pairs)
+					VPSRLQ(U8(32), g[i], g[i])
+					VPADDQ(g[i], uppers, uppers)
+				}
+				advance(len(g)*s.bytes, from, weights)
+			})
+		})
+	})
+	VPADDQ(uppers, pairs, pairs)
+	VPSLLQ(U8(32), uppers, uppers)
+	VPSUBQ(uppers, pairs, pairs)
+	total := GP64()
+	VMOVQ(s.foldLanes(pairs, 8, VPADDQ), total)
+	Store(total, ReturnIndex(0))
+	leave()
+}
+
+// prefetcher returns what asks, once for each group, for the next share of the memory named by ahead and pace.
+func (s isa) prefetcher() func() {
+	ahead, pace := Mem{Base: Load(Param("ahead"), GP64())}, Load(Param("pace"), GP64())
+	return func() {
+		for range len(group{}) * s.bytes / cacheLine {
+			PREFETCHT1(ahead)
+			ADDQ(pace, ahead.Base)
+		}
+	}
+}
+
+func (s isa) weighLogits() {
+	s.function("weighLogits", "func(weights []uint32, values []float32, top, scale, cutoff float32, ahead *byte, pace int) uint64")
+	prefetch, powers := s.prefetcher(), s.powersByScaling
+	if !s.wide {
+		powers = s.powersByShifting()
+	}
+	weigh := func(values, weights Mem) *group {
+		prefetch()
+		g := s.load(values)
+		s.step(g, VSUBPS, argument("top"))
+		s.step(g, VMULPS, argument("scale"))
+		return round(powers(g, weights))
+	}
+	s.totalling("values", func(loop func(string, func(in, weights Mem) *group)) {
+		CMPL(argument("cutoff"), U32(absentBits))
+		JNE(LabelRef("hasCutoff"))
+		loop("whole", weigh)
+		// The loop above leaves nothing for the one below.
+		Label("hasCutoff")
+		loop("cut", func(values, weights Mem) *group { return s.cut(weigh(values, weights), values) })
+	})
+}
+
+// horner returns the polynomial of each fraction.
+func (s isa) horner(fraction func(i int) Op) *group {
+	var g group
+	first := s.broadcast(number(polynomial[0]))
+	for i := range g {
+		g[i] = s.vector()
+		VMULPS(fraction(i), first, g[i])
+	}
+	s.step(&g, VADDPS, number(polynomial[1]))
+	for _, coefficient := range polynomial[2:] {
+		next := s.broadcast(number(coefficient))
+		for i, v := range g {
+			VMULPS(fraction(i), v, v)
+			VADDPS(next, v, v)
+		}
+	}
+	return &g
+}
+
+// powersByShifting returns what raises 2 to a group of exponents just as
+// rowop.LogitWeight does. AVX2 has too few registers, so the whole parts wait
+// in the place of the weights, and the fractions on the stack.
+func (s isa) powersByShifting() func(exponents *group, weights Mem) *group {
+	fractions := Mem{Base: GP64()}
+	LEAQ(AllocLocal((len(group{})+1)*s.bytes).Offset(s.bytes), fractions.Base)
+	ANDQ(I8(-s.bytes), fractions.Base)
+	return func(exponents *group, weights Mem) *group {
+		s.step(exponents, VMAXPS, number(leastExponent))
+		shift := s.broadcast(number(roundingShift))
+		for i, t := range exponents {
+			shifted, whole := s.vector(), s.vector()
+			VADDPS(shift, t, shifted)
+			VSUBPS(shift, shifted, whole)
+			VSUBPS(whole, t, t)
+			VPSLLD(U8(23), shifted, shifted)
+			VMOVUPS(shifted, weights.Offset(i*s.bytes))
+			VMOVUPS(t, fractions.Offset(i*s.bytes))
+		}
+		g := s.horner(func(i int) Op { return fractions.Offset(i * s.bytes) })
+		for i, v := range g {
+			VPADDD(weights.Offset(i*s.bytes), v, v)
+		}
+		return g
+	}
+}
+
+// powersByScaling gives the same weights in fewer instructions. It needs no
+// clamp: the fraction of -∞ is 0, and scaling underflows to 0.
+func (s isa) powersByScaling(exponents *group, _ Mem) *group {
+	const nearestInteger = U8(8)
+	var fractions group
+	for i, t := range exponents {
+		fractions[i] = s.zero() // Some processors wait for the old value of this destination.
+		VREDUCEPS(nearestInteger, t, fractions[i])
+		VSUBPS(fractions[i], t, t)
+	}
+	g := s.horner(func(i int) Op { return fractions[i] })
+	for i, v := range g {
+		VSCALEFPS(exponents[i], v, v)
+	}
+	return g
+}
+
+func round(g *group) *group {
+	for _, v := range g {
+		VCVTPS2DQ(v, v)
+	}
+	return g
+}
+
+// cut clears the weights of the values below the cut-off.
+func (s isa) cut(g *group, values Mem) *group {
+	cutoff := s.broadcast(argument("cutoff"))
+	for i, v := range g {
+		if s.wide {
+			kept := K()
+			VCMPPS(lessOrEqual, values.Offset(i*s.bytes), cutoff, kept)
+			VMOVDQA32_Z(v, kept, v)
+		} else {
+			kept := YMM()
+			VCMPPS(lessOrEqual, values.Offset(i*s.bytes), cutoff, kept)
+			VPAND(kept, v, v)
+		}
+	}
+	return g
+}
+
+func (s isa) weighProbs() {
+	s.function("weighProbs", "func(weights []uint32, values []float32, scale float32, ahead *byte, pace int) uint64")
+	prefetch := s.prefetcher()
+	s.totalling("values", func(loop func(string, func(in, weights Mem) *group)) {
+		loop("groups", func(values, _ Mem) *group {
+			prefetch()
+			g := s.load(values)
+			s.step(g, VMAXPS, number(0))
+			s.step(g, VMULPS, argument("scale"))
+			return round(g)
+		})
+	})
+}
+
+func (s isa) subtract() {
+	s.function("subtract", "func(weights, q []uint32, beta float32) uint64")
+	beta := s.broadcast(argument("beta"))
+	s.totalling("q", func(loop func(string, func(in, weights Mem) *group)) {
+		loop("groups", func(q, weights Mem) *group {
+			var g group
+			for i := range g {
+				taken := s.vector()
+				g[i] = s.vector()
+				VCVTDQ2PS(q.Offset(i*s.bytes), taken)
+				VCVTDQ2PS(weights.Offset(i*s.bytes), g[i])
+				VMULPS(beta, taken, taken)
+				VSUBPS(taken, g[i], g[i])
+			}
+			s.step(&g, VMAXPS, number(0))
+			return round(&g)
+		})
+	})
+}

@@ -1,0 +1,87 @@
+// Package tile holds the innermost loops of the CPU device, once for each
+// instruction set. The portable ones define what the others must do.
+//
+// Kernels check nothing. Every slice of values or weights is a whole number of
+// blocks long, and a row and its mask hold all of each block that is listed.
+package tile
+
+import "github.com/draftgate/draftgate/kernels"
+
+//go:generate go run -C ../../_gen . -pkg tile -out ../internal/tile/kernels_amd64.s -stubs ../internal/tile/kernels_amd64.go
+
+const (
+	// Block is the number of tokens that kernels take or skip together.
+	Block = 128
+	// MaskBytes is the size of a block's mask.
+	MaskBytes = Block / 8
+	// PaceValues is how many values a kernel weighs for each step that it prefetches.
+	PaceValues = 16
+)
+
+// Set is the kernels of one instruction set. They read subnormals and -0 as +0, but may pass them on.
+type Set struct {
+	Name                       string
+	Float32, Float16, BFloat16 Format
+
+	// Penalize applies the penalties to values, the first of which belongs to
+	// token first. Seen points to pairs of token and count, by rising token from
+	// first on. It returns how many of the pairs lay within values.
+	Penalize func(values []float32, first int32, seen *int32, pairs int, repetition, inverse, frequency, presence float32) int
+	// WeighLogits and WeighProbs write the weights of valid values, and return
+	// their sum. Meanwhile they may prefetch from ahead on, in steps of pace bytes.
+	WeighLogits func(weights []uint32, values []float32, top, scale, cutoff float32, ahead *byte, pace int) uint64
+	WeighProbs  func(weights []uint32, values []float32, scale float32, ahead *byte, pace int) uint64
+	// Subtract turns weights into (weights − beta · q)₊, and returns their sum.
+	Subtract func(weights, q []uint32, beta float32) uint64
+	// Sift packs into out the values strictly between low and high, then a block
+	// of -∞. It counts them, and those at least low, at least high and above high.
+	// Out is a block longer than values, and may start where they do.
+	Sift func(out, values []float32, low, high float32) (between, fromLow, fromHigh, aboveHigh int)
+}
+
+// Format is the kernels that touch rows of one type. A nil mask allows every token.
+type Format struct {
+	// Maxima sets out[b], for each listed block b, to its largest allowed element.
+	// Depth is the bits of the magnitude of the least valid element, which an empty
+	// block gives. A block with a NaN, +∞ or anything below that gives such an element.
+	Maxima func(out []float32, row, mask []byte, blocks []int32, depth uint32)
+	// Decode widens the listed blocks into out, one after another, with -∞ for what the mask forbids.
+	Decode func(out []float32, row, mask []byte, blocks []int32)
+	// Forbid overwrites the elements that the mask forbids with absent.
+	Forbid func(row, mask []byte, absent uint32)
+}
+
+// Format returns the kernels for a type of float.
+func (s *Set) Format(dtype kernels.DType) *Format {
+	switch dtype {
+	case kernels.Float16:
+		return &s.Float16
+	case kernels.BFloat16:
+		return &s.BFloat16
+	default:
+		return &s.Float32
+	}
+}
+
+// Sets returns the instruction sets that this processor has, best first.
+func Sets() []*Set { return append(vectorSets(), &portable) }
+
+// Layout holds the bits of some elements of one type.
+type Layout struct {
+	// Infinity is +∞ and Absent is -∞.
+	Infinity, Absent uint32
+	// Negligible is the largest magnitude that counts as zero.
+	Negligible uint32
+}
+
+// LayoutOf returns the layout of a type of float.
+func LayoutOf(dtype kernels.DType) Layout {
+	switch dtype {
+	case kernels.Float16:
+		return Layout{Infinity: 0x7c00, Absent: 0xfc00}
+	case kernels.BFloat16:
+		return Layout{Infinity: 0x7f80, Absent: 0xff80, Negligible: 0x7f}
+	default:
+		return Layout{Infinity: 0x7f800000, Absent: 0xff800000, Negligible: 0x7fffff}
+	}
+}

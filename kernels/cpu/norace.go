@@ -1,0 +1,6 @@
+//go:build !race
+
+package cpu
+
+func noteRead([]byte)  {}
+func noteWrite([]byte) {}
