@@ -1,0 +1,96 @@
+package cuda
+
+import (
+	"cmp"
+	"unsafe"
+
+	"github.com/draftgate/draftgate/device/internal/staging"
+	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/rowop"
+)
+
+func (g *gpu) ApplyBitmask(job rowop.Bitmask) error {
+	count := job.Logits.Rows
+	if job.Rows != nil {
+		count = len(job.Rows)
+	}
+	step := count
+	if job.Logits.Data.Device() == "" || job.Mask.Data.Device() == "" {
+		step = max(1, stagingBytes/(4*(job.Logits.Width+job.Mask.Width)))
+	}
+	return g.inContext(func() error {
+		for first := 0; first < count; first += step {
+			faulted, err := g.runner.staged(func() error { return g.runner.maskRows(&job, first, min(step, count-first)) })
+			if err != nil {
+				return err
+			}
+			if faulted {
+				return memoryGone()
+			}
+		}
+		return nil
+	})
+}
+
+func rowIndex(job *rowop.Bitmask, i int) int {
+	if job.Rows == nil {
+		return i
+	}
+	return int(job.Rows[i])
+}
+
+func pitchBytes(m *kernels.Matrix) uint64 { return uint64(m.Pitch() * m.Data.Type().Size()) }
+
+// maskRows masks a run of the job's rows.
+func (r *runner) maskRows(job *rowop.Bitmask, first, count int) error {
+	const threads = 128
+	dtype, p := job.Logits.Data.Type(), &r.bitmask
+	p.width, p.maskWords, p.dtype = uint32(job.Logits.Width), maskWords(job.Mask.Width), dtype
+	p.tiles = uint32(ceilDiv(job.Logits.Width*dtype.Size(), threads*bitmaskThreadBytes))
+
+	onHost := job.Logits.Data.Device() == ""
+	if job.Rows == nil && !onHost && job.Mask.Data.Device() != "" {
+		p.first = maskedRow{logits: job.Logits.Data.Addr(), mask: job.Mask.Data.Addr()}
+		p.logitsPitch, p.maskPitch = pitchBytes(&job.Logits), pitchBytes(&job.Mask)
+	} else if err := r.listRows(job, first, count); err != nil {
+		return err
+	}
+	if err := r.enqueue(r.applyBitmask, count*int(p.tiles), geometry{threads: threads, clusterBlocks: 1}, unsafe.Pointer(p)); err != nil {
+		return err
+	}
+	for i := 0; onHost && i < count; i++ {
+		if err := r.fetch(job.Logits.Row(rowIndex(job, first+i)).Bytes(), r.maskedRows[i].logits); err != nil {
+			return err
+		}
+	}
+	return r.Wait()
+}
+
+// listRows gives the kernel the address of each row.
+func (r *runner) listRows(job *rowop.Bitmask, first, count int) error {
+	r.bitmask.first, r.maskedRows = maskedRow{}, r.maskedRows[:0]
+	for i := range count {
+		index := rowIndex(job, first+i)
+		logits, mask := job.Logits.Row(index), job.Mask.Row(index)
+		r.maskedRows = append(r.maskedRows, maskedRow{logits: r.locate(&logits), mask: r.locate(&mask)})
+	}
+	if err := r.area.Flush(); err != nil {
+		return err
+	}
+	_, err := r.post(&r.bitmask.records, 0, staging.Bytes(r.maskedRows))
+	return err
+}
+
+// fetch copies device memory to the host after the stream's work. The driver
+// writes only the bounce buffer, so that a fault in data is one that Go can recover from.
+func (r *runner) fetch(data []byte, addr uint64) error {
+	bounce := staging.Bytes(r.bounce.words)
+	for done := 0; done < len(data); done += len(bounce) {
+		r.fetchArgs = [...]uintptr{uintptr(r.bounce.addr), uintptr(addr) + uintptr(done), uintptr(min(len(bounce), len(data)-done)), r.id[0]}
+		if err := cmp.Or(r.check(r.download.name, r.download.status(r.fetchArgs[:])), r.Wait()); err != nil {
+			return err
+		}
+		copy(data[done:], bounce)
+	}
+	return nil
+}

@@ -1,0 +1,239 @@
+package cuda
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/draftgate/draftgate/device/internal/backend"
+	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/rowop"
+)
+
+func openGPU(t *testing.T) *gpu {
+	t.Helper()
+	opened, err := Open(0)
+	if errors.Is(err, backend.ErrNoDriver) {
+		t.Skip("needs a GPU: ", err)
+	}
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, opened.Close()) })
+	return opened.(*gpu)
+}
+
+// resident copies a host row to the end of an allocation of its own, where a
+// memory checker sees any read past it, at an offset of so many elements.
+func resident(t *testing.T, g *gpu, row kernels.Row, offset int) kernels.Row {
+	t.Helper()
+	if row.Len() == 0 {
+		return row
+	}
+	skip := offset * row.Type().Size()
+	addr, err := g.Alloc(skip + len(row.Bytes()))
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, g.Free(addr)) })
+	require.NoError(t, g.Write(addr+uint64(skip), row.Bytes()))
+	return kernels.DeviceRow(g.name, addr+uint64(skip), row.Type(), row.Len())
+}
+
+type source struct{ *rand.Rand }
+
+func pick[T any](s source, choices ...T) T { return choices[s.IntN(len(choices))] }
+
+// row returns logits, or their like as probabilities, in one of the shapes that take different paths through the kernels.
+func (s source) row(width int, probs bool) kernels.Row {
+	dtype := pick(s, kernels.Float32, kernels.Float16, kernels.BFloat16, kernels.BFloat16)
+	spread, offset := pick(s, 0, 1e-6, 0.02, 1, 3, 3, 40), pick(s, 0, 0, 0, 9, -100, -250, 250.0)
+	holes, rubbish := pick(s, 0, 0, 0, 0.5, 0.9999), pick(s, 0, 0, 0, 0, 0, 0, 0, 2/float64(width))
+	anyBits := s.IntN(12) == 0
+	var data []byte
+	for range width {
+		x := offset + spread*s.NormFloat64()
+		if s.Float64() < holes {
+			x = math.Inf(-1)
+		}
+		if probs {
+			x = math.Exp(min(x-offset, 8))
+		}
+		if s.Float64() < rubbish {
+			x = pick(s, math.NaN(), math.Inf(1), -1)
+		}
+		bits := math.Float32bits(float32(x))
+		if anyBits && !probs {
+			bits = s.Uint32() & pick[uint32](s, 0xfeffffff, 0x80ffffff)
+		}
+		switch dtype {
+		case kernels.Float32:
+			data = binary.LittleEndian.AppendUint32(data, bits)
+		case kernels.BFloat16:
+			data = binary.LittleEndian.AppendUint16(data, uint16(bits>>16))
+		default:
+			data = binary.LittleEndian.AppendUint16(data, nearHalf(bits))
+		}
+	}
+	return kernels.BytesRow(dtype, data)
+}
+
+// nearHalf keeps a float32's sign, leading digits and finiteness, and clamps its exponent.
+func nearHalf(bits uint32) uint16 {
+	exponent := min(30, max(0, int(bits>>23&0xff)-112))
+	if bits>>23&0xff == 0xff {
+		exponent = 31
+	}
+	return uint16(bits>>16&0x8000 | uint32(exponent)<<10 | bits>>13&0x3ff)
+}
+
+func (s source) mask(width int) kernels.Row {
+	words, thinning := make([]int32, max(0, ceilDiv(width, 32)+pick(s, 0, 0, 0, 3, -1))), pick(s, 0, 1, 1, 8)
+	for i := range words {
+		words[i] = -1
+		for range thinning {
+			words[i] &= int32(s.Uint32())
+		}
+	}
+	return kernels.MaskRow(words)
+}
+
+// tokens returns up to count ids in rising order, often with both ends of the row among them.
+func (s source) tokens(width, count int) []int32 {
+	var ids []int32
+	for range count {
+		ids = append(ids, int32(pick(s, s.IntN(width), s.IntN(width), s.IntN(min(width, 9)), width-1-s.IntN(min(width, 9)))))
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+func (s source) law(width int) *rowop.Law {
+	l := &rowop.Law{Kind: pick(s, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Greedy, rowop.Probs), Floor: rowop.Absent}
+	l.Values, l.Scale = s.row(width, l.Kind == rowop.Probs), pick[float32](s, 1.44, 1.44, 1.8, 0.5, 0.01, 30, 0x1p-126, math.MaxFloat32)
+	if l.Lenient = l.Kind == rowop.Logits && s.IntN(8) == 0; l.Lenient || l.Kind == rowop.Probs {
+		return l
+	}
+	l.Mask, l.Allowed = pick(s, kernels.Row{}, s.mask(width)), pick(s, kernels.Row{}, kernels.Row{}, kernels.Row{}, s.mask(width))
+	if s.IntN(4) == 0 {
+		l.Edits.Penalties = rowop.Penalties{Repetition: 1.3, InverseRepetition: 1 / 1.3, Frequency: pick[float32](s, 0, 0.3), Presence: -0.2}
+		for _, token := range s.tokens(width, pick(s, 0, 10, 3000)) {
+			l.Edits.Seen = append(l.Edits.Seen, kernels.TokenCount{Token: token, Count: s.Int32N(3)})
+		}
+		for _, token := range s.tokens(width, pick(s, 0, 3, 40)) {
+			l.Edits.Own = append(l.Edits.Own, rowop.Edit{Token: token, Count: s.Int32N(4) - 1, Bias: pick(s, 0, 5.1, -2, rowop.Absent)})
+		}
+	}
+	if l.Kind == rowop.Logits {
+		l.Floor = pick(s, rowop.Absent, rowop.Absent, rowop.Absent, -3, 0)
+		l.TopK = pick[int32](s, 0, 0, 0, 2, 50, 700, 10_000)
+		l.TopP = pick[uint64](s, 0, 0, 0, 1, 1<<63, math.MaxUint64/20*19, math.MaxUint64)
+	}
+	return l
+}
+
+func describe(l *rowop.Law) string {
+	return fmt.Sprintf("kind %d, %d × %v at %#x, mask %d, allowed %d, seen %d, own %d, lenient %v, scale %v, floor %v, top-k %d, top-p %#x: %+v",
+		l.Kind, l.Values.Len(), l.Values.Type(), l.Values.Addr(), l.Mask.Len(), l.Allowed.Len(), len(l.Edits.Seen), len(l.Edits.Own),
+		l.Lenient, l.Scale, l.Floor, l.TopK, l.TopP, l.Summary)
+}
+
+// promised keeps what a summary must hold. Equal totals show that two cut-offs part the values alike.
+func promised(l *rowop.Law) rowop.Summary {
+	switch {
+	case l.Invalid >= 0:
+		return rowop.Summary{Invalid: l.Invalid}
+	case l.Kind == rowop.Greedy && !l.Empty():
+		return rowop.Summary{Invalid: -1, Max: l.Max, Argmax: l.Argmax}
+	}
+	return rowop.Summary{Invalid: -1, Max: l.Max, Total: l.Total}
+}
+
+// twins holds the same jobs for the plain device and the GPU.
+type twins struct{ want, got rowop.Batch }
+
+func (w *twins) run(t *testing.T, g *gpu) {
+	t.Helper()
+	require.NoError(t, new(rowop.Plain).Run(&w.want))
+	require.NoError(t, g.inContext(func() error {
+		_, err := g.runner.staged(func() error { return g.runner.Run(&w.got) })
+		return err
+	}))
+}
+
+// followUps returns draws and tops on the summarised laws.
+func (s source) followUps(laws *twins) *twins {
+	var next twins
+	usable := func(l *rowop.Law) bool { return l.Kind != rowop.Greedy && l.Invalid < 0 && !l.Empty() }
+	for i, p := range laws.want.Laws {
+		if p.Kind != rowop.Logits || !usable(p) {
+			continue
+		}
+		want := rowop.Draw{P: p, Random: pick(s, s.Uint64(), s.Uint64(), 0, math.MaxUint64)}
+		for _, token := range s.tokens(p.Values.Len(), pick(s, 0, 0, 2, 70)) {
+			value, _ := p.ValueAt(token)
+			want.Fixed = append(want.Fixed, rowop.TokenWeight{Token: token, Weight: p.Weight(value) / pick[uint32](s, 1, 3, 1<<31)})
+		}
+		got := want
+		got.P = laws.got.Laws[i]
+		j := s.IntN(len(laws.want.Laws))
+		if q := laws.want.Laws[j]; usable(q) && q.Values.Len() <= p.Values.Len() {
+			want.Q, want.Beta = q, pick[float32](s, 1, 0.37, 2.9, 1e-3, math.MaxFloat32)
+			got.Q, got.Beta = laws.got.Laws[j], want.Beta
+		}
+		next.want.Draws, next.got.Draws = append(next.want.Draws, &want), append(next.got.Draws, &got)
+		n := 1 + s.IntN(kernels.MaxLogprobs)
+		next.want.Tops, next.got.Tops = append(next.want.Tops, &rowop.Top{Law: p, N: n}), append(next.got.Tops, &rowop.Top{Law: got.P, N: n})
+	}
+	return &next
+}
+
+func compareWithPlain(t *testing.T, g *gpu, s source, count, width int) {
+	t.Helper()
+	var laws twins
+	for range count {
+		want := s.law(pick(s, width, width, width, 1+s.IntN(width)))
+		got := *want
+		if s.IntN(4) != 0 {
+			got.Values, got.Mask = resident(t, g, got.Values, s.IntN(9)), resident(t, g, got.Mask, s.IntN(3))
+		}
+		laws.want.Laws, laws.got.Laws = append(laws.want.Laws, want), append(laws.got.Laws, &got)
+	}
+	laws.run(t, g)
+	for i, got := range laws.got.Laws {
+		require.Equal(t, promised(laws.want.Laws[i]), promised(got), describe(got))
+	}
+	next := s.followUps(&laws)
+	next.run(t, g)
+	for i, got := range next.got.Draws {
+		want, about := next.want.Draws[i], "p: "+describe(got.P)
+		if got.Q != nil {
+			about += "\nq: " + describe(got.Q)
+		}
+		require.Equal(t, [2]int64{int64(want.Total), int64(want.Token)}, [2]int64{int64(got.Total), int64(got.Token)},
+			"total and token, beta %v, %d fixed\n%s", got.Beta, len(got.Fixed), about)
+	}
+	for i, got := range next.got.Tops {
+		want := next.want.Tops[i]
+		require.Equal(t, want.Best[:want.Found], got.Best[:got.Found], "top %d of %s", got.N, describe(got.Law))
+	}
+}
+
+// The batch sizes and widths lead to every size of block and cluster.
+func TestRowOperationsEqualThePlainOnes(t *testing.T) {
+	g := openGPU(t)
+	for seed, c := range []struct{ batches, laws, width int }{
+		{2, 150, 7}, {2, 150, 40}, {2, 150, 700}, {1, 600, 4099}, {3, 30, 9000}, {3, 16, 20_000},
+		{4, 8, 50_257}, {8, 3, 151_936}, {1, 24, 151_936}, {1, 160, 100_003}, {2, 3, 1_500_001},
+	} {
+		t.Run(fmt.Sprintf("%d laws of %d", c.laws, c.width), func(t *testing.T) {
+			s := source{rand.New(rand.NewPCG(uint64(seed), 1))}
+			for range c.batches {
+				compareWithPlain(t, g, s, c.laws, c.width)
+			}
+		})
+	}
+}

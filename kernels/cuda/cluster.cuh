@@ -1,0 +1,141 @@
+// A job belongs to one cluster of blocks. This file holds a block's shared memory, and the ways in
+// which threads combine their results. Blocks only ever write to each other's memory, and before a
+// barrier, so each may exit once it is past its last one.
+#pragma once
+
+#include "arithmetic.cuh"
+
+constexpr u32 AllLanes = ~0u, MaxThreads = 1024, MaxClusterBlocks = 16;
+constexpr u32 MaxBins = 8192, WindowWords = 2560;
+
+// Crossing says where a running sum of bins first exceeds a point, if the total does.
+struct Crossing {
+  u64 total, before, own;
+  u32 bin;
+};
+
+struct Shared {
+  union alignas(16) {
+    u32 counts[MaxBins];
+    u64 sums[MaxBins / 2];
+  };
+  u32 window[WindowWords];  // a bit for each token that the current sweep visits
+  u64 partial[MaxBins / 32];
+  u64 exchanged[2][MaxClusterBlocks];
+  Crossing crossing;
+  Draw job;  // Other jobs use only job.p.
+  Extras extras[2];
+};
+
+__shared__ Shared shared;
+
+INLINE u32 lane() { return threadIdx.x & 31; }
+INLINE u32 warp() { return threadIdx.x >> 5; }
+INLINE u32 warps() { return blockDim.x >> 5; }
+
+INLINE void cluster_sync() {
+  if (cluster_blocks() == 1) {
+    __syncthreads();
+  } else {
+    cluster_barrier();
+  }
+}
+
+INLINE void clear_bins(u32 bytes) {
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < bytes / 16; i += blockDim.x) reinterpret_cast<uint4*>(shared.counts)[i] = {};
+}
+
+// add_to adds in halves, as shared memory has no 64-bit adder.
+INLINE void add_to(u64* sum, u64 amount) {
+  u32* halves = reinterpret_cast<u32*>(sum);
+  u32 low = u32(amount), high = u32(amount >> 32);
+  high += atomicAdd(halves, low) > ~low;
+  if (high != 0) atomicAdd(halves + 1, high);
+}
+
+// warp_sum takes numbers below 2⁵⁴.
+INLINE u64 warp_sum(u64 x) {
+  return __reduce_add_sync(AllLanes, u32(x) & 0x7ffffff) + (u64(__reduce_add_sync(AllLanes, u32(x >> 27))) << 27);
+}
+
+INLINE u64 warp_max(u64 x) {
+  u32 high = __reduce_max_sync(AllLanes, u32(x >> 32));
+  return u64(high) << 32 | __reduce_max_sync(AllLanes, u32(x >> 32) == high ? u32(x) : 0);
+}
+
+// Exchange combines one number from each thread of the cluster, and gives every thread the result.
+// It alternates between two buffers, as a fast block may begin the next exchange early.
+struct Exchange {
+  u32 turn = 0;
+
+  // gather returns, in lane i, the combination over block i, or 0 if there is no such block.
+  template <class Combine>
+  INLINE u64 gather(u64 x, Combine combine) {
+    u64* slots = shared.exchanged[turn ^= 1];
+    x = combine(x);
+    if (lane() == 0) shared.partial[warp()] = x;
+    __syncthreads();
+    if (warp() == 0) {
+      x = combine(lane() < warps() ? shared.partial[lane()] : 0);
+      if (lane() < cluster_blocks()) *peer(&slots[cluster_rank()], lane()) = x;
+    }
+    cluster_sync();
+    return lane() < cluster_blocks() ? slots[lane()] : 0;
+  }
+
+  INLINE u64 block_sums(u64 x) {
+    return gather(x, [](u64 y) { return warp_sum(y); });
+  }
+
+  INLINE u64 sum(u64 x) { return warp_sum(block_sums(x)); }
+
+  INLINE u64 max(u64 x) {
+    return warp_max(gather(x, [](u64 y) { return warp_max(y); }));
+  }
+};
+
+// warp_crossing treats each lane as a bin. Only the total is set if no running sum exceeds the point.
+__device__ __noinline__ Crossing warp_crossing(u64 own, u64 point) {
+  u64 running = own;
+#pragma unroll
+  for (u32 step = 1; step < 32; step *= 2) {
+    u64 below = __shfl_up_sync(AllLanes, running, step);
+    if (lane() >= step) running += below;
+  }
+  u32 bin = min(31, __popc(__ballot_sync(AllLanes, running <= point)));
+  return {__shfl_sync(AllLanes, running, 31), __shfl_sync(AllLanes, running - own, bin), __shfl_sync(AllLanes, own, bin), bin};
+}
+
+// block_crossing finds, among up to MaxBins bins, where the running sum of measure(bin) first
+// exceeds point_of(total). The whole block calls it, after a barrier.
+template <class Measure, class Point>
+INLINE Crossing block_crossing(u32 bins, Measure measure, Point point_of) {
+  u32 groups = (bins + 31) / 32;
+  auto in_group = [&](u32 group) { return group * 32 + lane() < bins ? measure(group * 32 + lane()) : u64(0); };
+#pragma unroll 1
+  for (u32 group = warp(); group < groups; group += warps()) {
+    u64 own = in_group(group);
+    if (__any_sync(AllLanes, own != 0)) own = warp_sum(own);
+    if (lane() == 0) shared.partial[group] = own;
+  }
+  __syncthreads();
+  if (warp() == 0) {
+    constexpr u32 Run = MaxBins / 32 / 32;
+    auto group_sum = [&](u32 group) { return group < groups ? shared.partial[group] : 0; };
+    u64 own = 0;
+#pragma unroll
+    for (u32 i = 0; i < Run; i++) own += group_sum(lane() * Run + i);
+    Crossing found = {warp_sum(own)};
+    if (u64 point = point_of(found.total); point < found.total) {
+      Crossing run = warp_crossing(own, point);
+      Crossing group = warp_crossing(lane() < Run ? group_sum(run.bin * Run + lane()) : 0, point - run.before);
+      u32 index = run.bin * Run + group.bin;
+      Crossing bin = warp_crossing(in_group(index), point - run.before - group.before);
+      found = {found.total, run.before + group.before + bin.before, bin.own, index * 32 + bin.bin};
+    }
+    if (lane() == 0) shared.crossing = found;
+  }
+  __syncthreads();
+  return shared.crossing;
+}

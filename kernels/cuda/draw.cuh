@@ -1,0 +1,135 @@
+// A draw from (p − beta · q)₊. One pass totals the weights of each tile; the block that holds the
+// drawn point then reads one tile again.
+#pragma once
+
+#include "summary.cuh"
+
+// Tiles cut a block's slice into at most as many runs as it has sums. The first also holds the row's head.
+struct Tiles {
+  Slice slice;
+  u32 shift;
+
+  INLINE u32 base() const { return slice.token(slice.begin); }
+  INLINE u32 of(u32 token) const { return (max(token, base()) - base()) >> shift; }
+  INLINE u32 count() const { return of(slice.to) + 1; }
+  INLINE u32 start(u32 tile) const { return tile == 0 ? slice.from : min(slice.to, base() + (tile << shift)); }
+};
+
+INLINE Tiles tiles_of(const Slice& slice) {
+  Tiles tiles = {slice, 8};
+  while (tiles.count() > MaxBins / 2) tiles.shift++;
+  return tiles;
+}
+
+INLINE FixedList fixed_list() {
+  const Draw& job = shared.job;
+  return {job.fixed ? job.fixed : job.few_fixed, job.fixed_count};
+}
+
+// residual_at returns the weight of a token that is not fixed, given its value in p.
+__device__ __noinline__ u32 residual_at(float x, u32 token) {
+  const Draw& job = shared.job;
+  const Scales p = scales_of(job.p, job.p.max, job.p.cutoff), q = scales_of(job.q, job.q.max, job.q.cutoff);
+  if (job.q.width == 0 || x == Absent) return p.weight(x);
+  const float y = value_at(job.q, token);
+  return residual_weight(p.logit(x), q.probs ? q.prob(y) : q.logit(y), job.beta);
+}
+
+// draft_chunk returns the values in q of the eight tokens from this one on.
+INLINE Chunk draft_chunk(const Law& q, u32 token) {
+  const u8* at = q.values + (token << element_shift(q.type));
+  if (q.mask_words != AnyWords || q.extras || token + 8 > q.width) {
+    Chunk c = {};
+#pragma unroll 1
+    for (u32 i = 0; i < 8; i++) {
+      const float y = value_at(q, token + i);
+      EACH_OF_CHUNK(j) c.x[j] = j < 7 ? c.x[j + 1] : y;  // Shifting keeps the chunk in registers.
+    }
+    return c;
+  }
+  Elements e = {};
+  if ((u64(at) & 15) == 0) {
+    e = load_chunk(at, q.type, true);
+  } else if (q.type == Float32) {
+    auto word = [&](u32 i) { return __ldg(reinterpret_cast<const u32*>(at) + i); };
+    e = {{word(0), word(1), word(2), word(3)}, {word(4), word(5), word(6), word(7)}};
+  } else {
+    auto half = [&](u32 i) { return u32(__ldg(reinterpret_cast<const u16*>(at) + i)); };
+    e.low = {half(0) | half(1) << 16, half(2) | half(3) << 16, half(4) | half(5) << 16, half(6) | half(7) << 16};
+  }
+  return decode(e, q.type, q.lenient && q.kind == Probs, q.lenient);
+}
+
+// prefetch_slice brings this block's tokens of a row into the cache.
+INLINE void prefetch_slice(const Law& law, const Slice& slice) {
+  const u32 shift = element_shift(law.type), end = min(slice.to, law.width) << shift;
+#pragma unroll 1
+  for (u32 at = (slice.from << shift) + threadIdx.x * 128; at < end; at += blockDim.x * 128) prefetch(law.values + at);
+}
+
+// weigh_tiles fills the block's sums, and returns this thread's share of them.
+INLINE u64 weigh_tiles(const Tiles& tiles) {
+  const Draw& job = shared.job;
+  const Scales p = {job.p.max, job.p.scale, job.p.cutoff, false}, q = scales_of(job.q, job.q.max, job.q.cutoff);
+  const FixedList fixed = fixed_list();
+  const float least = fmaxf(p.cutoff, weightless_below(p.top, p.scale)), beta = job.beta;
+  u64 total = 0;
+  auto add = [&](u32 token, u32 weight) {
+    if (weight != 0) add_to(&shared.sums[tiles.of(token)], weight), total += weight;
+  };
+
+  sweep_chunks(tiles.slice, fixed, least, [&](const Chunk& c, u32 token) {
+    Chunk taken = {};
+    if (job.q.width != 0 && c.peak() >= least) {
+      taken = draft_chunk(job.q, token);
+      if (q.probs) {
+        EACH_OF_CHUNK(i) taken.x[i] = q.prob(taken.x[i]);
+      } else {
+        EACH_OF_CHUNK(i) taken.x[i] = q.logit(taken.x[i]);
+      }
+    }
+    u64 sum = 0;
+    EACH_OF_CHUNK(i) sum += residual_weight(p.logit(c.x[i]), taken.x[i], beta);
+    total += sum, sum = warp_sum(sum);
+    if (lane() == 0 && sum != 0) add_to(&shared.sums[tiles.of(token)], sum);
+  });
+  sweep_singles(tiles.slice, fixed, [&](float x, u32 token) { add(token, residual_at(x, token)); });
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < fixed.count; i += blockDim.x) {
+    const TokenWeight entry = fixed.entries[i];
+    if (u32(entry.token) >= tiles.slice.from && u32(entry.token) < tiles.slice.to) add(entry.token, entry.weight);
+  }
+  return total;
+}
+
+// draw reports Total, then Token.
+INLINE void draw(u64* results) {
+  const Draw& job = shared.job;
+  const Tiles tiles = tiles_of(slice_of(job.p));
+  // Without a filter or a mask that may be sparse, all of both rows will be needed.
+  if (job.p.top_k == 0 && job.p.top_p == 0) prefetch_slice(job.q, tiles.slice);
+  clear_bins((tiles.count() + 1) / 2 * 16);
+  __syncthreads();
+
+  Exchange exchange;
+  const u64 block_sum = exchange.block_sums(weigh_tiles(tiles)), total = warp_sum(block_sum);
+  u64 point = __umul64hi(total, job.random);
+  const Crossing block = warp_crossing(block_sum, point);
+  if (cluster_rank() != (total == 0 ? 0 : block.bin)) return;
+
+  u32 token = ~0u;
+  if (total != 0) {
+    point -= block.before;
+    const Crossing tile = block_crossing(tiles.count(), [](u32 i) { return shared.sums[i]; }, [&](u64) { return point; });
+    const u32 start = tiles.start(tile.bin), tokens = tiles.start(tile.bin + 1) - start;
+    const FixedList fixed = fixed_list();
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < tokens; i += blockDim.x) {
+      const TokenWeight* entry = find(fixed.entries, fixed.count, start + i);
+      shared.counts[i] = entry ? entry->weight : residual_at(value_at(job.p, start + i), start + i);
+    }
+    __syncthreads();
+    token = start + block_crossing(tokens, [](u32 i) { return u64(shared.counts[i]); }, [&](u64) { return point - tile.before; }).bin;
+  }
+  if (threadIdx.x < DrawResults) report(results + threadIdx.x, threadIdx.x == 0 ? total : token);
+}

@@ -1,0 +1,102 @@
+// What the host sends. The Go structs in device/internal/cuda/jobs.go have the same layout,
+// and package rowop gives the fields their meaning.
+#pragma once
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+enum Type : u8 { Float32 = 1, Float16, BFloat16 };
+enum Kind : u8 { Logits, Greedy, Probs };
+
+struct TokenCount {
+  int token, count;
+};
+
+struct Edit {
+  int token, count;
+  float bias;
+};
+
+struct TokenWeight {
+  int token;
+  u32 weight;
+};
+
+// A bit row. One of AnyWords allows every token.
+constexpr u32 AnyWords = ~0u;
+
+// The parts of a law that most laws lack.
+struct Extras {
+  const u32* allowed;
+  const TokenCount* seen;
+  const Edit* own;
+  u32 allowed_words, seen_count, own_count, unused;
+  float repetition, inverse_repetition, frequency, presence;
+};
+
+struct Law {
+  const u8* values;
+  const u32* mask;
+  const Extras* extras;  // or null
+  u64 top_p;
+  u32 width, mask_words;
+  u32 top_k;  // for a top job, how many tokens to find
+  float scale, floor;
+  float max, cutoff;  // the summary, for a draw
+  Type type;
+  Kind kind;
+  bool lenient;
+};
+
+struct Draw {
+  Law p, q;  // q has width 0 if there is none
+  u64 random;
+  const TokenWeight* fixed;  // null if they fit in few_fixed
+  u32 fixed_count;
+  float beta;
+  TokenWeight few_fixed[5];
+};
+
+// A list of records travels in the kernel's parameters if it fits, which saves a trip over the bus.
+struct Records {
+  const u64* mapped;  // or null
+  u64 within[240];
+
+  __device__ const u64* words() const { return mapped ? mapped : within; }
+};
+
+// The records are the draws, the tops, the laws and the reads, and results come in the same order.
+// No result word is all ones: the host fills them with that, and waits for each to change.
+struct Batch {
+  u64* results;
+  u32 draws, tops, laws, reads;
+  Records records;
+};
+
+constexpr u32 DrawResults = 2, TopResults = 20, LawResults = 3;
+
+// A row for the in-place bitmask.
+struct MaskedRow {
+  u8* logits;
+  const u32* mask;
+};
+
+struct Bitmask {
+  MaskedRow first;  // null if the records list the rows
+  u64 logits_pitch, mask_pitch;  // in bytes
+  u32 width, mask_words, tiles;
+  Type type;
+  Records records;
+};
+
+// A transfer from mapped host memory. The two addresses are equal modulo 16.
+struct Copy {
+  u8* to;
+  const u8* from;
+  u64 bytes;
+};
+
+static_assert(sizeof(Extras) == 56 && sizeof(Law) == 64 && sizeof(Draw) == 192, "layout");
+static_assert(sizeof(Batch) == 1952 && sizeof(Bitmask) == 1976 && sizeof(Copy) == 24, "layout");

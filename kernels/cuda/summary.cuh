@@ -1,0 +1,99 @@
+// The summary of a law: its best token, its cut-off and its total weight.
+#pragma once
+
+#include "select.cuh"
+#include "tally.cuh"
+
+// best_of_pairs returns the rank of the best token in this thread's chunks of a 16-bit row.
+INLINE u64 best_of_pairs(const Slice& slice) {
+  const Type type = shared.job.p.type;
+  float best = Absent;
+  Elements holder = {};
+  u32 first = 0;
+  sweep_pairs(slice, [&](uint4 v, u32 token) {
+    auto larger = [&](u32 a, u32 b) { return type == Float16 ? max_half_pair(a, b) : max_bfloat_pair(a, b); };
+    const u32 pair = larger(larger(v.x, v.y), larger(v.z, v.w));
+    const float peak = nan_to_infinity(widen(type, larger(pair, pair >> 16)));
+    if (peak > best) best = peak, holder.low = v, first = token;
+  });
+  return rank_of(best, first + decode(holder, type, false, false).first_of(best));
+}
+
+// own_best returns the rank of the best token among those that this thread visits.
+INLINE u64 own_best() {
+  const Law& law = shared.job.p;
+  const Slice slice = slice_of(law);
+  u64 rank;
+  if (law.type != Float32 && law.kind != Probs && !law.lenient) {
+    rank = best_of_pairs(slice);
+  } else {
+    float best = Absent;
+    u32 token = 0;
+    sweep_chunks(slice, {}, Absent, [&](const Chunk& c, u32 first) {
+      if (const float peak = c.peak(); peak > best) best = peak, token = first + c.first_of(peak);
+    });
+    rank = rank_of(best, token);
+  }
+  sweep_singles(slice, {}, [&](float x, u32 token) { rank = max(rank, rank_of(x, token)); });
+  return rank;
+}
+
+// top_k_bound returns a value that k tokens reach, or -∞. If each warp has its share of them among
+// its threads' best, the least of all those will do, and it spares the selection most of the row.
+INLINE float top_k_bound(Exchange& exchange, u64 best, u32 k) {
+  const u32 share = (k - 1) / (warps() * cluster_blocks()) + 1;
+  if (share > 32) return Absent;
+#pragma unroll 1
+  for (u32 taken = 1; taken < share; taken++) {
+    if (best == warp_max(best)) best = rank_of(Absent, 0);
+  }
+  return ranked_value(~exchange.max(~warp_max(best)));
+}
+
+INLINE u64 total_weight(Exchange& exchange, const Scales& scales) {
+  const Slice slice = slice_of(shared.job.p);
+  u64 total = 0;
+  sweep_chunks(slice, {}, scales.cutoff, [&](const Chunk& c, u32) {
+    if (scales.probs) {
+      EACH_OF_CHUNK(i) total += __float2uint_rn(scales.prob(c.x[i]));
+    } else {
+      EACH_OF_CHUNK(i) total += __float2uint_rn(scales.logit(c.x[i]));
+    }
+  });
+  sweep_singles(slice, {}, [&](float x, u32) { total += scales.weight(x); });
+  return exchange.sum(total);
+}
+
+// weightless_below returns a finite value under which no logit has weight.
+INLINE float weightless_below(float top, float scale) {
+  return fmaxf(-MaxFloat, top + __fdiv_rn(LeastExponent, scale));
+}
+
+// summarize_in_passes serves every law. After the first pass the row comes from the cache.
+INLINE Summary summarize_in_passes(Exchange& exchange) {
+  const Law& law = shared.job.p;
+  const u64 own = own_best(), best = exchange.max(own);
+  const float top = ranked_value(best);
+  if (law.kind == Greedy || fabsf(top) == Infinity) return {best, Absent, 0};
+
+  Scales scales = scales_of(law, top, Absent);
+  if (law.kind == Logits) scales.cutoff = fmaxf(min_p_cutoff(top, law.floor), weightless_below(top, law.scale));
+  if (law.top_k != 0) scales.cutoff = fmaxf(scales.cutoff, top_k_bound(exchange, own, law.top_k));
+#pragma unroll 1
+  for (int by_weight = law.top_k == 0; by_weight <= (law.top_p != 0); by_weight++) {
+    const Selection selection = select(scales, by_weight);
+    if (by_weight) return {best, selection.cutoff, selection.kept};
+    scales.cutoff = selection.cutoff;
+  }
+  return {best, scales.cutoff, total_weight(exchange, scales)};
+}
+
+// summarize reports Max over Argmax, then Cutoff, then Total. A Max of +∞ makes Argmax the invalid token.
+INLINE void summarize(u64* results) {
+  Exchange exchange;
+  Summary s = {};
+  if (!can_tally(shared.job.p) || !tally(exchange, s)) s = summarize_in_passes(exchange);
+  if (cluster_rank() != 0 || threadIdx.x >= LawResults) return;
+  const u64 best = u64(__float_as_uint(ranked_value(s.best))) << 32 | ranked_token(s.best);
+  report(results + threadIdx.x, threadIdx.x == 0 ? best : threadIdx.x == 1 ? __float_as_uint(flush(s.cutoff)) : s.total);
+}

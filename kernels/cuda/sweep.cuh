@@ -1,0 +1,253 @@
+// Passes over a row. Each block of the cluster takes a slice. Most tokens come in chunks of eight,
+// by aligned vector loads. The rest come singly: the few before the first chunk and after the last,
+// and the edited ones, whose bits are cleared in the window that governs the chunks.
+#pragma once
+
+#include "cluster.cuh"
+#include "token.cuh"
+
+constexpr u32 WindowChunks = WindowWords * 4;
+
+// Slice is one block's share of a row.
+struct Slice {
+  u32 head, tail;  // The row's chunks hold the tokens from head up to tail.
+  u32 begin, end;  // the block's chunks
+  u32 from, to;    // the block's tokens
+
+  INLINE u32 token(u32 chunk) const { return head + chunk * 8; }
+};
+
+INLINE Slice slice_of(const Law& law) {
+  u32 head = min(law.width, u32(-u64(law.values) & 15) >> element_shift(law.type));
+  u32 chunks = (law.width - head) / 8, rank = cluster_rank(), blocks = cluster_blocks();
+  u32 share = ((chunks + blocks - 1) >> (__ffs(blocks) - 1)) + 31 & ~31u;  // Clusters are powers of two.
+  u32 begin = min(chunks, rank * share), end = min(chunks, begin + share);
+  return {head, head + chunks * 8, begin, end, rank == 0 ? 0 : head + begin * 8, rank == blocks - 1 ? law.width : head + end * 8};
+}
+
+// FixedList holds the tokens whose weight a draw is given. A sweep passes over them.
+struct FixedList {
+  const TokenWeight* entries;
+  u32 count;
+};
+
+// mask_bits returns the bits of the 32 tokens from this one on.
+INLINE u32 mask_bits(const u32* mask, u32 words, u32 token) {
+  u32 next = token & 31 ? mask_word(mask, words, token / 32 + 1) : 0;
+  return __funnelshift_r(mask_word(mask, words, token / 32), next, token);
+}
+
+template <class Entry>
+INLINE void clear_listed(const Entry* list, u32 count, u32 first, u32 tokens) {
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < count; i += blockDim.x) {
+    if (u32 bit = list[i].token - first; bit < tokens) atomicAnd(&shared.window[bit / 32], ~(1u << (bit & 31)));
+  }
+}
+
+// fill_window sets the bits of the tokens from first on that the masks allow, and no list holds.
+__device__ __noinline__ void fill_window(u32 first, u32 tokens, FixedList fixed) {
+  const Law& law = shared.job.p;
+  const u32* mask = law.mask;
+  u32 mask_words = law.mask_words, words = (tokens + 31) / 32;
+  __syncthreads();
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < words; i += 5 * blockDim.x) {
+    u32 low[5], high[5];  // All the loads are under way before the first is used.
+#pragma unroll
+    for (u32 j = 0; j < 5; j++) {
+      u32 at = i + j * blockDim.x, word = first / 32 + at;
+      low[j] = high[j] = mask_words == AnyWords ? ~0u : 0;
+      bool wanted = mask_words != AnyWords && at < words;
+      if (wanted && word < mask_words) low[j] = __ldg(mask + word);
+      if (wanted && (first & 31) && word + 1 < mask_words) high[j] = __ldg(mask + word + 1);
+    }
+#pragma unroll
+    for (u32 j = 0; j < 5; j++) {
+      if (u32 at = i + j * blockDim.x; at < words) shared.window[at] = __funnelshift_r(low[j], high[j], first);
+    }
+  }
+  __syncthreads();
+  if (!law.extras && fixed.count == 0) return;
+  if (law.extras) {
+    const Extras& e = shared.extras[0];
+#pragma unroll 1
+    for (u32 i = threadIdx.x; e.allowed_words != AnyWords && i < words; i += blockDim.x) {
+      atomicAnd(&shared.window[i], mask_bits(e.allowed, e.allowed_words, first + i * 32));
+    }
+    clear_listed(e.seen, e.seen_count, first, tokens);
+    clear_listed(e.own, e.own_count, first, tokens);
+  }
+  clear_listed(fixed.entries, fixed.count, first, tokens);
+  __syncthreads();
+}
+
+INLINE u32 window_byte(u32 chunk, u32 chunks) {
+  return chunk < chunks ? reinterpret_cast<const u8*>(shared.window)[chunk] : 0;
+}
+
+// A row has up to 7 single tokens at each end.
+constexpr u32 EdgeSingles = 16;
+
+struct Single {
+  float value;
+  u32 token;
+};
+
+// single returns the i-th of the edge tokens, the history and the row's own edits. It is absent if
+// it is fixed, or another block's, or also comes under another number.
+__device__ __noinline__ Single single(u32 i, FixedList fixed) {
+  const Law& law = shared.job.p;
+  const Extras& e = shared.extras[0];
+  Slice slice = slice_of(law);
+  const TokenCount* seen = nullptr;
+  u32 token = ~0u;
+  if (i < EdgeSingles) {
+    if (i >= 8 || i < slice.head) token = i < 8 ? i : slice.tail + i - 8;
+  } else if (law.extras) {
+    if (i -= EdgeSingles; i < e.seen_count) {
+      seen = e.seen + i, token = seen->token;
+    } else if (i - e.seen_count < e.own_count) {
+      token = e.own[i - e.seen_count].token;
+    }
+    if (token < slice.token(slice.begin) || token >= slice.token(slice.end)) return {Absent, 0};
+    if (seen && find(e.own, e.own_count, token)) return {Absent, 0};
+  }
+  if (token < slice.from || token >= slice.to || find(fixed.entries, fixed.count, token)) return {Absent, 0};
+  return {value_at(law, token, seen), token};
+}
+
+// sweep_singles calls visit(value, token) from whole warps.
+template <class Visit>
+INLINE void sweep_singles(const Slice& slice, FixedList fixed, Visit visit) {
+  const Law& law = shared.job.p;
+  if (!law.extras && slice.tail - slice.head == law.width) return;
+  u32 count = EdgeSingles + (law.extras ? shared.extras[0].seen_count + shared.extras[0].own_count : 0);
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i - lane() < count; i += blockDim.x) {
+    Single s = single(i, fixed);
+    visit(s.value, s.token);
+  }
+}
+
+// Elements are a chunk as it lies in memory. Only float32 fills the second vector.
+struct Elements {
+  uint4 low, high;
+};
+
+INLINE Elements load_chunk(const u8* at, Type type, bool wanted) {
+  Elements e = {};
+  if (wanted) e.low = load_vector(at);
+  if (wanted && type == Float32) e.high = load_vector(at + 16);
+  return e;
+}
+
+// Chunk is eight values.
+struct Chunk {
+  float x[8];
+
+  INLINE float peak() const {
+    return fmaxf(fmaxf(fmaxf(x[0], x[1]), fmaxf(x[2], x[3])), fmaxf(fmaxf(x[4], x[5]), fmaxf(x[6], x[7])));
+  }
+
+  INLINE u32 first_of(float value) const {
+    u32 index = 7;
+#pragma unroll
+    for (int i = 6; i >= 0; i--) index = x[i] == value ? i : index;
+    return index;
+  }
+};
+
+#define EACH_OF_CHUNK(i) _Pragma("unroll") for (u32 i = 0; i < 8; i++)
+
+INLINE Chunk decode(const Elements& e, Type type, bool probs, bool lenient) {
+  const u32 words[8] = {e.low.x, e.low.y, e.low.z, e.low.w, e.high.x, e.high.y, e.high.z, e.high.w};
+  Chunk c;
+  if (type == BFloat16) {
+    EACH_OF_CHUNK(i) c.x[i] = __uint_as_float(i & 1 ? words[i / 2] & 0xffff0000 : words[i / 2] << 16);
+  } else if (type == Float16) {
+    EACH_OF_CHUNK(i) c.x[i] = widen_half(words[i / 2] >> 16 * (i & 1));
+  } else {
+    EACH_OF_CHUNK(i) c.x[i] = __uint_as_float(words[i]);
+  }
+  EACH_OF_CHUNK(i) c.x[i] = nan_to_infinity(c.x[i]);
+  if (probs || lenient) {
+    EACH_OF_CHUNK(i) c.x[i] = screened(c.x[i], probs, lenient);
+  }
+  return c;
+}
+
+// sweep_chunks calls visit(chunk, first token) from whole warps, each on 256 tokens in a row. It
+// loads no chunk that is wholly masked, and leaves out a warp's tokens if all are below least.
+template <class Visit>
+INLINE void sweep_chunks(const Slice& slice, FixedList fixed, float least, Visit visit) {
+  const Law& law = shared.job.p;
+  const Type type = law.type;
+  const bool probs = law.kind == Probs, lenient = law.lenient;
+  const u32 shift = element_shift(type);
+  for (u32 start = slice.begin; start < slice.end; start += WindowChunks) {
+    const u32 chunks = min(WindowChunks, slice.end - start), first = slice.token(start);
+    const u8* base = law.values + (first << shift);
+    fill_window(first, chunks * 8, fixed);
+    u32 next_bits = window_byte(threadIdx.x, chunks);
+    Elements next = load_chunk(base + (threadIdx.x * 8 << shift), type, next_bits);
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i - lane() < chunks; i += blockDim.x) {
+      const u32 bits = next_bits;
+      const Elements elements = next;
+      next_bits = window_byte(i + blockDim.x, chunks);
+      next = load_chunk(base + ((i + blockDim.x) * 8 << shift), type, next_bits);
+      if (!__any_sync(AllLanes, bits)) continue;
+      Chunk c = decode(elements, type, probs, lenient);
+      EACH_OF_CHUNK(j) c.x[j] = bits >> j & 1 ? c.x[j] : Absent;
+      if (__any_sync(AllLanes, c.peak() >= least)) visit(c, first + i * 8);
+    }
+  }
+}
+
+// sweep calls visit(value, token) from whole warps, for every value from least up and for some others.
+template <class Visit>
+INLINE void sweep(float least, Visit visit) {
+  const Slice slice = slice_of(shared.job.p);
+  sweep_chunks(slice, {}, least, [&](const Chunk& c, u32 token) { EACH_OF_CHUNK(i) visit(c.x[i], token + i); });
+  sweep_singles(slice, {}, visit);
+}
+
+// keep_pairs replaces the 16-bit elements whose bit is clear with those of filler.
+INLINE uint4 keep_pairs(uint4 v, u32 bits, u32 filler) {
+  constexpr u32 Spread = 0x10204080;  // takes bit i to the sign of byte i
+  const u32 low = (bits & 15) * Spread, high = (bits >> 4 & 15) * Spread;
+  auto blend = [&](u32 pair, u32 keep) { return (pair & keep) | (filler & ~keep); };
+  return {blend(v.x, sign_bytes(low, 0x1100)), blend(v.y, sign_bytes(low, 0x3322)),
+          blend(v.z, sign_bytes(high, 0x1100)), blend(v.w, sign_bytes(high, 0x3322))};
+}
+
+INLINE u32 absent_word(Type type) { return type == Float32 ? 0xff800000 : type == Float16 ? 0xfc00fc00 : 0xff80ff80; }
+
+// sweep_pairs calls visit(pairs, first token) on the chunks of a 16-bit row, masked but not widened.
+// It serves the passes that do so little with a value that memory sets their pace.
+template <class Visit>
+INLINE void sweep_pairs(const Slice& slice, Visit visit) {
+  constexpr u32 InFlight = 5;
+  const Law& law = shared.job.p;
+  const u32 absent = absent_word(law.type);
+  for (u32 start = slice.begin; start < slice.end; start += WindowChunks) {
+    const u32 chunks = min(WindowChunks, slice.end - start), first = slice.token(start);
+    const u8* base = law.values + first * 2;
+    fill_window(first, chunks * 8, {});
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < chunks; i += InFlight * blockDim.x) {
+      u32 bits[InFlight];
+      uint4 pairs[InFlight];
+#pragma unroll
+      for (u32 j = 0; j < InFlight; j++) {
+        bits[j] = window_byte(i + j * blockDim.x, chunks);
+        pairs[j] = load_chunk(base + (i + j * blockDim.x) * 16, BFloat16, bits[j]).low;
+      }
+#pragma unroll
+      for (u32 j = 0; j < InFlight; j++) {
+        if (bits[j]) visit(keep_pairs(pairs[j], bits[j], absent), first + (i + j * blockDim.x) * 8);
+      }
+    }
+  }
+}
