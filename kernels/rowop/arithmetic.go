@@ -11,12 +11,13 @@ import (
 // and integer operations. Every product is converted explicitly, which forbids
 // the Go compiler to fuse it. Changing anything here changes seeded tokens.
 
+// The constants of [LogitWeight].
 const (
 	// TopWeight is the weight of a row's best logit.
 	TopWeight = 1 << 30
 	// LeastExponent is where exponents are clamped. Its weight rounds to 0.
 	LeastExponent = -32
-	// RoundingShift, added to a small float32, rounds it to an integer that then lies in the low bits.
+	// RoundingShift rounds a small float32 that it is added to, and leaves that integer in the low bits.
 	RoundingShift = 0x1.8p23
 
 	// Exp1 to Exp5, after the constant term TopWeight, are the coefficients of

@@ -2,8 +2,11 @@ package rowop
 
 import (
 	"cmp"
+	"encoding/binary"
 	"math"
 	"slices"
+
+	"github.com/draftgate/draftgate/kernels"
 )
 
 // List is a law written out as tokens and their values, in any order. The
@@ -32,32 +35,90 @@ func (s *List) Add(token int32, value float32, valid bool) {
 // Load fills the list from a dense or sparse law whose values and mask are in host memory.
 func (s *List) Load(l *Law) {
 	s.Reset()
-	ids := l.Values.IDs()
-	for i := range l.Values.Len() {
-		token := int32(i)
-		if ids != nil {
-			token = ids[i]
-		}
-		if Allows(l.Mask, token) {
-			value, valid := l.Value(token, Decode(l.Values.Type(), Element(l.Values, i)))
-			s.Add(token, value, valid)
-		}
+	s.keys = allowedPositions(s.keys, l)
+	entries := slices.Grow(s.Entries, len(s.keys))[:len(s.keys)]
+	decodeAt(entries, s.keys, l.Values)
+	// Most rows have no edit and no invalid value, and need only the flush.
+	plain, least := l.Allowed.IsNull() && l.Edits.None(), float32(-math.MaxFloat32)
+	if l.Kind == Probs {
+		least = 0
+	}
+	done := 0
+	for ; plain && done < len(entries) && entries[done].Value >= least && entries[done].Value <= math.MaxFloat32; done++ {
+		entries[done].Value = Flush(entries[done].Value)
+	}
+	s.Entries = entries[:done]
+	for _, e := range entries[done:] {
+		value, valid := l.Value(e.Token, e.Value)
+		s.Add(e.Token, value, valid)
 	}
 }
 
-// SortByToken puts the entries in rising order of token.
-func (s *List) SortByToken() {
-	slices.SortFunc(s.Entries, func(a, b TokenValue) int { return cmp.Compare(a.Token, b.Token) })
+// allowedPositions lists the elements that a law's mask allows. It does not
+// branch on the mask, so that the cache misses on its scattered words overlap.
+func allowedPositions(positions []uint32, l *Law) []uint32 {
+	positions = slices.Grow(positions[:0], l.Values.Len())[:l.Values.Len()]
+	if l.Mask.IsNull() {
+		for i := range positions {
+			positions[i] = uint32(i)
+		}
+		return positions
+	}
+	mask, ids := l.Mask.Bytes(), l.Values.IDs()
+	for i := range positions {
+		token, bit := uint(i), uint8(0)
+		if i < len(ids) {
+			token = uint(ids[i])
+		}
+		if token/8 < uint(len(mask)) {
+			bit = mask[token/8] >> (token % 8) & 1
+		}
+		positions[i] = uint32(bit)
+	}
+	kept := 0
+	for i, bit := range positions {
+		positions[kept] = uint32(i)
+		kept += int(bit)
+	}
+	return positions[:kept]
+}
+
+// decodeAt sets each entry to the token and element at a position of the row.
+func decodeAt(entries []TokenValue, positions []uint32, row kernels.Row) {
+	data, ids, entries := row.Bytes(), row.IDs(), entries[:len(positions)]
+	for i, at := range positions {
+		if int(at) < len(ids) {
+			entries[i].Token = ids[at]
+		} else {
+			entries[i].Token = int32(at)
+		}
+	}
+	switch row.Type() {
+	case kernels.Float32:
+		for i, at := range positions {
+			entries[i].Value = math.Float32frombits(binary.LittleEndian.Uint32(data[4*int(at):][:4]))
+		}
+	case kernels.BFloat16:
+		for i, at := range positions {
+			entries[i].Value = math.Float32frombits(uint32(binary.LittleEndian.Uint16(data[2*int(at):][:2])) << 16)
+		}
+	default:
+		for i, at := range positions {
+			entries[i].Value = decodeHalf(uint32(binary.LittleEndian.Uint16(data[2*int(at):][:2])))
+		}
+	}
 }
 
 // Summarize sets the summary of the law whose values the list holds.
 func (s *List) Summarize(l *Law) {
 	l.Summary = Summary{Invalid: s.invalid, Max: Absent, Cutoff: Absent}
+	best := TokenValue{Value: Absent}
 	for _, e := range s.Entries {
-		if e.Value > l.Max || e.Value == l.Max && e.Token < l.Argmax {
-			l.Max, l.Argmax = e.Value, e.Token
+		if e.Value >= best.Value && (e.Value > best.Value || e.Token < best.Token) {
+			best = e
 		}
 	}
+	l.Max, l.Argmax = best.Value, best.Token
 	if l.Invalid >= 0 || l.Empty() || l.Kind == Greedy {
 		return
 	}
@@ -71,12 +132,26 @@ func (s *List) Summarize(l *Law) {
 	if l.TopK != 0 && int(l.TopK) < len(s.Entries) {
 		l.Cutoff = max(l.Cutoff, s.largest(int(l.TopK)-1))
 	}
-	for _, e := range s.Entries {
-		l.Total += uint64(l.Weight(e.Value))
-	}
+	l.Total = s.total(l)
 	if l.TopP != 0 {
 		s.cutAtMass(l, TopPMass(l.Total, l.TopP))
 	}
+}
+
+func (s *List) total(l *Law) (total uint64) {
+	if l.Kind == Probs {
+		scale := ProbScale(l.Max)
+		for _, e := range s.Entries {
+			total += uint64(ProbWeight(e.Value, scale))
+		}
+		return total
+	}
+	for _, e := range s.Entries {
+		if e.Value >= l.Cutoff {
+			total += uint64(LogitWeight(e.Value, l.Max, l.Scale))
+		}
+	}
+	return total
 }
 
 // cutAtMass keeps the largest values until they weigh mass, and all that equal the last.
@@ -127,19 +202,4 @@ func (s *List) Top(job *Top) {
 		best = slices.Insert(best, i, e)
 	}
 	job.Found = len(best)
-}
-
-// Pick totals weights that are in rising order of token, and draws from them. The token is -1 if the total is 0.
-func Pick(weights []TokenWeight, random uint64) (token int32, total uint64) {
-	for _, w := range weights {
-		total += uint64(w.Weight)
-	}
-	point := DrawPoint(total, random)
-	for _, w := range weights {
-		if uint64(w.Weight) > point {
-			return w.Token, total
-		}
-		point -= uint64(w.Weight)
-	}
-	return -1, 0
 }

@@ -43,5 +43,15 @@ func (p *Plain) draw(d *Draw) {
 	for _, fixed := range d.Fixed {
 		p.weights[fixed.Token] = fixed
 	}
-	d.Token, d.Total = Pick(p.weights, d.Random)
+	d.Token, d.Total = -1, 0
+	for _, w := range p.weights {
+		d.Total += uint64(w.Weight)
+	}
+	var running uint64
+	for _, w := range p.weights {
+		if running += uint64(w.Weight); running > DrawPoint(d.Total, d.Random) {
+			d.Token = w.Token
+			return
+		}
+	}
 }

@@ -108,36 +108,11 @@ func (w *walk) checkValues(column, idColumn string, i int, row kernels.Row) *ker
 	case row.IsSparse() && len(row.IDs()) != row.Len():
 		return kernels.Errorf(kernels.BadShape, "%s row %d has %d ids, expected one for each of the %d values in %s", idColumn, i, len(row.IDs()), row.Len(), column)
 	}
-	if err := cmp.Or(rowop.CheckPlace(column, row, w.shared.place), kernels.CheckTokens(idColumn, w.vocab, row.IDs()...)); err != nil {
-		return err
+	if id, found := w.firstBadID(row.IDs()); found {
+		return cmp.Or(kernels.CheckTokens(idColumn, w.vocab, id),
+			kernels.Errorf(kernels.BadValue, "%s row %d holds %d twice, expected each id once", idColumn, i, id))
 	}
-	if id, found := w.firstRepeat(row.IDs()); found {
-		return kernels.Errorf(kernels.BadValue, "%s row %d holds %d twice, expected each id once", idColumn, i, id)
-	}
-	return nil
-}
-
-// firstRepeat looks for a repeat among ids that are within the vocabulary.
-func (w *walk) firstRepeat(ids []int32) (id int32, found bool) {
-	if len(ids) < 2 {
-		return 0, false
-	}
-	if words := w.vocab/64 + 1; len(w.shared.marks) < words {
-		w.shared.marks = make([]uint64, words)
-	}
-	marks := w.shared.marks
-	for _, next := range ids {
-		bit := uint64(1) << (next & 63)
-		if marks[next>>6]&bit != 0 {
-			id, found = next, true
-			break
-		}
-		marks[next>>6] |= bit
-	}
-	for _, next := range ids {
-		marks[next>>6] = 0
-	}
-	return id, found
+	return rowop.CheckPlace(column, row, w.shared.place)
 }
 
 func (w *walk) checkTokens() *kernels.Error {

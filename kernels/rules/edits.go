@@ -123,7 +123,8 @@ func ownEdit(edits *rowop.Edits, token int32) *rowop.Edit {
 
 func (w *walk) textBefore(row int32) []int32 {
 	tail := w.round.Request.History.Tail()
-	text := append(w.edits.text[:0], tail...)
+	text := w.edits.text[:0]
+	text = append(text, tail...)
 	for at := row; at != 0; at = w.nodes[at].parent {
 		text = append(text, w.nodes[at].token)
 	}

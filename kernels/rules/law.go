@@ -18,9 +18,11 @@ type law struct {
 	// cells holds what was read from device memory: each element of a sparse row
 	// in order, or the wanted tokens of a dense row in rising order.
 	cells []cell
-	// list holds a sparse law once listed is set, in rising order of token once sorted is.
-	list           rowop.List
-	listed, sorted bool
+	// list holds a sparse law once listed is set.
+	list   rowop.List
+	listed bool
+	// index is empty, or a hash table of the list: each entry's position plus one.
+	index []int32
 }
 
 // cell is an element and the mask word that governs it.
@@ -37,7 +39,7 @@ func (l *law) reset(common *rowop.Law, values, mask kernels.Row, vocab int) {
 		values = values.Slice(0, vocab)
 	}
 	l.Values, l.Mask, l.Edits.Own = values, mask, own
-	l.ticket, l.cells, l.listed, l.sorted = 0, l.cells[:0], false, false
+	l.ticket, l.cells, l.listed, l.index = 0, l.cells[:0], false, l.index[:0]
 }
 
 func (l *law) remote() bool { return l.Values.Device() != "" || l.Mask.Device() != "" }
@@ -135,38 +137,11 @@ func (l *law) cellValue(c *cell) (value float32, valid bool) {
 	return l.Value(c.token, rowop.Decode(l.Values.Type(), c.element.Bits))
 }
 
-func (l *law) fillList() {
-	l.listed = true
-	if !l.remote() {
-		l.list.Load(&l.Law)
-		return
-	}
-	l.list.Reset()
-	for i := range l.cells {
-		value, valid := l.cellValue(&l.cells[i])
-		l.list.Add(l.cells[i].token, value, valid)
-	}
-}
-
-// entries returns a sparse law in rising order of token.
-func (l *law) entries() []rowop.TokenValue {
-	if !l.sorted {
-		l.sorted = true
-		l.list.SortByToken()
-	}
-	return l.list.Entries
-}
-
 // value looks up a token that is in host memory or was wanted.
 func (l *law) value(token int32) (value float32) {
 	switch {
 	case l.Values.IsSparse():
-		for _, e := range l.list.Entries {
-			if e.Token == token {
-				return e.Value
-			}
-		}
-		return rowop.Absent
+		return l.listedValue(token)
 	case int(token) >= l.Values.Len():
 		return rowop.Absent
 	case l.remote():

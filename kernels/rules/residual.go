@@ -32,7 +32,6 @@ func (w *walk) sample(row int32, from residual) bool {
 		for child := w.nodes[row].firstChild; child != 0; child = w.nodes[child].sibling {
 			draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: w.nodes[child].token})
 		}
-		slices.SortFunc(draw.Fixed, func(a, b rowop.TokenWeight) int { return cmp.Compare(a.Token, b.Token) })
 	}
 	work.drawnFrom, work.drawTicket = from, w.wave
 	if work.p.Values.IsSparse() {
@@ -42,49 +41,10 @@ func (w *walk) sample(row int32, from residual) bool {
 	if draw.Q != nil && draw.Q.Values.IsSparse() {
 		work.subtractSparse()
 	}
+	slices.SortFunc(draw.Fixed, func(a, b rowop.TokenWeight) int { return cmp.Compare(a.Token, b.Token) })
 	work.drawTicket++
 	w.shared.batch.Draws = append(w.shared.batch.Draws, draw)
 	return false
-}
-
-// subtractSparse turns a sparse q into fixed weights, so that the device draws from p alone.
-func (work *rowWork) subtractSparse() {
-	draw := &work.draw
-	for _, e := range work.q.entries() {
-		weight := rowop.ResidualWeight(work.p.weight(e.Token), work.q.Weight(e.Value), draw.Beta)
-		draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: e.Token, Weight: weight})
-	}
-	draw.Q, draw.Beta = nil, 0
-}
-
-// drawSparse does on the host what a device does for a dense p.
-func (w *walk) drawSparse(work *rowWork) {
-	draw, weights := &work.draw, w.shared.weights[:0]
-	excluded := draw.Fixed
-	var drafted []rowop.TokenValue
-	if draw.Q != nil && draw.Q.Values.IsSparse() {
-		drafted = work.q.entries()
-	}
-	for _, e := range work.p.entries() {
-		for len(excluded) > 0 && excluded[0].Token < e.Token {
-			excluded = excluded[1:]
-		}
-		for len(drafted) > 0 && drafted[0].Token < e.Token {
-			drafted = drafted[1:]
-		}
-		weight := work.p.Weight(e.Value)
-		switch {
-		case weight == 0 || len(excluded) > 0 && excluded[0].Token == e.Token:
-			continue
-		case len(drafted) > 0 && drafted[0].Token == e.Token:
-			weight = rowop.ResidualWeight(weight, work.q.Weight(drafted[0].Value), draw.Beta)
-		case draw.Q != nil && !draw.Q.Values.IsSparse():
-			weight = rowop.ResidualWeight(weight, work.q.weight(e.Token), draw.Beta)
-		}
-		weights = append(weights, rowop.TokenWeight{Token: e.Token, Weight: weight})
-	}
-	draw.Token, draw.Total = rowop.Pick(weights, draw.Random)
-	w.shared.weights = weights
 }
 
 // odds returns min(1, weight · p/q) for a token, with p and q as the failed

@@ -33,8 +33,9 @@ type shared struct {
 	dice dice
 	// weights is scratch for draws on the host.
 	weights []rowop.TokenWeight
-	// marks is a bit for each token, all clear between uses.
-	marks []uint64
+	// stamps holds, for each token, the stamp of the last sparse row that listed it.
+	stamps []uint8
+	stamp  uint8
 }
 
 // NewVerifier returns a verifier for a device. Rounds with rows in the memory
