@@ -1,0 +1,166 @@
+package cpu
+
+import (
+	"bytes"
+	"encoding/binary"
+	"flag"
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/cpu/internal/tile"
+	"github.com/draftgate/draftgate/kernels/rowop"
+)
+
+var effort = flag.Int("effort", 1, "multiplies the number of random rows")
+
+// outcome is all that a device gives for a set of jobs, but for what it is free to choose.
+type outcome struct {
+	Summaries []rowop.Summary
+	// Kept sums the weights that each summary's cut-off leaves.
+	Kept   []uint64
+	Best   []rowop.TokenValue
+	Tokens []int32
+	Totals []uint64
+}
+
+// exercise summarises p and q, and runs whatever jobs they then allow.
+func exercise(t *testing.T, device rowop.Device, p, q rowop.Law, seed int) (o outcome) {
+	p.Slot, q.Slot = 1, 0
+	require.NoError(t, device.Run(&rowop.Batch{Laws: []*rowop.Law{&q, &p}}))
+	o.addSummary(&p)
+	o.addSummary(&q)
+	if p.Invalid >= 0 || p.Kind != rowop.Logits {
+		return o
+	}
+	in := newInputs(t, seed)
+	batch := rowop.Batch{Tops: []*rowop.Top{{Law: &p, N: 1 + in.IntN(kernels.MaxLogprobs)}}}
+	for i := 0; i < 2 && !p.Empty(); i++ {
+		draw := &rowop.Draw{P: &p, Random: oneOf(in, 0, math.MaxUint64, in.Uint64(), in.Uint64(), in.Uint64())}
+		if i == 0 && q.Invalid < 0 && !q.Empty() {
+			draw.Q, draw.Beta = &q, oneOf(in, rowop.Saturate(float64(p.Total)/float64(q.Total)), 1, 0.3, leastNormal, math.MaxFloat32)
+		}
+		for _, token := range in.tokens(p.Values.Len(), oneOf(in, 0, 2, 200)) {
+			value, _ := p.ValueAt(token)
+			draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: token, Weight: p.Weight(value) >> oneOf(in, 0, 1, 31)})
+		}
+		batch.Draws = append(batch.Draws, draw)
+	}
+	require.NoError(t, device.Run(&batch))
+	o.Best = batch.Tops[0].Best[:batch.Tops[0].Found]
+	for _, draw := range batch.Draws {
+		o.Tokens, o.Totals = append(o.Tokens, draw.Token), append(o.Totals, draw.Total)
+	}
+	return o
+}
+
+func (o *outcome) addSummary(l *rowop.Law) {
+	s, kept := rowop.Summary{Invalid: l.Invalid}, uint64(0)
+	switch {
+	case l.Invalid >= 0:
+	case l.Empty():
+		s.Max, s.Total = l.Max, l.Total
+	case l.Kind == rowop.Greedy:
+		s.Max, s.Argmax = l.Max, l.Argmax
+	default:
+		s.Max, s.Total = l.Max, l.Total
+		for token := int32(0); int(token) < l.Values.Len(); token += 1 + int32(l.Values.Len()/2000) {
+			value, _ := l.ValueAt(token)
+			kept += uint64(l.Weight(value))
+		}
+	}
+	if math.Signbit(float64(s.Max)) && s.Max == 0 {
+		s.Max = float32(math.NaN()) // -0 must equal nothing.
+	}
+	o.Summaries, o.Kept = append(o.Summaries, s), append(o.Kept, kept)
+}
+
+func TestRowOperationsEqualPlain(t *testing.T) {
+	for _, size := range []struct{ least, most, rows int }{{1, 300, 600}, {300, 5000, 150}, {20_000, 70_000, 40}} {
+		t.Run(fmt.Sprint("up to ", size.most), func(t *testing.T) {
+			all, plain := everyKernels(t), new(rowop.Plain)
+			for i := range size.rows * *effort {
+				seed := size.most<<20 + i
+				in := newInputs(t, seed)
+				width := size.least + in.IntN(size.most-size.least)
+				width = oneOf(in, width, width, (width+tile.Block-1)/tile.Block*tile.Block)
+				p := in.law(oneOf(in, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Greedy), width)
+				q := in.law(oneOf(in, rowop.Logits, rowop.Probs), oneOf(in, width, width, 1+in.IntN(width)))
+				want := exercise(t, plain, p, q, seed)
+				for _, k := range all {
+					require.Equal(t, want, exercise(t, k, p, q, seed), "row %d on %s, crew %v", i, k.set.Name, k.crew)
+				}
+				in.free()
+			}
+		})
+	}
+}
+
+// The sample of such a row says nothing of the rest, so the search must fall back on halving.
+func TestCutoffOfARowThatMisleadsTheSample(t *testing.T) {
+	const stride, width = 16, 16 * 32 * tile.Block
+	in := newInputs(t, 1)
+	for _, offset := range []float32{-2, 2} {
+		values := make([]float32, width)
+		for i := range values {
+			if values[i] = in.Float32(); i/tile.Block%stride == stride/2 {
+				values[i] += offset
+			}
+		}
+		for _, filter := range []rowop.Law{{TopK: width / 2}, {TopP: 3 << 62}, {TopK: width - 9000, TopP: 1 << 63}} {
+			filter.Values, filter.Scale, filter.Floor = kernels.Float32Row(values), 1, rowop.Absent
+			want := filter
+			require.NoError(t, new(rowop.Plain).Run(&rowop.Batch{Laws: []*rowop.Law{&want}}))
+			for _, k := range everyKernels(t) {
+				got := filter
+				require.NoError(t, k.Run(&rowop.Batch{Laws: []*rowop.Law{&got}}))
+				assert.Equal(t, []any{want.Cutoff, want.Total}, []any{got.Cutoff, got.Total})
+			}
+		}
+	}
+}
+
+func TestBitmaskChangesOnlyForbiddenLogits(t *testing.T) {
+	all := everyKernels(t)
+	for seed := range 150 * *effort {
+		in := newInputs(t, seed)
+		dtype, rows, width := in.dtype(), 1+in.IntN(4), 1+in.IntN(oneOf(in, 70, 600, 600, 5000, 30_000))
+		words := in.maskWords(width)
+		job := rowop.Bitmask{
+			Logits: kernels.Matrix{Rows: rows, Width: width, Stride: width + oneOf(in, 0, 1, 200)},
+			Mask:   kernels.Matrix{Rows: rows, Width: words, Stride: words + oneOf(in, 0, 3)},
+			Rows:   oneOf(in, nil, in.tokens(rows, 2)),
+		}
+		job.Mask.Data = kernels.BytesRow(kernels.MaskWord, in.guarded(in.maskBytes((rows-1)*job.Mask.Stride+words), unix.PROT_READ))
+		before := make([]byte, ((rows-1)*job.Logits.Stride+width)*dtype.Size())
+		for i := range before {
+			before[i] = byte(in.Uint32())
+		}
+		want, absent := slices.Clone(before), binary.LittleEndian.AppendUint32(nil, tile.LayoutOf(dtype).Absent)[:dtype.Size()]
+		for row := range rows {
+			for token := range width {
+				if (job.Rows == nil || slices.Contains(job.Rows, int32(row))) && !rowop.Allows(job.Mask.Row(row), int32(token)) {
+					copy(want[(row*job.Logits.Stride+token)*dtype.Size():], absent)
+				}
+			}
+		}
+		for _, k := range all {
+			job.Logits.Data = kernels.BytesRow(dtype, in.guarded(before, unix.PROT_READ|unix.PROT_WRITE))
+			k.ApplyBitmask(job)
+			require.True(t, bytes.Equal(want, job.Logits.Data.Bytes()), "seed %d on %s, crew %v", seed, k.set.Name, k.crew)
+		}
+		in.free()
+	}
+}
+
+func TestAbsentInstructionSetIsNamed(t *testing.T) {
+	_, err := New("neon", nil)
+	assert.ErrorContains(t, err, `lacks the instruction set "neon"`)
+	assert.ErrorContains(t, err, "portable")
+}
