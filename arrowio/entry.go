@@ -50,6 +50,9 @@ type Entry struct {
 	Unkeyed bool
 	// Err is a fault in this row. It fails the round, and no other.
 	Err *kernels.Error
+	// RowFault is a fault in a target or mask row of a stream that lacks the drafts,
+	// and so cannot tell whether that row is spare. Ask it once the round is joined.
+	RowFault *RowFault
 
 	// Parts holds the fields of a kernels.Round that the batch's streams supply. Request stays nil.
 	Parts kernels.Round
@@ -64,6 +67,30 @@ type Entry struct {
 	Seed *uint64
 	// Update is nil unless the row has a setting, prompt_tokens or append_tokens.
 	Update *Update
+}
+
+// RowFault is a fault that counts only if its row is not a spare one behind
+// padding. The row itself is left unusable, so a round that needs it always fails.
+type RowFault struct {
+	row int
+	err *kernels.Error
+}
+
+// For returns the fault if the joined round needs its row. A nil RowFault returns nil.
+func (f *RowFault) For(round *kernels.Round) *kernels.Error {
+	if f == nil || len(round.Logits) == 0 || f.row > countDrafts(round.Drafts) {
+		return nil
+	}
+	return f.err
+}
+
+// countDrafts leaves out the padding.
+func countDrafts(drafts []int32) int {
+	n := len(drafts)
+	for n > 0 && drafts[n-1] == kernels.Padding {
+		n--
+	}
+	return n
 }
 
 // Verdict is one row of the verdict stream.

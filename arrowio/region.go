@@ -1,6 +1,13 @@
 package arrowio
 
-import "github.com/draftgate/draftgate/kernels"
+import (
+	"bytes"
+	"math"
+	"slices"
+
+	"github.com/draftgate/draftgate/arrowio/internal/column"
+	"github.com/draftgate/draftgate/kernels"
+)
 
 // Ref is one value of a *_ref column: rows that lie in a registered memory region.
 type Ref struct {
@@ -18,4 +25,118 @@ type Regions interface {
 	// region's bounds. They stay valid until release, which may be nil, is called.
 	// It must be safe for concurrent use.
 	Resolve(Ref) (m kernels.Matrix, release func(), err *kernels.Error)
+}
+
+// The fields of a reference.
+const (
+	refRegion = iota
+	refOffset
+	refRows
+	refWidth
+	refStride
+	refType
+)
+
+var refNames = [...]string{"region", "offset", "rows", "width", "stride", "dtype"}
+
+// refFields holds the position of each field in the struct, or -1 for a stride that is left out.
+type refFields [len(refNames)]int
+
+func findRefFields(v *column.View) (fields refFields, ok bool) {
+	found := 0
+	for f, name := range refNames {
+		i := slices.IndexFunc(v.Names(), func(have string) bool { return normalName(have) == name })
+		if fields[f] = i; i < 0 && f == refStride {
+			continue
+		}
+		accepts := isNumber
+		switch f {
+		case refRegion:
+			accepts = isNumberOrText
+		case refType:
+			accepts = textShape.accepts
+		}
+		if i < 0 || !accepts(v.Child(i)) {
+			return fields, false
+		}
+		found++
+	}
+	return fields, found == len(v.Names())
+}
+
+func isRef(v *column.View) bool {
+	_, ok := findRefFields(v)
+	return v.Kind() == column.Null || v.Kind() == column.Struct && ok
+}
+
+// resolve returns the rows of a reference, and holds its region until the batch is released.
+func (w *workspace) resolve(c col, cell column.Cell) []kernels.Row {
+	ref, ok := w.readRef(c, cell)
+	if !ok || ref.Rows == 0 {
+		return nil
+	}
+	if w.regions == nil {
+		w.fail(kernels.Errorf(kernels.BadValue, "%s points into region %.60q, and this stage has no regions: expected the rows themselves", c, ref.Region))
+		return nil
+	}
+	rows := w.takeRows(c, int(ref.Rows))
+	if rows == nil {
+		return nil
+	}
+	m, release, err := w.regions.Resolve(ref)
+	if err != nil {
+		w.fail(kernels.Errorf(err.Code, "%s: %s", c, err.Message))
+		return nil
+	}
+	if release != nil {
+		w.releases = append(w.releases, release)
+	}
+	if m.Check() != nil || m.Rows != len(rows) || m.Width != int(ref.Width) || m.Data.Type() != ref.Type {
+		w.fail(kernels.Errorf(kernels.BadShape, "%s asks for %d rows of %d %v, which region %.60q does not hold there", c, ref.Rows, ref.Width, ref.Type, ref.Region))
+		return nil
+	}
+	return m.AppendRows(rows[:0])
+}
+
+func (w *workspace) readRef(c col, cell column.Cell) (ref Ref, ok bool) {
+	field := func(f int) column.Cell { return cell.Field(w.refFields[c][f]) }
+	refuse := func(f int, expected string) (Ref, bool) {
+		w.failValue(c.String()+"."+refNames[f], field(f), expected)
+		return ref, false
+	}
+	if ref.Region, ok = w.name(field(refRegion)); !ok {
+		return refuse(refRegion, "the name or number of a region")
+	}
+	if ref.Type = parseDType(field(refType)); c == colMaskRef && ref.Type != kernels.MaskWord {
+		return refuse(refType, "int32")
+	} else if c != colMaskRef && !ref.Type.IsFloat() {
+		return refuse(refType, "float32, float16 or bfloat16")
+	}
+	// The bounds keep offset + rows × stride within int64 for any row count that is allowed.
+	const mostBytes = 1 << 48
+	if ref.Offset, ok = integer(field(refOffset), 0, mostBytes); !ok {
+		return refuse(refOffset, "a count of bytes")
+	}
+	if ref.Rows, ok = integer(field(refRows), 0, math.MaxInt32); !ok {
+		return refuse(refRows, "a count of rows")
+	}
+	if ref.Width, ok = integer(field(refWidth), 0, math.MaxInt32); !ok {
+		return refuse(refWidth, "a count of elements")
+	}
+	size := int64(ref.Type.Size())
+	if ref.Stride, ok = integer(field(refStride), 0, mostBytes); field(refStride).IsNull() || ok && ref.Stride == 0 {
+		ref.Stride = ref.Width * size
+	} else if !ok || ref.Stride < ref.Width*size || ref.Stride%size != 0 {
+		return refuse(refStride, "a count of bytes that holds a row and a whole number of elements")
+	}
+	return ref, true
+}
+
+func parseDType(c column.Cell) kernels.DType {
+	for t := kernels.Float32; t <= kernels.MaskWord && !c.IsNull(); t++ {
+		if bytes.EqualFold(c.Bytes(), []byte(t.String())) {
+			return t
+		}
+	}
+	return 0
 }

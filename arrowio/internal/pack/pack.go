@@ -1,0 +1,134 @@
+// Package pack builds records from reused byte slices. Arrow's builders
+// allocate several times for each column of each record, which for a batch of
+// one round costs more than verifying it.
+package pack
+
+import (
+	"github.com/apache/arrow/go/v17/arrow"
+	"github.com/apache/arrow/go/v17/arrow/array"
+	"github.com/apache/arrow/go/v17/arrow/memory"
+
+	"github.com/draftgate/draftgate/arrowio/internal/column"
+)
+
+const alignment = 8
+
+// Packer builds one record after another. It is not safe for concurrent use.
+type Packer struct {
+	Columns []Column
+
+	schema *arrow.Schema
+	// nulls holds a column of nothing but nulls for each that had only those, to be shared by records of the same length.
+	nulls  []arrow.Array
+	arrays []arrow.Array
+}
+
+// New returns a packer for a schema of numbers, booleans, strings, binaries, lists and structs.
+func New(schema *arrow.Schema) *Packer {
+	p := &Packer{schema: schema, nulls: make([]arrow.Array, schema.NumFields()), arrays: make([]arrow.Array, schema.NumFields())}
+	for _, field := range schema.Fields() {
+		p.Columns = append(p.Columns, newColumn(field.Type))
+	}
+	return p
+}
+
+// Record returns what has been appended, and empties the columns. A nil mem means the Go heap.
+func (p *Packer) Record(mem memory.Allocator) arrow.Record {
+	rows := p.Columns[0].length
+	var need room
+	for i := range p.Columns {
+		if c := &p.Columns[i]; c.nulls < rows {
+			need.add(c)
+		}
+	}
+	b := newBlock(mem, need)
+	for i := range p.Columns {
+		if c := &p.Columns[i]; c.nulls < rows {
+			p.arrays[i] = array.MakeFromData(b.place(c))
+		} else {
+			p.arrays[i] = p.nullArray(i)
+		}
+		p.Columns[i].reset()
+	}
+	b.release()
+	defer clear(p.arrays)
+	return column.NewRecord(p.schema, p.arrays, rows)
+}
+
+func (p *Packer) nullArray(i int) arrow.Array {
+	if c := &p.Columns[i]; p.nulls[i] == nil || p.nulls[i].Len() != c.length {
+		var need room
+		need.add(c)
+		b := newBlock(nil, need)
+		p.nulls[i] = array.MakeFromData(b.place(c))
+		b.release()
+	}
+	p.nulls[i].Retain()
+	return p.nulls[i]
+}
+
+// room is what some columns need.
+type room struct{ bytes, arrays, buffers int }
+
+func (r *room) add(c *Column) {
+	if c.nulls > 0 {
+		c.growValid(c.length)
+	}
+	r.bytes += padded(len(c.valid)) + padded(len(c.values)) + padded(len(c.text))
+	r.arrays++
+	r.buffers += 2
+	if c.spelled {
+		r.buffers++
+	}
+	for i := range c.Children {
+		r.add(&c.Children[i])
+	}
+}
+
+func padded(n int) int { return (n + alignment - 1) &^ (alignment - 1) }
+
+// block is one allocation that columns are copied into.
+type block struct {
+	memory *memory.Buffer
+	used   int
+	slab   column.Slab
+}
+
+func newBlock(mem memory.Allocator, need room) block {
+	b := block{slab: column.NewSlab(need.arrays, need.buffers)}
+	if mem == nil || need.bytes == 0 {
+		b.memory = memory.NewBufferBytes(make([]byte, need.bytes))
+	} else {
+		b.memory = memory.NewBufferWithAllocator(mem.Allocate(need.bytes), mem)
+	}
+	return b
+}
+
+func (b *block) release() {
+	b.slab.Release()
+	b.memory.Release()
+}
+
+func (b *block) copy(data []byte) *memory.Buffer {
+	start := b.used
+	b.used += padded(len(data))
+	copy(b.memory.Bytes()[start:], data)
+	return b.slab.Buffer(b.memory, start, len(data))
+}
+
+func (b *block) place(c *Column) *array.Data {
+	buffers, children := make([]*memory.Buffer, 1, 3), make([]arrow.ArrayData, 0, 2)
+	if c.nulls > 0 {
+		buffers[0] = b.copy(c.valid)
+	}
+	if len(c.Children) == 0 || c.listed {
+		buffers = append(buffers, b.copy(c.values))
+	}
+	if c.spelled {
+		buffers = append(buffers, b.copy(c.text))
+	}
+	for i := range c.Children {
+		children = append(children, b.place(&c.Children[i]))
+	}
+	return b.slab.Data(c.dataType, c.length, c.nulls, buffers, children...)
+}

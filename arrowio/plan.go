@@ -1,0 +1,153 @@
+package arrowio
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/apache/arrow/go/v17/arrow"
+
+	"github.com/draftgate/draftgate/arrowio/internal/column"
+)
+
+// plan says where the columns of one schema are.
+type plan struct {
+	schema  *arrow.Schema
+	streams Stream
+	// used lists the columns that are read, in the order of col.
+	used []place
+	// unknown names the columns that no stream has, and foreign those of another stream.
+	unknown, foreign []string
+	workspaces       sync.Pool
+}
+
+// place is a column and its index in the schema.
+type place struct {
+	col   col
+	index int
+}
+
+func normalName(name string) string { return strings.ToLower(name) }
+
+var columnsByName = func() map[string]col {
+	byName := make(map[string]col, numColumns)
+	for c := range numColumns {
+		byName[c.String()] = c
+	}
+	return byName
+}()
+
+func newPlan(schema *arrow.Schema, streams Stream, ignore []string) (*plan, error) {
+	p := &plan{schema: schema, streams: streams}
+	ignore = append(pandasIndex(schema), ignore...)
+	var errs []error
+	for i, field := range schema.Fields() {
+		c, known := columnsByName[normalName(field.Name)]
+		switch {
+		case known && p.has(c):
+			errs = append(errs, fmt.Errorf("the column %s comes twice, expected each name once, whatever its letter case", c))
+		case known && columns[c].streams&streams != 0:
+			p.used = append(p.used, place{c, i})
+			_, err := viewOf(c, field)
+			errs = append(errs, err)
+		case slices.ContainsFunc(ignore, func(name string) bool { return strings.EqualFold(name, field.Name) }):
+		case known:
+			p.foreign = append(p.foreign, field.Name)
+		default:
+			p.unknown = append(p.unknown, field.Name)
+		}
+	}
+	slices.SortFunc(p.used, func(a, b place) int { return int(a.col) - int(b.col) })
+	return p, oneLine(errs)
+}
+
+// oneLine is errors.Join without the line breaks.
+func oneLine(errs []error) error {
+	if err := errors.Join(errs...); err != nil {
+		return errors.New(strings.ReplaceAll(err.Error(), "\n", "; "))
+	}
+	return nil
+}
+
+func (p *plan) has(cols ...col) bool {
+	return slices.ContainsFunc(p.used, func(u place) bool { return slices.Contains(cols, u.col) })
+}
+
+// checkRequired names the columns that the streams cannot do without.
+func (p *plan) checkRequired() error {
+	var missing []string
+	for _, choices := range [][]col{{colRequest}, {colRound}, {colDrafts}, {colLogits, colLogitsRef}, {colMask, colMaskRef}} {
+		if columns[choices[0]].streams&p.streams != 0 && !p.has(choices...) {
+			missing = append(missing, choices[0].String())
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	names := make([]string, p.schema.NumFields())
+	for i := range names {
+		names[i] = p.schema.Field(i).Name
+	}
+	return fmt.Errorf("the column %s is missing: the input has %s", strings.Join(missing, " and the column "), quoteNames(names))
+}
+
+func quoteNames(names []string) string {
+	const most = 20
+	if len(names) > most {
+		return fmt.Sprintf("%.60q and %d more", names[:most], len(names)-most)
+	}
+	return fmt.Sprintf("%.60q", names)
+}
+
+// pandasIndex names the columns in which pandas saved a frame's index.
+func pandasIndex(schema *arrow.Schema) []string {
+	names := []string{"__index_level_0__"}
+	var pandas struct {
+		// An index that is a plain range is an object here, and has no column.
+		Columns []any `json:"index_columns"`
+	}
+	if text, ok := schema.Metadata().GetValue("pandas"); ok && json.Unmarshal([]byte(text), &pandas) == nil {
+		for _, entry := range pandas.Columns {
+			if name, ok := entry.(string); ok {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// viewOf lays out the view of a column, if its type will do.
+func viewOf(c col, field arrow.Field) (*column.View, error) {
+	view, err := column.New(field.Type)
+	if err == nil {
+		if err := foldTensor(&view, field); err != nil {
+			return nil, fmt.Errorf("the column %s %w", c, err)
+		}
+	}
+	if shape := columns[c].shape; err != nil || !shape.accepts(&view) {
+		return nil, fmt.Errorf("the column %s has the type %.200q, expected %s", c, field.Type.String(), shape.expected)
+	}
+	return &view, nil
+}
+
+// foldTensor makes a two-dimensional tensor, whose storage is one flat list, read as rows.
+func foldTensor(view *column.View, field arrow.Field) error {
+	name, _ := field.Metadata.GetValue("ARROW:extension:name")
+	text, _ := field.Metadata.GetValue("ARROW:extension:metadata")
+	if extension, ok := field.Type.(arrow.ExtensionType); ok {
+		name, text = extension.ExtensionName(), extension.Serialize()
+	}
+	if name != "arrow.fixed_shape_tensor" {
+		return nil
+	}
+	var tensor struct{ Shape, Permutation []int }
+	err := json.Unmarshal([]byte(text), &tensor)
+	if err == nil && slices.IsSorted(tensor.Permutation) &&
+		(len(tensor.Shape) == 1 || len(tensor.Shape) == 2 && view.Fold(tensor.Shape[0], tensor.Shape[1])) {
+		return nil
+	}
+	return fmt.Errorf("is a tensor described as %.100q, expected one or two dimensions in row-major order", text)
+}
