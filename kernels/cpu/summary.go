@@ -14,7 +14,7 @@ func (k *Kernels) summarize(r *row) {
 	law := r.law
 	law.Summary = rowop.Summary{Invalid: -1, Max: rowop.Absent, Cutoff: rowop.Absent}
 	k.findMaxima(r)
-	top, valid := k.peak(r.maxima, law.Kind)
+	top, valid := k.peak(r, law.Kind)
 	if !valid {
 		if law.Invalid = k.repair(r); law.Invalid >= 0 {
 			return
@@ -70,13 +70,13 @@ func (k *Kernels) maximaOf(out, values []float32, kind rowop.Kind) {
 	k.set.Float32.Maxima(out, kernels.Float32Row(values).Bytes(), nil, k.everyBlock[:len(values)/tile.Block], depth(kernels.Float32, kind))
 }
 
-// peak returns the largest of some maxima, and whether all are valid in a kind of law.
-func (k *Kernels) peak(maxima []float32, kind rowop.Kind) (top float32, valid bool) {
-	groups := len(k.firstBlocks(len(maxima) / tile.Block))
-	k.peaks = append(resized(k.peaks, groups), maxima[groups*tile.Block:]...)
-	k.maximaOf(k.peaks, maxima[:groups*tile.Block], kind)
+// peak sets a row's peaks. It returns the largest, and whether all its maxima are valid in a kind of law.
+func (k *Kernels) peak(r *row, kind rowop.Kind) (top float32, valid bool) {
+	groups := len(k.firstBlocks(len(r.maxima) / tile.Block))
+	r.peaks = append(resized(r.peaks, groups), r.maxima[groups*tile.Block:]...)
+	k.maximaOf(r.peaks, r.maxima[:groups*tile.Block], kind)
 	top, least := rowop.Absent, leastValid(kind)
-	for _, x := range k.peaks {
+	for _, x := range r.peaks {
 		if !(x >= least && x <= math.MaxFloat32) {
 			return rowop.Absent, false
 		}
@@ -110,7 +110,7 @@ func (k *Kernels) repair(r *row) int32 {
 // editedPeak returns the largest value of a valid law.
 func (k *Kernels) editedPeak(r *row) float32 {
 	k.boundEdits(r)
-	top, _ := k.peak(r.maxima, rowop.Logits)
+	top, _ := k.peak(r, rowop.Logits)
 	if !r.loose || top == rowop.Absent {
 		return top
 	}
@@ -119,7 +119,7 @@ func (k *Kernels) editedPeak(r *row) float32 {
 	k.tighten(r, k.listed[:1])
 	k.listed = r.blocksFrom(k.listed, rowop.Flush(r.maxima[k.listed[0]]))
 	k.tighten(r, k.listed)
-	top, _ = k.peak(r.maxima, rowop.Logits)
+	top, _ = k.peak(r, rowop.Logits)
 	return top
 }
 
