@@ -1,0 +1,68 @@
+package pipeline
+
+import (
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/apache/arrow/go/v17/arrow"
+
+	"github.com/draftgate/draftgate/actors"
+	"github.com/draftgate/draftgate/arrowio"
+)
+
+// cachedSchemas is enough for a caller that switches between a few sets of columns.
+const cachedSchemas = 8
+
+// decoderCache keeps the decoders of the latest schemas, so that each is examined, and warned about, once.
+type decoderCache struct {
+	latest atomic.Pointer[[]schemaDecoder]
+}
+
+type schemaDecoder struct {
+	schema  *arrow.Schema
+	decoder *arrowio.Decoder
+}
+
+// decoder finds the columns of these streams and, wherever there is one, the mask column.
+func (s *Stage) decoder(cache *decoderCache, schema *arrow.Schema, streams arrowio.Stream) (*arrowio.Decoder, error) {
+	var known []schemaDecoder
+	if latest := cache.latest.Load(); latest != nil {
+		known = *latest
+	}
+	for _, k := range known {
+		if k.schema.Equal(schema) {
+			return k.decoder, nil
+		}
+	}
+	if slices.ContainsFunc(schema.Fields(), isMaskColumn) {
+		streams |= arrowio.Masks
+	}
+	decoder, err := arrowio.NewDecoder(schema, streams, arrowio.DecodeOptions{
+		Regions: s.regions,
+		Warn:    func(message string) { s.log.Warn().Msg(message) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	known = append([]schemaDecoder{{schema, decoder}}, known[:min(len(known), cachedSchemas-1)]...)
+	cache.latest.Store(&known)
+	return decoder, nil
+}
+
+func isMaskColumn(field arrow.Field) bool {
+	name := strings.ToLower(strings.TrimSpace(field.Name))
+	return name == "mask" || name == "mask_ref"
+}
+
+func (s *Stage) decode(cache *decoderCache, record arrow.Record, streams arrowio.Stream) (actors.Input, arrowio.IDType, error) {
+	decoder, err := s.decoder(cache, record.Schema(), streams)
+	if err != nil {
+		return actors.Input{}, 0, err
+	}
+	batch, err := decoder.Decode(record)
+	if err != nil {
+		return actors.Input{}, 0, err
+	}
+	return actors.Input{Entries: batch.Entries, Streams: decoder.Streams(), Bytes: batch.Bytes, Owner: batch}, decoder.IDType(), nil
+}

@@ -1,0 +1,117 @@
+package replay
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/draftgate/draftgate/arrowio"
+)
+
+// Stdin is the path that stands for [Input.Stdin].
+const Stdin = "-"
+
+// Input names a recording: either Path, or Drafts and Targets and perhaps Masks.
+type Input struct {
+	// Path is one file with all the columns, or a folder with drafts.arrow, targets.arrow and perhaps masks.arrow.
+	Path string
+	// Drafts, Targets and Masks are the files of the three streams.
+	Drafts, Targets, Masks string
+	// Stdin is read for the path "-".
+	Stdin io.Reader
+}
+
+// Check returns an error unless the paths name one recording. It opens nothing.
+func (in Input) Check() error {
+	switch separate := in.Drafts+in.Targets+in.Masks != ""; {
+	case in.Path != "" && separate:
+		return errors.New("give either one input or the files of drafts and targets, not both")
+	case in.Path == "" && !separate:
+		return errors.New("no input: give a file, a folder, - for standard input, or the files of drafts and targets")
+	case separate && (in.Drafts == "" || in.Targets == ""):
+		return errors.New("separate streams need both a file of drafts and a file of targets")
+	case in.Drafts == Stdin && in.Targets == Stdin || in.Masks == Stdin && (in.Drafts == Stdin || in.Targets == Stdin):
+		return errors.New("only one stream can come from standard input")
+	}
+	return nil
+}
+
+// source is the file of one stream.
+type source struct {
+	stream arrowio.Stream
+	path   string
+	reader *arrowio.Reader
+	ended  bool
+}
+
+func (in Input) sources() ([]*source, error) {
+	if err := in.Check(); err != nil {
+		return nil, err
+	}
+	if in.Path != "" {
+		if info, err := os.Stat(in.Path); in.Path != Stdin && err == nil && info.IsDir() {
+			return folderSources(in.Path)
+		}
+		return []*source{{stream: arrowio.Drafts, path: in.Path}}, nil
+	}
+	sources := []*source{{stream: arrowio.Drafts, path: in.Drafts}, {stream: arrowio.Targets, path: in.Targets}}
+	if in.Masks != "" {
+		sources = append(sources, &source{stream: arrowio.Masks, path: in.Masks})
+	}
+	return sources, nil
+}
+
+// folderSources takes any usual extension and letter case, so that a file of masks is never passed over.
+func folderSources(folder string) (sources []*source, err error) {
+	files, err := os.ReadDir(folder)
+	if err != nil {
+		return nil, err
+	}
+	for _, stream := range [...]arrowio.Stream{arrowio.Drafts, arrowio.Targets, arrowio.Masks} {
+		var found []string
+		for _, file := range files {
+			stem, extension, _ := strings.Cut(strings.ToLower(file.Name()), ".")
+			if stem == stream.String() && slices.Contains([]string{"arrow", "arrows", "feather", "ipc", "jsonl", "parquet"}, extension) {
+				found = append(found, file.Name())
+			}
+		}
+		switch {
+		case len(found) == 1:
+			sources = append(sources, &source{stream: stream, path: filepath.Join(folder, found[0])})
+		case len(found) > 1:
+			return nil, fmt.Errorf("%s holds %s, expected one file of %v", folder, strings.Join(found, " and "), stream)
+		case stream != arrowio.Masks:
+			return nil, fmt.Errorf("%s holds no %v.arrow, expected a folder with drafts.arrow, targets.arrow and perhaps masks.arrow", folder, stream)
+		}
+	}
+	return sources, nil
+}
+
+func (s *source) open(stdin io.Reader, limits arrowio.Limits) (err error) {
+	switch {
+	case s.path != Stdin:
+		s.reader, err = arrowio.Open(s.path, limits)
+	case stdin == nil:
+		err = errors.New("there is none to read")
+	default:
+		s.reader, err = arrowio.NewReader(stdin, limits)
+	}
+	return s.blame(err)
+}
+
+// blame puts the file's name before an error that lacks it.
+func (s *source) blame(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case s.path == Stdin:
+		return fmt.Errorf("standard input: %w", err)
+	case strings.Contains(err.Error(), s.path+":"):
+		return err
+	}
+	return fmt.Errorf("%s: %w", s.path, err)
+}
