@@ -44,6 +44,7 @@ type Kernels struct {
 	everyBlock []int32
 
 	listed    []int32
+	peaks     []float32
 	residual  tally
 	selection selection
 	best      rowop.List

@@ -8,53 +8,52 @@ import (
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
-// edit applies the law's edits to decoded blocks, a run of neighbours at a time.
+// edit applies the law's edits to decoded blocks.
 func (r *row) edit(s *scratch, values []float32, blocks []int32) {
+	e, runs := &r.law.Edits, s.runs[:0]
 	for start, end := 0, 1; start < len(blocks); end++ {
 		if end == len(blocks) || blocks[end] != blocks[end-1]+1 {
-			run, first := values[start*tile.Block:end*tile.Block], blocks[start]*tile.Block
-			r.penalize(s, run, first)
-			r.editOwn(run, first)
-			start = end
+			first := blocks[start] * tile.Block
+			s.seenAt = seenBelow(e.Seen, first, s.seenAt)
+			runs, start = append(runs, tile.Run{first, int32(end-start) * tile.Block, int32(s.seenAt)}), end
 		}
 	}
+	if len(e.Seen) > 0 {
+		r.set.Penalize(values, runs, &e.Seen[0].Token, len(e.Seen), e.Repetition, e.InverseRepetition, e.Frequency, e.Presence)
+	}
+	r.editOwn(values, blocks)
 }
 
-func (r *row) penalize(s *scratch, values []float32, first int32) {
-	e := &r.law.Edits
-	at := s.seenAt
-	if at > len(e.Seen) || at > 0 && e.Seen[at-1].Token >= first || at < len(e.Seen) && e.Seen[at].Token < first {
-		at = seenBelow(e.Seen, first)
+// seenBelow counts the entries below a token, soonest if hint is a little less. The
+// history is seldom in cache, and striding lets the misses overlap, as bisecting would not.
+func seenBelow(seen []kernels.TokenCount, token int32, hint int) int {
+	if hint >= len(seen) || seen[hint].Token > token {
+		hint = 0
 	}
-	if at < len(e.Seen) {
-		at += r.set.Penalize(values, first, &e.Seen[at].Token, len(e.Seen)-at, e.Repetition, e.InverseRepetition, e.Frequency, e.Presence)
+	at, stride := hint, max(16, len(seen)/64)
+	for at+stride < len(seen) && seen[at+stride].Token < token {
+		at += stride
 	}
-	s.seenAt = at
-}
-
-// seenBelow counts the entries below a token. It bisects without branching, which is several times faster than the library's search.
-func seenBelow(seen []kernels.TokenCount, token int32) int {
-	at, span := 0, len(seen)
-	if span == 0 {
-		return 0
+	for span := min(stride, len(seen)-at); span > 0; span /= 2 {
+		at += (span + 1) / 2 & -tile.One(seen[at+(span-1)/2].Token < token)
 	}
-	for ; span > 1; span -= span / 2 {
-		at += span / 2 & -tile.One(seen[at+span/2-1].Token < token)
-	}
-	return at + tile.One(seen[at].Token < token)
+	return at
 }
 
 // editOwn starts again from the elements, as a row's own edit replaces the history's.
-func (r *row) editOwn(values []float32, first int32) {
+func (r *row) editOwn(values []float32, blocks []int32) {
 	law := r.law
-	at, _ := slices.BinarySearchFunc(law.Edits.Own, first, func(e rowop.Edit, token int32) int { return int(e.Token - token) })
+	at, _ := slices.BinarySearchFunc(law.Edits.Own, blocks[0]*tile.Block, func(e rowop.Edit, token int32) int { return int(e.Token - token) })
+	i := 0
 	for _, e := range law.Edits.Own[at:] {
-		if int(e.Token-first) >= len(values) {
-			return
+		for blocks[i] < e.Token/tile.Block {
+			if i++; i == len(blocks) {
+				return
+			}
 		}
-		if rowop.Allows(law.Mask, e.Token) && rowop.Allows(law.Allowed, e.Token) {
+		if blocks[i] == e.Token/tile.Block && rowop.Allows(law.Mask, e.Token) && rowop.Allows(law.Allowed, e.Token) {
 			element := rowop.Decode(law.Values.Type(), rowop.Element(law.Values, int(e.Token)))
-			values[e.Token-first] = law.Edits.Apply(rowop.Flush(element), e)
+			values[i*tile.Block+int(e.Token%tile.Block)] = law.Edits.Apply(rowop.Flush(element), e)
 		}
 	}
 }

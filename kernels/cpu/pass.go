@@ -21,7 +21,8 @@ type scratch struct {
 	weights, taken []uint32
 	maxima         []float32
 	band           band
-	// seenAt is where the last tile ended in the history, which is where the next one tends to start.
+	runs           [tileBlocks]tile.Run
+	// seenAt is where the last run started in the history. The next tends to start soon after.
 	seenAt   int
 	tailCopy tailBlock
 }

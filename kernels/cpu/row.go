@@ -26,8 +26,6 @@ type row struct {
 
 	// maxima has each block's largest value, not flushed, and can be [padded].
 	maxima []float32
-	// peaks has the largest of each block of the maxima, and then the maxima that are left over.
-	peaks []float32
 	// loose is set if penalties may have taken a block's values below its entry in maxima.
 	loose bool
 	// dirty is set if a lenient law has invalid elements.
@@ -130,20 +128,9 @@ func (r *row) blocksFrom(list []int32, least float32) []int32 {
 		// A subnormal counts as 0, and any penalty raises the negative normal next to them to 0.
 		least = -leastNormal
 	}
-	least = max(least, -math.MaxFloat32)
-	list = resized(list, len(r.maxima))
-	n := 0
-	for first := 0; first < len(r.maxima); first += tile.Block {
-		some := r.maxima[first:min(first+tile.Block, len(r.maxima))]
-		if len(some) == tile.Block && r.peaks[first/tile.Block] < least {
-			continue
-		}
-		for i, top := range some {
-			list[n] = int32(first + i)
-			n += tile.One(top >= least)
-		}
-	}
-	return list[:n]
+	maxima := padded(r.maxima)
+	list = resized(list, len(maxima))
+	return list[:r.set.Reaching(list, maxima, max(least, -math.MaxFloat32))]
 }
 
 // wholeOf returns the listed blocks that are whole.

@@ -70,13 +70,13 @@ func (k *Kernels) maximaOf(out, values []float32, kind rowop.Kind) {
 	k.set.Float32.Maxima(out, kernels.Float32Row(values).Bytes(), nil, k.everyBlock[:len(values)/tile.Block], depth(kernels.Float32, kind))
 }
 
-// peak sets a row's peaks. It returns the largest, and whether all its maxima are valid in a kind of law.
+// peak returns the largest of a row's maxima, and whether all are valid in a kind of law.
 func (k *Kernels) peak(r *row, kind rowop.Kind) (top float32, valid bool) {
 	groups := len(k.firstBlocks(len(r.maxima) / tile.Block))
-	r.peaks = append(resized(r.peaks, groups), r.maxima[groups*tile.Block:]...)
-	k.maximaOf(r.peaks, r.maxima[:groups*tile.Block], kind)
+	k.peaks = append(resized(k.peaks, groups), r.maxima[groups*tile.Block:]...)
+	k.maximaOf(k.peaks, r.maxima[:groups*tile.Block], kind)
 	top, least := rowop.Absent, leastValid(kind)
-	for _, x := range r.peaks {
+	for _, x := range k.peaks {
 		if !(x >= least && x <= math.MaxFloat32) {
 			return rowop.Absent, false
 		}

@@ -18,6 +18,7 @@ func main() {
 		set.weighProbs()
 		set.subtract()
 		set.sift()
+		set.reaching()
 	}
 	penalize()
 	Generate()

@@ -35,31 +35,41 @@ func (s isa) load(from Mem) *group {
 	return &g
 }
 
-// totalling runs a kernel that turns the slice named in into weights, a group at a time, and returns their sum.
-func (s isa) totalling(in string, loops func(loop func(label string, weigh func(in, weights Mem) *group))) {
-	from, weights, left := base(in), base("weights"), Load(Param(in).Len(), GP64())
+// summer runs the loops of a kernel that turns a slice into weights, and returns their sum.
+type summer struct {
+	isa
+	in, weights Mem
+	left        Register
 	// Pairs of 32-bit lanes are summed as one 64-bit lane, and their upper halves once more alone.
-	pairs, uppers := s.zero(), s.zero()
-	flushing(func() {
-		loops(func(label string, weigh func(in, weights Mem) *group) {
-			countDown(label, left, len(group{})*s.bytes/4, func() {
-				g := weigh(from, weights)
-				for i, v := range g {
-					VMOVUPS(v, weights.Offset(i*s.bytes))
-				}
-				// A lane holds three weights without overflowing.
-				for i := 0; i < len(g); i += 3 {
-					for _, v := range g[i+1 : min(i+3, len(g))] {
-						VPADDD(v, g[i], g[i])
-					}
-					VPADDQ(g[i], pairs, pairs)
-					VPSRLQ(U8(32), g[i], g[i])
-					VPADDQ(g[i], uppers, uppers)
-				}
-				advance(len(g)*s.bytes, from, weights)
-			})
-		})
+	pairs, uppers VecVirtual
+}
+
+func (s isa) summer(in string) summer {
+	return summer{isa: s, in: base(in), weights: base("weights"), left: Load(Param(in).Len(), GP64()), pairs: s.zero(), uppers: s.zero()}
+}
+
+// loop weighs what is left, a group at a time.
+func (s summer) loop(label string, weigh func() *group) {
+	countDown(label, s.left, len(group{})*s.bytes/4, func() {
+		g := weigh()
+		for i, v := range g {
+			VMOVUPS(v, s.weights.Offset(i*s.bytes))
+		}
+		// A lane holds three weights without overflowing.
+		for i := 0; i < len(g); i += 3 {
+			for _, v := range g[i+1 : min(i+3, len(g))] {
+				VPADDD(v, g[i], g[i])
+			}
+			VPADDQ(g[i], s.pairs, s.pairs)
+			VPSRLQ(U8(32), g[i], g[i])
+			VPADDQ(g[i], s.uppers, s.uppers)
+		}
+		advance(len(g)*s.bytes, s.in, s.weights)
 	})
+}
+
+func (s summer) finish() {
+	pairs, uppers := s.pairs, s.uppers
 	VPADDQ(uppers, pairs, pairs)
 	VPSLLQ(U8(32), uppers, uppers)
 	VPSUBQ(uppers, pairs, pairs)
@@ -86,21 +96,23 @@ func (s isa) weighLogits() {
 	if !s.wide {
 		powers = s.powersByShifting()
 	}
-	weigh := func(values, weights Mem) *group {
+	sum := s.summer("values")
+	weigh := func() *group {
 		prefetch()
-		g := s.load(values)
+		g := s.load(sum.in)
 		s.step(g, VSUBPS, argument("top"))
 		s.step(g, VMULPS, argument("scale"))
-		return round(powers(g, weights))
+		return round(powers(g, sum.weights))
 	}
-	s.totalling("values", func(loop func(string, func(in, weights Mem) *group)) {
+	flushing(func() {
 		CMPL(argument("cutoff"), U32(absentBits))
 		JNE(LabelRef("hasCutoff"))
-		loop("whole", weigh)
+		sum.loop("whole", weigh)
 		// The loop above leaves nothing for the one below.
 		Label("hasCutoff")
-		loop("cut", func(values, weights Mem) *group { return s.cut(weigh(values, weights), values) })
+		sum.loop("cut", func() *group { return s.cut(weigh(), sum.in) })
 	})
+	sum.finish()
 }
 
 // horner returns the polynomial of each fraction.
@@ -177,13 +189,9 @@ func round(g *group) *group {
 func (s isa) cut(g *group, values Mem) *group {
 	cutoff := s.broadcast(argument("cutoff"))
 	for i, v := range g {
-		if s.wide {
-			kept := K()
-			VCMPPS(lessOrEqual, values.Offset(i*s.bytes), cutoff, kept)
+		if kept := s.compare(cutoff, lessOrEqual, values.Offset(i*s.bytes)); s.wide {
 			VMOVDQA32_Z(v, kept, v)
 		} else {
-			kept := YMM()
-			VCMPPS(lessOrEqual, values.Offset(i*s.bytes), cutoff, kept)
 			VPAND(kept, v, v)
 		}
 	}
@@ -192,34 +200,35 @@ func (s isa) cut(g *group, values Mem) *group {
 
 func (s isa) weighProbs() {
 	s.function("weighProbs", "func(weights []uint32, values []float32, scale float32, ahead *byte, pace int) uint64")
-	prefetch := s.prefetcher()
-	s.totalling("values", func(loop func(string, func(in, weights Mem) *group)) {
-		loop("groups", func(values, _ Mem) *group {
+	prefetch, sum := s.prefetcher(), s.summer("values")
+	flushing(func() {
+		sum.loop("groups", func() *group {
 			prefetch()
-			g := s.load(values)
+			g := s.load(sum.in)
 			s.step(g, VMAXPS, number(0))
 			s.step(g, VMULPS, argument("scale"))
 			return round(g)
 		})
 	})
+	sum.finish()
 }
 
+// subtract meets no subnormal, as its operands are whole numbers and beta is normal.
 func (s isa) subtract() {
 	s.function("subtract", "func(weights, q []uint32, beta float32) uint64")
-	beta := s.broadcast(argument("beta"))
-	s.totalling("q", func(loop func(string, func(in, weights Mem) *group)) {
-		loop("groups", func(q, weights Mem) *group {
-			var g group
-			for i := range g {
-				taken := s.vector()
-				g[i] = s.vector()
-				VCVTDQ2PS(q.Offset(i*s.bytes), taken)
-				VCVTDQ2PS(weights.Offset(i*s.bytes), g[i])
-				VMULPS(beta, taken, taken)
-				VSUBPS(taken, g[i], g[i])
-			}
-			s.step(&g, VMAXPS, number(0))
-			return round(&g)
-		})
+	beta, sum := s.broadcast(argument("beta")), s.summer("q")
+	sum.loop("groups", func() *group {
+		var g group
+		for i := range g {
+			taken := s.vector()
+			g[i] = s.vector()
+			VCVTDQ2PS(sum.in.Offset(i*s.bytes), taken)
+			VCVTDQ2PS(sum.weights.Offset(i*s.bytes), g[i])
+			VMULPS(beta, taken, taken)
+			VSUBPS(taken, g[i], g[i])
+		}
+		s.step(&g, VMAXPS, number(0))
+		return round(&g)
 	})
+	sum.finish()
 }

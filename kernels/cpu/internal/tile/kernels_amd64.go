@@ -39,6 +39,9 @@ func subtractAVX2(weights []uint32, q []uint32, beta float32) uint64
 func siftAVX2(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
 
 //go:noescape
+func reachingAVX2(out []int32, values []float32, least float32) int
+
+//go:noescape
 func maximaFloat32AVX512(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
 
 //go:noescape
@@ -75,4 +78,7 @@ func subtractAVX512(weights []uint32, q []uint32, beta float32) uint64
 func siftAVX512(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
 
 //go:noescape
-func penalize(values []float32, first int32, seen *int32, pairs int, repetition float32, inverse float32, frequency float32, presence float32) int
+func reachingAVX512(out []int32, values []float32, least float32) int
+
+//go:noescape
+func penalize(values []float32, runs [][3]int32, seen *int32, pairs int, repetition float32, inverse float32, frequency float32, presence float32)

@@ -2074,15 +2074,13 @@ GLOBL bits00000000<>(SB), RODATA|NOPTR, $4
 
 // func subtractAVX2(weights []uint32, q []uint32, beta float32) uint64
 // Requires: AVX, AVX2
-TEXT ·subtractAVX2(SB), NOSPLIT, $8-64
+TEXT ·subtractAVX2(SB), NOSPLIT, $0-64
 	VBROADCASTSS beta+48(FP), Y0
 	MOVQ         q_base+24(FP), AX
 	MOVQ         weights_base+0(FP), CX
 	MOVQ         q_len+32(FP), DX
 	VXORPS       Y1, Y1, Y1
 	VXORPS       Y2, Y2, Y2
-	VSTMXCSR     (SP)
-	VLDMXCSR     bits00009fff<>+0(SB)
 	TESTQ        DX, DX
 	JLE          groupsDone
 
@@ -2164,7 +2162,6 @@ groups:
 	JG           groups
 
 groupsDone:
-	VLDMXCSR     (SP)
 	VPADDQ       Y2, Y1, Y1
 	VPSLLQ       $0x20, Y2, Y2
 	VPSUBQ       Y2, Y1, Y1
@@ -2178,95 +2175,94 @@ groupsDone:
 	RET
 
 // func siftAVX2(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
-// Requires: AVX, AVX2, POPCNT
-TEXT ·siftAVX2(SB), NOSPLIT, $8-88
-	MOVQ         out_base+0(FP), AX
-	MOVQ         values_base+24(FP), CX
-	XORQ         DX, DX
-	VBROADCASTSS low+48(FP), Y0
-	VBROADCASTSS high+52(FP), Y1
-	VBROADCASTSS bitsffffffff<>+0(SB), Y2
-	VXORPS       Y2, Y2, Y2
-	VXORPS       Y3, Y3, Y3
+// Requires: AVX, AVX2, CMOV, POPCNT
+TEXT ·siftAVX2(SB), NOSPLIT, $0-88
+	MOVQ         values_base+24(FP), AX
+	MOVQ         out_base+0(FP), BX
+	XORQ         CX, CX
+	LEAQ         packOrders<>+0(SB), DX
+	VBROADCASTSS bitsffffffff<>+0(SB), Y0
+	MOVL         low+48(FP), SI
+	TESTL        SI, SI
+	CMOVLEQ      bits807fffff<>+0(SB), SI
+	VMOVD        SI, X0
+	VPBROADCASTD X0, Y0
+	MOVL         low+48(FP), SI
+	TESTL        SI, SI
+	CMOVLEQ      bits007fffff<>+0(SB), SI
+	VMOVD        SI, X1
+	VPBROADCASTD X1, Y1
+	MOVL         high+52(FP), SI
+	TESTL        SI, SI
+	CMOVLEQ      bits807fffff<>+0(SB), SI
+	VMOVD        SI, X2
+	VPBROADCASTD X2, Y2
+	MOVL         high+52(FP), SI
+	TESTL        SI, SI
+	CMOVLEQ      bits007fffff<>+0(SB), SI
+	VMOVD        SI, X3
+	VPBROADCASTD X3, Y3
 	VXORPS       Y4, Y4, Y4
-	LEAQ         packOrders<>+0(SB), BX
-	VSTMXCSR     (SP)
-	VLDMXCSR     bits00009fff<>+0(SB)
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
 	MOVQ         values_len+32(FP), SI
 	TESTQ        SI, SI
 	JLE          vectorsDone
 
 vectors:
-	VMOVUPS   (CX), Y5
-	VCMPPS    $0x12, Y5, Y0, Y6
-	VPSUBD    Y6, Y2, Y2
-	VCMPPS    $0x11, Y5, Y1, Y6
-	VPSUBD    Y6, Y4, Y4
-	VCMPPS    $0x11, Y5, Y0, Y6
-	VCMPPS    $0x12, Y5, Y1, Y7
-	VPSUBD    Y7, Y3, Y3
-	VANDNPS   Y6, Y7, Y6
-	VMOVMSKPS Y6, DI
-	VPMOVZXBD (BX)(DI*8), Y6
-	VPERMPS   Y5, Y6, Y6
-	VMOVUPS   Y6, (AX)(DX*4)
+	VMOVUPS   (AX), Y7
+	VCMPPS    $0x12, Y7, Y0, Y8
+	VPSUBD    Y8, Y4, Y4
+	VCMPPS    $0x11, Y7, Y3, Y8
+	VPSUBD    Y8, Y6, Y6
+	VCMPPS    $0x11, Y7, Y1, Y8
+	VCMPPS    $0x12, Y7, Y2, Y9
+	VPSUBD    Y9, Y5, Y5
+	VANDNPS   Y8, Y9, Y8
+	VMOVMSKPS Y8, DI
+	VPMOVZXBD (DX)(DI*8), Y8
+	VPERMPS   Y7, Y8, Y7
+	VMOVUPS   Y7, (BX)(CX*4)
 	POPCNTL   DI, DI
-	ADDQ      DI, DX
-	VMOVUPS   32(CX), Y5
-	VCMPPS    $0x12, Y5, Y0, Y6
-	VPSUBD    Y6, Y2, Y2
-	VCMPPS    $0x11, Y5, Y1, Y6
-	VPSUBD    Y6, Y4, Y4
-	VCMPPS    $0x11, Y5, Y0, Y6
-	VCMPPS    $0x12, Y5, Y1, Y7
-	VPSUBD    Y7, Y3, Y3
-	VANDNPS   Y6, Y7, Y6
-	VMOVMSKPS Y6, DI
-	VPMOVZXBD (BX)(DI*8), Y6
-	VPERMPS   Y5, Y6, Y6
-	VMOVUPS   Y6, (AX)(DX*4)
+	ADDQ      DI, CX
+	VMOVUPS   32(AX), Y7
+	VCMPPS    $0x12, Y7, Y0, Y8
+	VPSUBD    Y8, Y4, Y4
+	VCMPPS    $0x11, Y7, Y3, Y8
+	VPSUBD    Y8, Y6, Y6
+	VCMPPS    $0x11, Y7, Y1, Y8
+	VCMPPS    $0x12, Y7, Y2, Y9
+	VPSUBD    Y9, Y5, Y5
+	VANDNPS   Y8, Y9, Y8
+	VMOVMSKPS Y8, DI
+	VPMOVZXBD (DX)(DI*8), Y8
+	VPERMPS   Y7, Y8, Y7
+	VMOVUPS   Y7, (BX)(CX*4)
 	POPCNTL   DI, DI
-	ADDQ      DI, DX
-	ADDQ      $0x00000040, CX
+	ADDQ      DI, CX
+	ADDQ      $0x00000040, AX
 	SUBQ      $0x00000010, SI
 	JG        vectors
 
 vectorsDone:
-	VLDMXCSR     (SP)
 	VBROADCASTSS bitsff800000<>+0(SB), Y0
-	VMOVUPS      Y0, (AX)(DX*4)
-	VMOVUPS      Y0, 32(AX)(DX*4)
-	VMOVUPS      Y0, 64(AX)(DX*4)
-	VMOVUPS      Y0, 96(AX)(DX*4)
-	VMOVUPS      Y0, 128(AX)(DX*4)
-	VMOVUPS      Y0, 160(AX)(DX*4)
-	VMOVUPS      Y0, 192(AX)(DX*4)
-	VMOVUPS      Y0, 224(AX)(DX*4)
-	VMOVUPS      Y0, 256(AX)(DX*4)
-	VMOVUPS      Y0, 288(AX)(DX*4)
-	VMOVUPS      Y0, 320(AX)(DX*4)
-	VMOVUPS      Y0, 352(AX)(DX*4)
-	VMOVUPS      Y0, 384(AX)(DX*4)
-	VMOVUPS      Y0, 416(AX)(DX*4)
-	VMOVUPS      Y0, 448(AX)(DX*4)
-	VMOVUPS      Y0, 480(AX)(DX*4)
-	MOVQ         DX, between+56(FP)
-	VEXTRACTI128 $0x01, Y2, X0
-	VPADDD       X0, X2, X2
-	VPSHUFD      $0x4e, X2, X0
-	VPADDD       X0, X2, X2
-	VPSHUFD      $0xb1, X2, X0
-	VPADDD       X0, X2, X2
-	VMOVD        X2, AX
-	MOVQ         AX, fromLow+64(FP)
-	VEXTRACTI128 $0x01, Y3, X0
-	VPADDD       X0, X3, X3
-	VPSHUFD      $0x4e, X3, X0
-	VPADDD       X0, X3, X3
-	VPSHUFD      $0xb1, X3, X0
-	VPADDD       X0, X3, X3
-	VMOVD        X3, AX
-	MOVQ         AX, fromHigh+72(FP)
+	VMOVUPS      Y0, (BX)(CX*4)
+	VMOVUPS      Y0, 32(BX)(CX*4)
+	VMOVUPS      Y0, 64(BX)(CX*4)
+	VMOVUPS      Y0, 96(BX)(CX*4)
+	VMOVUPS      Y0, 128(BX)(CX*4)
+	VMOVUPS      Y0, 160(BX)(CX*4)
+	VMOVUPS      Y0, 192(BX)(CX*4)
+	VMOVUPS      Y0, 224(BX)(CX*4)
+	VMOVUPS      Y0, 256(BX)(CX*4)
+	VMOVUPS      Y0, 288(BX)(CX*4)
+	VMOVUPS      Y0, 320(BX)(CX*4)
+	VMOVUPS      Y0, 352(BX)(CX*4)
+	VMOVUPS      Y0, 384(BX)(CX*4)
+	VMOVUPS      Y0, 416(BX)(CX*4)
+	VMOVUPS      Y0, 448(BX)(CX*4)
+	VMOVUPS      Y0, 480(BX)(CX*4)
+	MOVQ         CX, between+56(FP)
 	VEXTRACTI128 $0x01, Y4, X0
 	VPADDD       X0, X4, X4
 	VPSHUFD      $0x4e, X4, X0
@@ -2274,6 +2270,22 @@ vectorsDone:
 	VPSHUFD      $0xb1, X4, X0
 	VPADDD       X0, X4, X4
 	VMOVD        X4, AX
+	MOVQ         AX, fromLow+64(FP)
+	VEXTRACTI128 $0x01, Y5, X0
+	VPADDD       X0, X5, X5
+	VPSHUFD      $0x4e, X5, X0
+	VPADDD       X0, X5, X5
+	VPSHUFD      $0xb1, X5, X0
+	VPADDD       X0, X5, X5
+	VMOVD        X5, AX
+	MOVQ         AX, fromHigh+72(FP)
+	VEXTRACTI128 $0x01, Y6, X0
+	VPADDD       X0, X6, X6
+	VPSHUFD      $0x4e, X6, X0
+	VPADDD       X0, X6, X6
+	VPSHUFD      $0xb1, X6, X0
+	VPADDD       X0, X6, X6
+	VMOVD        X6, AX
 	MOVQ         AX, aboveHigh+80(FP)
 	VZEROUPPER
 	RET
@@ -2535,6 +2547,58 @@ DATA packOrders<>+2024(SB)/8, $0x0007060504030200
 DATA packOrders<>+2032(SB)/8, $0x0007060504030201
 DATA packOrders<>+2040(SB)/8, $0x0706050403020100
 GLOBL packOrders<>(SB), RODATA|NOPTR, $2048
+
+DATA bits807fffff<>+0(SB)/4, $0x807fffff
+GLOBL bits807fffff<>(SB), RODATA|NOPTR, $4
+
+DATA bits007fffff<>+0(SB)/4, $0x007fffff
+GLOBL bits007fffff<>(SB), RODATA|NOPTR, $4
+
+// func reachingAVX2(out []int32, values []float32, least float32) int
+// Requires: AVX, AVX2, POPCNT
+TEXT ·reachingAVX2(SB), NOSPLIT, $0-64
+	MOVQ         values_base+24(FP), AX
+	VBROADCASTSS least+48(FP), Y0
+	MOVQ         out_base+0(FP), BX
+	XORQ         CX, CX
+	LEAQ         packOrders<>+0(SB), DX
+	VBROADCASTSS bits00000008<>+0(SB), Y2
+	VMOVUPS      laneIndices<>+0(SB), Y1
+	MOVQ         values_len+32(FP), SI
+	TESTQ        SI, SI
+	JLE          vectorsDone
+
+vectors:
+	VMOVAPS   Y1, Y3
+	VCMPPS    $0x12, (AX), Y0, Y4
+	VMOVMSKPS Y4, DI
+	VPMOVZXBD (DX)(DI*8), Y4
+	VPERMPS   Y3, Y4, Y3
+	VMOVUPS   Y3, (BX)(CX*4)
+	POPCNTL   DI, DI
+	ADDQ      DI, CX
+	VPADDD    Y2, Y1, Y1
+	ADDQ      $0x00000020, AX
+	SUBQ      $0x00000008, SI
+	JG        vectors
+
+vectorsDone:
+	MOVQ CX, ret+56(FP)
+	VZEROUPPER
+	RET
+
+DATA bits00000008<>+0(SB)/4, $0x00000008
+GLOBL bits00000008<>(SB), RODATA|NOPTR, $4
+
+DATA laneIndices<>+0(SB)/8, $0x0000000100000000
+DATA laneIndices<>+8(SB)/8, $0x0000000300000002
+DATA laneIndices<>+16(SB)/8, $0x0000000500000004
+DATA laneIndices<>+24(SB)/8, $0x0000000700000006
+DATA laneIndices<>+32(SB)/8, $0x0000000900000008
+DATA laneIndices<>+40(SB)/8, $0x0000000b0000000a
+DATA laneIndices<>+48(SB)/8, $0x0000000d0000000c
+DATA laneIndices<>+56(SB)/8, $0x0000000f0000000e
+GLOBL laneIndices<>(SB), RODATA|NOPTR, $64
 
 // func maximaFloat32AVX512(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV, MMX+
@@ -3975,15 +4039,13 @@ groupsDone:
 
 // func subtractAVX512(weights []uint32, q []uint32, beta float32) uint64
 // Requires: AVX, AVX2, AVX512DQ, AVX512F
-TEXT ·subtractAVX512(SB), NOSPLIT, $8-64
+TEXT ·subtractAVX512(SB), NOSPLIT, $0-64
 	VBROADCASTSS beta+48(FP), Z0
 	MOVQ         q_base+24(FP), AX
 	MOVQ         weights_base+0(FP), CX
 	MOVQ         q_len+32(FP), DX
 	VXORPS       Z1, Z1, Z1
 	VXORPS       Z2, Z2, Z2
-	VSTMXCSR     (SP)
-	VLDMXCSR     bits00009fff<>+0(SB)
 	TESTQ        DX, DX
 	JLE          groupsDone
 
@@ -4065,7 +4127,6 @@ groups:
 	JG           groups
 
 groupsDone:
-	VLDMXCSR      (SP)
 	VPADDQ        Z2, Z1, Z1
 	VPSLLQ        $0x20, Z2, Z2
 	VPSUBQ        Z2, Z1, Z1
@@ -4081,88 +4142,83 @@ groupsDone:
 	RET
 
 // func siftAVX512(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, POPCNT
-TEXT ·siftAVX512(SB), NOSPLIT, $8-88
-	MOVQ         out_base+0(FP), AX
-	MOVQ         values_base+24(FP), CX
-	XORQ         DX, DX
-	VBROADCASTSS low+48(FP), Z0
-	VBROADCASTSS high+52(FP), Z1
-	VBROADCASTSS bitsffffffff<>+0(SB), Z2
-	VXORPS       Z3, Z3, Z3
-	VXORPS       Z4, Z4, Z4
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV, POPCNT
+TEXT ·siftAVX512(SB), NOSPLIT, $0-88
+	MOVQ         values_base+24(FP), AX
+	MOVQ         out_base+0(FP), DX
+	XORQ         CX, CX
+	VBROADCASTSS bitsffffffff<>+0(SB), Z0
+	MOVL         low+48(FP), BX
+	TESTL        BX, BX
+	CMOVLEQ      bits807fffff<>+0(SB), BX
+	VMOVD        BX, X1
+	VPBROADCASTD X1, Z1
+	MOVL         low+48(FP), BX
+	TESTL        BX, BX
+	CMOVLEQ      bits007fffff<>+0(SB), BX
+	VMOVD        BX, X2
+	VPBROADCASTD X2, Z2
+	MOVL         high+52(FP), BX
+	TESTL        BX, BX
+	CMOVLEQ      bits807fffff<>+0(SB), BX
+	VMOVD        BX, X3
+	VPBROADCASTD X3, Z3
+	MOVL         high+52(FP), BX
+	TESTL        BX, BX
+	CMOVLEQ      bits007fffff<>+0(SB), BX
+	VMOVD        BX, X4
+	VPBROADCASTD X4, Z4
 	VXORPS       Z5, Z5, Z5
-	VSTMXCSR     (SP)
-	VLDMXCSR     bits00009fff<>+0(SB)
+	VXORPS       Z6, Z6, Z6
+	VXORPS       Z7, Z7, Z7
 	MOVQ         values_len+32(FP), BX
 	TESTQ        BX, BX
 	JLE          vectorsDone
 
 vectors:
-	VMOVUPS     (CX), Z6
-	VCMPPS      $0x12, Z6, Z0, K1
-	VPSUBD      Z2, Z3, K1, Z3
-	VCMPPS      $0x11, Z6, Z1, K1
-	VPSUBD      Z2, Z5, K1, Z5
-	VCMPPS      $0x11, Z6, Z0, K1
-	VCMPPS      $0x12, Z6, Z1, K2
-	VPSUBD      Z2, Z4, K2, Z4
+	VMOVUPS     (AX), Z8
+	VCMPPS      $0x12, Z8, Z1, K1
+	VPSUBD      Z0, Z5, K1, Z5
+	VCMPPS      $0x11, Z8, Z4, K1
+	VPSUBD      Z0, Z7, K1, Z7
+	VCMPPS      $0x11, Z8, Z2, K1
+	VCMPPS      $0x12, Z8, Z3, K2
+	VPSUBD      Z0, Z6, K2, Z6
 	KANDNW      K1, K2, K1
 	KMOVW       K1, SI
-	VCOMPRESSPS Z6, K1, Z6
-	VMOVUPS     Z6, (AX)(DX*4)
+	VCOMPRESSPS Z8, K1, Z8
+	VMOVUPS     Z8, (DX)(CX*4)
 	POPCNTL     SI, SI
-	ADDQ        SI, DX
-	VMOVUPS     64(CX), Z6
-	VCMPPS      $0x12, Z6, Z0, K1
-	VPSUBD      Z2, Z3, K1, Z3
-	VCMPPS      $0x11, Z6, Z1, K1
-	VPSUBD      Z2, Z5, K1, Z5
-	VCMPPS      $0x11, Z6, Z0, K1
-	VCMPPS      $0x12, Z6, Z1, K2
-	VPSUBD      Z2, Z4, K2, Z4
+	ADDQ        SI, CX
+	VMOVUPS     64(AX), Z8
+	VCMPPS      $0x12, Z8, Z1, K1
+	VPSUBD      Z0, Z5, K1, Z5
+	VCMPPS      $0x11, Z8, Z4, K1
+	VPSUBD      Z0, Z7, K1, Z7
+	VCMPPS      $0x11, Z8, Z2, K1
+	VCMPPS      $0x12, Z8, Z3, K2
+	VPSUBD      Z0, Z6, K2, Z6
 	KANDNW      K1, K2, K1
 	KMOVW       K1, SI
-	VCOMPRESSPS Z6, K1, Z6
-	VMOVUPS     Z6, (AX)(DX*4)
+	VCOMPRESSPS Z8, K1, Z8
+	VMOVUPS     Z8, (DX)(CX*4)
 	POPCNTL     SI, SI
-	ADDQ        SI, DX
-	ADDQ        $0x00000080, CX
+	ADDQ        SI, CX
+	ADDQ        $0x00000080, AX
 	SUBQ        $0x00000020, BX
 	JG          vectors
 
 vectorsDone:
-	VLDMXCSR      (SP)
 	VBROADCASTSS  bitsff800000<>+0(SB), Z0
-	VMOVUPS       Z0, (AX)(DX*4)
-	VMOVUPS       Z0, 64(AX)(DX*4)
-	VMOVUPS       Z0, 128(AX)(DX*4)
-	VMOVUPS       Z0, 192(AX)(DX*4)
-	VMOVUPS       Z0, 256(AX)(DX*4)
-	VMOVUPS       Z0, 320(AX)(DX*4)
-	VMOVUPS       Z0, 384(AX)(DX*4)
-	VMOVUPS       Z0, 448(AX)(DX*4)
-	MOVQ          DX, between+56(FP)
-	VEXTRACTI64X4 $0x01, Z3, Y0
-	VPADDD        Y0, Y3, Y3
-	VEXTRACTI128  $0x01, Y3, X0
-	VPADDD        X0, X3, X3
-	VPSHUFD       $0x4e, X3, X0
-	VPADDD        X0, X3, X3
-	VPSHUFD       $0xb1, X3, X0
-	VPADDD        X0, X3, X3
-	VMOVD         X3, AX
-	MOVQ          AX, fromLow+64(FP)
-	VEXTRACTI64X4 $0x01, Z4, Y0
-	VPADDD        Y0, Y4, Y4
-	VEXTRACTI128  $0x01, Y4, X0
-	VPADDD        X0, X4, X4
-	VPSHUFD       $0x4e, X4, X0
-	VPADDD        X0, X4, X4
-	VPSHUFD       $0xb1, X4, X0
-	VPADDD        X0, X4, X4
-	VMOVD         X4, AX
-	MOVQ          AX, fromHigh+72(FP)
+	VMOVUPS       Z0, (DX)(CX*4)
+	VMOVUPS       Z0, 64(DX)(CX*4)
+	VMOVUPS       Z0, 128(DX)(CX*4)
+	VMOVUPS       Z0, 192(DX)(CX*4)
+	VMOVUPS       Z0, 256(DX)(CX*4)
+	VMOVUPS       Z0, 320(DX)(CX*4)
+	VMOVUPS       Z0, 384(DX)(CX*4)
+	VMOVUPS       Z0, 448(DX)(CX*4)
+	MOVQ          CX, between+56(FP)
 	VEXTRACTI64X4 $0x01, Z5, Y0
 	VPADDD        Y0, Y5, Y5
 	VEXTRACTI128  $0x01, Y5, X0
@@ -4172,57 +4228,169 @@ vectorsDone:
 	VPSHUFD       $0xb1, X5, X0
 	VPADDD        X0, X5, X5
 	VMOVD         X5, AX
+	MOVQ          AX, fromLow+64(FP)
+	VEXTRACTI64X4 $0x01, Z6, Y0
+	VPADDD        Y0, Y6, Y6
+	VEXTRACTI128  $0x01, Y6, X0
+	VPADDD        X0, X6, X6
+	VPSHUFD       $0x4e, X6, X0
+	VPADDD        X0, X6, X6
+	VPSHUFD       $0xb1, X6, X0
+	VPADDD        X0, X6, X6
+	VMOVD         X6, AX
+	MOVQ          AX, fromHigh+72(FP)
+	VEXTRACTI64X4 $0x01, Z7, Y0
+	VPADDD        Y0, Y7, Y7
+	VEXTRACTI128  $0x01, Y7, X0
+	VPADDD        X0, X7, X7
+	VPSHUFD       $0x4e, X7, X0
+	VPADDD        X0, X7, X7
+	VPSHUFD       $0xb1, X7, X0
+	VPADDD        X0, X7, X7
+	VMOVD         X7, AX
 	MOVQ          AX, aboveHigh+80(FP)
 	VZEROUPPER
 	RET
 
-// func penalize(values []float32, first int32, seen *int32, pairs int, repetition float32, inverse float32, frequency float32, presence float32) int
+// func reachingAVX512(out []int32, values []float32, least float32) int
+// Requires: AVX, AVX512F, POPCNT
+TEXT ·reachingAVX512(SB), NOSPLIT, $0-64
+	MOVQ         values_base+24(FP), AX
+	VBROADCASTSS least+48(FP), Z0
+	MOVQ         out_base+0(FP), DX
+	XORQ         CX, CX
+	VBROADCASTSS bits00000010<>+0(SB), Z2
+	VMOVUPS      laneIndices<>+0(SB), Z1
+	MOVQ         values_len+32(FP), BX
+	TESTQ        BX, BX
+	JLE          vectorsDone
+
+vectors:
+	VMOVAPS     Z1, Z3
+	VCMPPS      $0x12, (AX), Z0, K1
+	KMOVW       K1, SI
+	VCOMPRESSPS Z3, K1, Z3
+	VMOVUPS     Z3, (DX)(CX*4)
+	POPCNTL     SI, SI
+	ADDQ        SI, CX
+	VPADDD      Z2, Z1, Z1
+	ADDQ        $0x00000040, AX
+	SUBQ        $0x00000010, BX
+	JG          vectors
+
+vectorsDone:
+	MOVQ CX, ret+56(FP)
+	VZEROUPPER
+	RET
+
+DATA bits00000010<>+0(SB)/4, $0x00000010
+GLOBL bits00000010<>(SB), RODATA|NOPTR, $4
+
+// func penalize(values []float32, runs [][3]int32, seen *int32, pairs int, repetition float32, inverse float32, frequency float32, presence float32)
 // Requires: AVX
-TEXT ·penalize(SB), NOSPLIT, $8-72
-	MOVQ     values_base+0(FP), AX
-	MOVQ     values_len+8(FP), CX
-	MOVQ     seen+32(FP), SI
-	MOVL     first+24(FP), DX
-	XORQ     BX, BX
-	VMOVSS   repetition+48(FP), X0
-	VMOVSS   inverse+52(FP), X1
-	VMOVSS   bits7fffffff<>+0(SB), X2
-	VMOVSS   bits00800000<>+0(SB), X3
-	VSTMXCSR (SP)
-	VLDMXCSR bits00009fff<>+0(SB)
-	MOVQ     pairs+40(FP), DI
-	TESTQ    DI, DI
-	JLE      tokensDone
+TEXT ·penalize(SB), NOSPLIT, $8-80
+	MOVQ         values_base+0(FP), AX
+	MOVQ         runs_base+24(FP), CX
+	MOVQ         pairs+56(FP), DX
+	MOVQ         seen+48(FP), R8
+	VBROADCASTSS repetition+64(FP), X0
+	VBROADCASTSS inverse+68(FP), X1
+	VBROADCASTSS frequency+72(FP), X2
+	VBROADCASTSS presence+76(FP), X3
+	VBROADCASTSS bits7fffffff<>+0(SB), X4
+	VBROADCASTSS bits00800000<>+0(SB), X5
+	VBROADCASTSS bits3f800000<>+0(SB), X6
+	VBROADCASTSS bitsff7fffff<>+0(SB), X7
+	VBROADCASTSS bits7f7fffff<>+0(SB), X8
+	VSTMXCSR     (SP)
+	VLDMXCSR     bits00009fff<>+0(SB)
+	MOVQ         runs_len+32(FP), R9
+	TESTQ        R9, R9
+	JLE          eachRunDone
 
-tokens:
-	MOVL      (SI)(BX*8), R8
-	SUBL      DX, R8
-	CMPQ      R8, CX
-	JAE       tokensDone
-	VMOVSS    (AX)(R8*4), X4
-	VMINSS    bitsff7fffff<>+0(SB), X4, X5
-	VBLENDVPS X4, X0, X1, X6
-	VMULSS    X6, X4, X4
-	VANDPS    X2, X4, X6
-	VCMPSS    $0x11, X6, X3, X6
-	VANDPS    X6, X4, X4
-	VMOVSS    4(SI)(BX*8), X7
-	VCVTDQ2PS X7, X7
-	VMULSS    frequency+56(FP), X7, X6
-	VSUBSS    X6, X4, X4
-	VMINSS    bits3f800000<>+0(SB), X7, X7
-	VMULSS    presence+60(FP), X7, X6
-	VSUBSS    X6, X4, X4
-	VMINSS    bits7f7fffff<>+0(SB), X4, X4
-	VMAXSS    X5, X4, X4
-	VMOVSS    X4, (AX)(R8*4)
-	INCQ      BX
-	SUBQ      $0x00000001, DI
-	JG        tokens
+eachRun:
+	MOVL    (CX), SI
+	MOVLQZX 4(CX), DI
+	MOVLQZX 8(CX), BX
 
-tokensDone:
+fours:
+	LEAQ       4(BX), R10
+	CMPQ       R10, DX
+	JA         foursDone
+	MOVL       24(R8)(BX*8), R11
+	SUBL       SI, R11
+	CMPQ       R11, DI
+	JAE        foursDone
+	MOVL       (R8)(BX*8), R12
+	SUBL       SI, R12
+	VMOVSS     (AX)(R12*4), X9
+	MOVL       8(R8)(BX*8), R13
+	SUBL       SI, R13
+	VINSERTPS  $0x10, (AX)(R13*4), X9, X9
+	MOVL       16(R8)(BX*8), R14
+	SUBL       SI, R14
+	VINSERTPS  $0x20, (AX)(R14*4), X9, X9
+	VINSERTPS  $0x30, (AX)(R11*4), X9, X9
+	VMOVUPS    (R8)(BX*8), X10
+	VSHUFPS    $0xdd, 16(R8)(BX*8), X10, X10
+	VMINPS     X7, X9, X11
+	VBLENDVPS  X9, X0, X1, X12
+	VMULPS     X12, X9, X9
+	VANDPS     X4, X9, X12
+	VCMPPS     $0x11, X12, X5, X12
+	VANDPS     X12, X9, X9
+	VCVTDQ2PS  X10, X10
+	VMULPS     X2, X10, X12
+	VSUBPS     X12, X9, X9
+	VMINPS     X6, X10, X10
+	VMULPS     X3, X10, X12
+	VSUBPS     X12, X9, X9
+	VMINPS     X8, X9, X9
+	VMAXPS     X11, X9, X9
+	VEXTRACTPS $0x00, X9, (AX)(R12*4)
+	VEXTRACTPS $0x01, X9, (AX)(R13*4)
+	VEXTRACTPS $0x02, X9, (AX)(R14*4)
+	VEXTRACTPS $0x03, X9, (AX)(R11*4)
+	MOVQ       R10, BX
+	JMP        fours
+
+foursDone:
+ones:
+	LEAQ       1(BX), R10
+	CMPQ       R10, DX
+	JA         onesDone
+	MOVL       (R8)(BX*8), R11
+	SUBL       SI, R11
+	CMPQ       R11, DI
+	JAE        onesDone
+	VMOVSS     (AX)(R11*4), X9
+	VMOVSS     4(R8)(BX*8), X10
+	VMINPS     X7, X9, X11
+	VBLENDVPS  X9, X0, X1, X12
+	VMULPS     X12, X9, X9
+	VANDPS     X4, X9, X12
+	VCMPPS     $0x11, X12, X5, X12
+	VANDPS     X12, X9, X9
+	VCVTDQ2PS  X10, X10
+	VMULPS     X2, X10, X12
+	VSUBPS     X12, X9, X9
+	VMINPS     X6, X10, X10
+	VMULPS     X3, X10, X12
+	VSUBPS     X12, X9, X9
+	VMINPS     X8, X9, X9
+	VMAXPS     X11, X9, X9
+	VEXTRACTPS $0x00, X9, (AX)(R11*4)
+	MOVQ       R10, BX
+	JMP        ones
+
+onesDone:
+	LEAQ (AX)(DI*4), AX
+	ADDQ $0x0000000c, CX
+	SUBQ $0x00000001, R9
+	JG   eachRun
+
+eachRunDone:
 	VLDMXCSR (SP)
-	MOVQ     BX, ret+64(FP)
 	RET
 
 DATA bits7fffffff<>+0(SB)/4, $0x7fffffff
@@ -4231,11 +4399,11 @@ GLOBL bits7fffffff<>(SB), RODATA|NOPTR, $4
 DATA bits00800000<>+0(SB)/4, $0x00800000
 GLOBL bits00800000<>(SB), RODATA|NOPTR, $4
 
-DATA bitsff7fffff<>+0(SB)/4, $0xff7fffff
-GLOBL bitsff7fffff<>(SB), RODATA|NOPTR, $4
-
 DATA bits3f800000<>+0(SB)/4, $0x3f800000
 GLOBL bits3f800000<>(SB), RODATA|NOPTR, $4
+
+DATA bitsff7fffff<>+0(SB)/4, $0xff7fffff
+GLOBL bitsff7fffff<>(SB), RODATA|NOPTR, $4
 
 DATA bits7f7fffff<>+0(SB)/4, $0x7f7fffff
 GLOBL bits7f7fffff<>(SB), RODATA|NOPTR, $4

@@ -19,6 +19,7 @@ var portable = Set{
 	WeighProbs:  weighProbsGo,
 	Subtract:    subtractGo,
 	Sift:        siftGo,
+	Reaching:    reachingGo,
 }
 
 // element is the bits of a float.
@@ -99,16 +100,20 @@ func forbidGo[E element](row, mask []byte, absent E) {
 	}
 }
 
-func penalizeGo(values []float32, first int32, seen *int32, pairs int, repetition, inverse, frequency, presence float32) int {
+func penalizeGo(values []float32, runs []Run, seen *int32, pairs int, repetition, inverse, frequency, presence float32) {
 	penalties := rowop.Penalties{Repetition: repetition, InverseRepetition: inverse, Frequency: frequency, Presence: presence}
-	for i, c := range unsafe.Slice((*kernels.TokenCount)(unsafe.Pointer(seen)), pairs) {
-		at := int(c.Token - first)
-		if at >= len(values) {
-			return i
+	counts := unsafe.Slice((*kernels.TokenCount)(unsafe.Pointer(seen)), pairs)
+	for _, run := range runs {
+		first, width, start := run[0], run[1], run[2]
+		for _, c := range counts[start:] {
+			at := c.Token - first
+			if at >= width {
+				break
+			}
+			values[at] = penalties.Apply(rowop.Flush(values[at]), rowop.Edit{Count: c.Count})
 		}
-		values[at] = penalties.Apply(rowop.Flush(values[at]), rowop.Edit{Count: c.Count})
+		values = values[width:]
 	}
-	return pairs
 }
 
 func weighLogitsGo(weights []uint32, values []float32, top, scale, cutoff float32, _ *byte, _ int) (total uint64) {
@@ -159,6 +164,14 @@ func siftGo(out, values []float32, low, high float32) (between, fromLow, fromHig
 		out[between+i] = rowop.Absent
 	}
 	return between, fromLow, fromHigh, aboveHigh
+}
+
+func reachingGo(out []int32, values []float32, least float32) (n int) {
+	for i, x := range values {
+		out[n] = int32(i)
+		n += One(x >= least)
+	}
+	return n
 }
 
 // One is 1 for true and 0 for false. It compiles to no branch.

@@ -24,6 +24,7 @@ var avx512 = Set{
 	WeighProbs:  weighProbsAVX512,
 	Subtract:    subtractAVX512,
 	Sift:        siftAVX512,
+	Reaching:    reachingAVX512,
 }
 
 var avx2 = Set{
@@ -36,4 +37,5 @@ var avx2 = Set{
 	WeighProbs:  weighProbsAVX2,
 	Subtract:    subtractAVX2,
 	Sift:        siftAVX2,
+	Reaching:    reachingAVX2,
 }

@@ -18,15 +18,15 @@ const (
 	PaceValues = 16
 )
 
-// Set is the kernels of one instruction set. They read subnormals and -0 as +0, but may pass them on.
+// Set is the kernels of one instruction set. They read subnormals and -0 as +0, but may
+// pass them on. Their scalar parameters must be flushed.
 type Set struct {
 	Name                       string
 	Float32, Float16, BFloat16 Format
 
-	// Penalize applies the penalties to values, the first of which belongs to
-	// token first. Seen points to pairs of token and count, by rising token from
-	// first on. It returns how many of the pairs lay within values.
-	Penalize func(values []float32, first int32, seen *int32, pairs int, repetition, inverse, frequency, presence float32) int
+	// Penalize applies the penalties to values, which hold the runs one after
+	// another. Seen points to pairs of token and count, by rising token.
+	Penalize func(values []float32, runs []Run, seen *int32, pairs int, repetition, inverse, frequency, presence float32)
 	// WeighLogits and WeighProbs write the weights of valid values, and return
 	// their sum. Meanwhile they may prefetch from ahead on, in steps of pace bytes.
 	WeighLogits func(weights []uint32, values []float32, top, scale, cutoff float32, ahead *byte, pace int) uint64
@@ -37,7 +37,13 @@ type Set struct {
 	// of -∞. It counts them, and those at least low, at least high and above high.
 	// Out is a block longer than values, and may start where they do.
 	Sift func(out, values []float32, low, high float32) (between, fromLow, fromHigh, aboveHigh int)
+	// Reaching lists in out, which is as long as values, the indices of those that
+	// are least or more, and counts them. It alone takes subnormals as they are.
+	Reaching func(out []int32, values []float32, least float32) int
 }
+
+// Run is some neighbouring tokens: the first, how many they are, and how many entries of the history lie below them.
+type Run = [3]int32
 
 // Format is the kernels that touch rows of one type. A nil mask allows every token.
 type Format struct {

@@ -187,20 +187,34 @@ func TestSiftInPlace(t *testing.T) {
 	})
 }
 
+func TestReachingListsIndices(t *testing.T) {
+	eachSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
+		values := valuesUpTo(1, 1, random)
+		for _, least := range []float32{1, -0x1p-126, -20, rowop.Absent} {
+			want, got := slices.DeleteFunc(counting(len(values)), func(i int32) bool { return values[i] < least }), make([]int32, len(values))
+			require.Equal(t, want, got[:set.Reaching(got, values, least)], "from %v", least)
+		}
+	})
+}
+
 func TestPenalizeEqualsTheNorm(t *testing.T) {
 	eachSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
-		const first = 1000
 		for _, p := range [][4]float32{{1, 1, 0, 0}, {1.1, 1 / 1.1, 0.1, 0.3}, {0.5, 2, -2, -0x1p-126}, {math.MaxFloat32, 0x1p-126, 0x1p-126, 2}} {
 			values := append(valuesUpTo(5, 1, random), valuesUpTo(3e38, 1, random)...)
 			values[0] = -0x1p-126
 			want, penalties := slices.Clone(values), rowop.Penalties{Repetition: p[0], InverseRepetition: p[1], Frequency: p[2], Presence: p[3]}
-			var seen []int32
-			for at := 0; at < len(values); at += 1 + random.IntN(3) {
-				count := [...]int32{0, 1, 7, math.MaxInt32}[at%4]
-				seen, want[at] = append(seen, first+int32(at), count), penalties.Apply(rowop.Flush(want[at]), rowop.Edit{Count: count})
+			// The values are three runs, and the history also has tokens before, between and after them.
+			var runs []Run
+			seen, token, at := []int32{0, 1}, int32(1000), 0
+			for _, width := range []int{Block, len(values) - 2*Block, Block} {
+				runs = append(runs, Run{token, int32(width), int32(len(seen) / 2)})
+				for i := 0; i < width; i += 1 + random.IntN(3) {
+					count := [...]int32{0, 1, 7, math.MaxInt32}[i%4]
+					seen, want[at+i] = append(seen, token+int32(i), count), penalties.Apply(rowop.Flush(want[at+i]), rowop.Edit{Count: count})
+				}
+				seen, token, at = append(seen, token+int32(width), 1), token+int32(width+Block), at+width
 			}
-			seen = append(seen, first+int32(len(values)), 1)
-			require.Equal(t, len(seen)/2-1, set.Penalize(values, first, &seen[0], len(seen)/2, p[0], p[1], p[2], p[3]))
+			set.Penalize(values, runs, &seen[0], len(seen)/2, p[0], p[1], p[2], p[3])
 			same(t, canonical(want...), canonical(values...), p)
 		}
 	})
