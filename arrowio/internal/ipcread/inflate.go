@@ -50,7 +50,8 @@ func (f *inflater) inflate(codec int, body []byte, buffers []extent, limit int) 
 	for i, place := range places {
 		end := place.offset + place.length
 		if err := f.buffer(codec, plain[place.offset:end:end], body[buffers[i].offset:][:buffers[i].length]); err != nil {
-			return nil, fmt.Errorf("compressed buffer %d is damaged: %w", i, err)
+			// The cause is not wrapped, as an io.EOF in it would read as the end of the stream.
+			return nil, fmt.Errorf("compressed buffer %d is damaged: %s", i, err.Error())
 		}
 	}
 	copy(buffers, places)
@@ -95,9 +96,8 @@ func (f *inflater) readLZ4(plain, packed []byte) error {
 	}
 	f.lz4.Reset(bytes.NewReader(packed))
 	defer f.lz4.Reset(nil)
-	// The cause is not wrapped, as an io.EOF in it would read as the end of the stream.
 	if _, err := io.ReadFull(f.lz4, plain); err != nil {
-		return errors.New(err.Error())
+		return err
 	}
 	// Reading on to the end of the frame also tests its checksum.
 	if n, err := f.lz4.Read(make([]byte, 1)); n > 0 || err == nil {

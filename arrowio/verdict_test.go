@@ -1,0 +1,90 @@
+package arrowio_test
+
+import (
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/apache/arrow/go/v17/arrow/array"
+	"github.com/apache/arrow/go/v17/arrow/ipc"
+	"github.com/apache/arrow/go/v17/arrow/memory"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/draftgate/draftgate/arrowio"
+	"github.com/draftgate/draftgate/kernels"
+)
+
+var verdicts = []arrowio.Verdict{
+	{Request: "7", Round: 2, Verdict: kernels.Verdict{Tokens: []int32{4, 5}, Path: []int32{0}, Generator: kernels.Generator{Seed: math.MaxUint64}}},
+	{Request: "8", State: []byte{0, 255}, Verdict: kernels.Verdict{
+		Tokens: []int32{1, 2}, Finish: kernels.FinishStop, Lossy: true, Logprobs: []float32{-0.25, -1},
+		TopLogprobs: [][]kernels.TokenLogprob{{{Token: 1, Logprob: -0.25}, {Token: 0, Logprob: float32(math.Inf(-1))}}, nil},
+	}},
+	{Unkeyed: true, NoSeed: true, Verdict: kernels.Verdict{Err: kernels.Errorf(kernels.BadValue, "round is \"x\"\n")}},
+}
+
+func TestVerdictsSurviveEncoding(t *testing.T) {
+	mem := memory.NewCheckedAllocator(memory.DefaultAllocator)
+	defer mem.AssertSize(t, 0)
+	for _, id := range []arrowio.IDType{arrowio.TextID, arrowio.Int64ID, arrowio.Uint64ID} {
+		for _, want := range [][]arrowio.Verdict{verdicts, verdicts[:0], verdicts[:1], verdicts[2:], slices.Repeat(verdicts, 11)} {
+			record := arrowio.EncodeVerdicts(mem, id, want)
+			got, err := arrowio.DecodeVerdicts(record)
+			require.NoError(t, err)
+			assert.Equal(t, want, got)
+			record.Release()
+		}
+	}
+}
+
+func TestVerdictJSON(t *testing.T) {
+	for i, want := range []string{
+		`{"request_id":7,"round":2,"tokens":[4,5],"accepted":1,"path":[0],"finish":null,"lossy":false,"seed":18446744073709551615,"error_code":null,"error":null}`,
+		`{"request_id":8,"round":0,"tokens":[1,2],"accepted":0,"path":[],"finish":"stop","lossy":true,"seed":0,"error_code":null,"error":null,` +
+			`"token_logprobs":[-0.25,-1],"top_logprobs":[[{"token":1,"logprob":-0.25},{"token":0,"logprob":"-Infinity"}],[]],"state":"AP8="}`,
+		`{"request_id":null,"round":null,"tokens":[],"accepted":0,"path":[],"finish":null,"lossy":false,"seed":null,"error_code":"bad_value","error":"round is \"x\"\n"}`,
+	} {
+		assert.Equal(t, want, string(verdicts[i].AppendJSON(nil, arrowio.Int64ID)))
+	}
+	assert.Contains(t, string(verdicts[0].AppendJSON(nil, arrowio.TextID)), `"request_id":"7"`)
+}
+
+func TestAFileIsWholeOrAbsent(t *testing.T) {
+	folder := t.TempDir()
+	path, record := filepath.Join(folder, "out.arrow"), arrowio.EncodeVerdicts(nil, arrowio.TextID, verdicts)
+	writeFile(t, path, record, 2)
+	first, err := os.ReadFile(path)
+	require.NoError(t, err)
+	writeFile(t, path, arrowio.EncodeVerdicts(nil, arrowio.TextID, verdicts), 2)
+
+	aborted, err := arrowio.Create(path, record.Schema())
+	require.NoError(t, err)
+	require.NoError(t, aborted.Write(record))
+	aborted.Abort()
+	require.Error(t, aborted.Commit())
+	failed, err := arrowio.Create(path, arrowio.VerdictSchema(arrowio.Int64ID))
+	require.NoError(t, err)
+	require.Error(t, failed.Write(record))
+	require.Error(t, failed.Commit())
+
+	files, err := os.ReadDir(folder)
+	require.NoError(t, err)
+	assert.Len(t, files, 1)
+	file, err := os.Open(path)
+	require.NoError(t, err)
+	defer file.Close()
+	theirs, err := ipc.NewFileReader(file)
+	require.NoError(t, err)
+	read, err := theirs.Record(1)
+	require.NoError(t, err)
+	assert.True(t, array.RecordEqual(record, read))
+	second, err := os.ReadFile(path)
+	require.NoError(t, err)
+	assert.Equal(t, first, second)
+
+	_, err = arrowio.Create(folder, record.Schema())
+	assert.ErrorContains(t, err, "not a regular file")
+}
