@@ -45,7 +45,7 @@ func (s isa) vector() VecVirtual {
 }
 
 func (s isa) function(name, signature string) {
-	TEXT(name+s.name, NOSPLIT, signature)
+	TEXT(name+s.name, 0, signature)
 	Pragma("noescape")
 }
 

@@ -10,7 +10,7 @@ import (
 
 // penalize serves both instruction sets. Its tokens are scattered, so wider vectors would gain little.
 func penalize() {
-	TEXT("penalize", NOSPLIT, "func(values []float32, runs [][3]int32, seen *int32, pairs int, repetition, inverse, frequency, presence float32)")
+	TEXT("penalize", 0, "func(values []float32, runs [][3]int32, seen *int32, pairs int, repetition, inverse, frequency, presence float32)")
 	Pragma("noescape")
 	values, runs, pairs := base("values"), base("runs"), Load(Param("pairs"), GP64())
 	next, first, width := GP64(), GP32(), GP64()

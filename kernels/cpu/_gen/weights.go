@@ -92,27 +92,34 @@ func (s isa) prefetcher() func() {
 
 func (s isa) weighLogits() {
 	s.function("weighLogits", "func(weights []uint32, values []float32, top, scale, cutoff float32, ahead *byte, pace int) uint64")
-	prefetch, powers := s.prefetcher(), s.powersByScaling
-	if !s.wide {
-		powers = s.powersByShifting()
-	}
-	sum := s.summer("values")
-	weigh := func() *group {
-		prefetch()
-		g := s.load(sum.in)
-		s.step(g, VSUBPS, argument("top"))
-		s.step(g, VMULPS, argument("scale"))
-		return round(powers(g, sum.weights))
-	}
+	prefetch, sum := s.prefetcher(), s.summer("values")
 	flushing(func() {
+		powers := sum.powersByScaling
+		if !s.wide {
+			powers = sum.powersByShifting()
+		}
 		CMPL(argument("cutoff"), U32(absentBits))
 		JNE(LabelRef("hasCutoff"))
-		sum.loop("whole", weigh)
+		sum.loop("whole", func() *group {
+			prefetch()
+			return round(powers("whole"))
+		})
 		// The loop above leaves nothing for the one below.
 		Label("hasCutoff")
-		sum.loop("cut", func() *group { return s.cut(weigh(), sum.in) })
+		sum.loop("cut", func() *group {
+			prefetch()
+			return s.cut(round(powers("cut")), sum.in)
+		})
 	})
 	sum.finish()
+}
+
+// exponents returns (value − top) · scale for a group.
+func (s isa) exponents(values Mem) *group {
+	g := s.load(values)
+	s.step(g, VSUBPS, argument("top"))
+	s.step(g, VMULPS, argument("scale"))
+	return g
 }
 
 // horner returns the polynomial of each fraction.
@@ -134,14 +141,17 @@ func (s isa) horner(fraction func(i int) Op) *group {
 	return &g
 }
 
-// powersByShifting returns what raises 2 to a group of exponents just as
-// rowop.LogitWeight does. AVX2 has too few registers, so the whole parts wait
-// in the place of the weights, and the fractions on the stack.
-func (s isa) powersByShifting() func(exponents *group, weights Mem) *group {
-	fractions := Mem{Base: GP64()}
-	LEAQ(AllocLocal((len(group{})+1)*s.bytes).Offset(s.bytes), fractions.Base)
-	ANDQ(I8(-s.bytes), fractions.Base)
-	return func(exponents *group, weights Mem) *group {
+// powersByShifting returns what raises 2 to a group's exponents just as
+// rowop.LogitWeight does. AVX2 has too few registers, so their fractions and
+// whole parts wait on the stack. They are split a group ahead, which hides that wait.
+func (s summer) powersByShifting() func(label string) *group {
+	groupBytes := len(group{}) * s.bytes
+	current, next := Mem{Base: GP64()}, Mem{Base: GP64()}
+	LEAQ(AllocLocal(4*groupBytes+s.bytes).Offset(s.bytes), current.Base)
+	ANDQ(I8(-s.bytes), current.Base)
+	LEAQ(current.Offset(2*groupBytes), next.Base)
+	split := func(values Mem) {
+		exponents := s.exponents(values)
 		s.step(exponents, VMAXPS, number(leastExponent))
 		shift := s.broadcast(number(roundingShift))
 		for i, t := range exponents {
@@ -150,12 +160,20 @@ func (s isa) powersByShifting() func(exponents *group, weights Mem) *group {
 			VSUBPS(shift, shifted, whole)
 			VSUBPS(whole, t, t)
 			VPSLLD(U8(23), shifted, shifted)
-			VMOVUPS(shifted, weights.Offset(i*s.bytes))
-			VMOVUPS(t, fractions.Offset(i*s.bytes))
+			VMOVUPS(t, next.Offset(i*s.bytes))
+			VMOVUPS(shifted, next.Offset(groupBytes+i*s.bytes))
 		}
-		g := s.horner(func(i int) Op { return fractions.Offset(i * s.bytes) })
+	}
+	split(s.in)
+	return func(label string) *group {
+		XCHGQ(current.Base, next.Base)
+		CMPQ(s.left, U32(groupBytes/4))
+		JEQ(LabelRef(label + "Last"))
+		split(s.in.Offset(groupBytes))
+		Label(label + "Last")
+		g := s.horner(func(i int) Op { return current.Offset(i * s.bytes) })
 		for i, v := range g {
-			VPADDD(weights.Offset(i*s.bytes), v, v)
+			VPADDD(current.Offset(groupBytes+i*s.bytes), v, v)
 		}
 		return g
 	}
@@ -163,9 +181,10 @@ func (s isa) powersByShifting() func(exponents *group, weights Mem) *group {
 
 // powersByScaling gives the same weights in fewer instructions. It needs no
 // clamp: the fraction of -∞ is 0, and scaling underflows to 0.
-func (s isa) powersByScaling(exponents *group, _ Mem) *group {
+func (s summer) powersByScaling(string) *group {
 	const nearestInteger = U8(8)
 	var fractions group
+	exponents := s.exponents(s.in)
 	for i, t := range exponents {
 		fractions[i] = s.zero() // Some processors wait for the old value of this destination.
 		VREDUCEPS(nearestInteger, t, fractions[i])

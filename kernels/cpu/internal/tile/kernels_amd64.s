@@ -4,7 +4,7 @@
 
 // func maximaFloat32AVX2(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
 // Requires: AVX, AVX2, CMOV, MMX+
-TEXT ·maximaFloat32AVX2(SB), NOSPLIT, $0-100
+TEXT ·maximaFloat32AVX2(SB), $0-100
 	MOVQ         out_base+0(FP), AX
 	MOVL         depth+96(FP), CX
 	NOTL         CX
@@ -324,7 +324,7 @@ GLOBL bitsffffffff<>(SB), RODATA|NOPTR, $4
 
 // func decodeFloat32AVX2(out []float32, row []byte, mask []byte, blocks []int32)
 // Requires: AVX, AVX2
-TEXT ·decodeFloat32AVX2(SB), NOSPLIT, $0-96
+TEXT ·decodeFloat32AVX2(SB), $0-96
 	MOVQ         out_base+0(FP), AX
 	VMOVDQU      laneShifts<>+0(SB), Y0
 	VBROADCASTSS bitsff800000<>+0(SB), Y1
@@ -486,7 +486,7 @@ GLOBL bitsff800000<>(SB), RODATA|NOPTR, $4
 
 // func maximaFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
 // Requires: AVX, AVX2, CMOV, F16C, MMX+
-TEXT ·maximaFloat16AVX2(SB), NOSPLIT, $0-100
+TEXT ·maximaFloat16AVX2(SB), $0-100
 	MOVQ         out_base+0(FP), AX
 	MOVL         depth+96(FP), CX
 	NOTL         CX
@@ -696,7 +696,7 @@ GLOBL laneBits<>(SB), RODATA|NOPTR, $32
 
 // func decodeFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32)
 // Requires: AVX, AVX2, F16C
-TEXT ·decodeFloat16AVX2(SB), NOSPLIT, $0-96
+TEXT ·decodeFloat16AVX2(SB), $0-96
 	MOVQ         out_base+0(FP), AX
 	VMOVDQU      laneShifts<>+0(SB), Y0
 	VBROADCASTSS bitsff800000<>+0(SB), Y1
@@ -855,7 +855,7 @@ plainDone:
 
 // func maximaBFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
 // Requires: AVX, AVX2, CMOV, MMX+
-TEXT ·maximaBFloat16AVX2(SB), NOSPLIT, $0-100
+TEXT ·maximaBFloat16AVX2(SB), $0-100
 	MOVQ         out_base+0(FP), AX
 	MOVL         depth+96(FP), CX
 	NOTL         CX
@@ -1056,7 +1056,7 @@ plainDone:
 
 // func decodeBFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32)
 // Requires: AVX, AVX2
-TEXT ·decodeBFloat16AVX2(SB), NOSPLIT, $0-96
+TEXT ·decodeBFloat16AVX2(SB), $0-96
 	MOVQ         out_base+0(FP), AX
 	VMOVDQU      laneShifts<>+0(SB), Y0
 	VBROADCASTSS bitsff800000<>+0(SB), Y1
@@ -1247,7 +1247,7 @@ plainDone:
 
 // func forbid16AVX2(row []byte, mask []byte, absent uint32)
 // Requires: AVX, AVX2, MMX+
-TEXT ·forbid16AVX2(SB), NOSPLIT, $0-52
+TEXT ·forbid16AVX2(SB), $0-52
 	MOVQ         row_base+0(FP), AX
 	MOVQ         mask_base+24(FP), CX
 	MOVL         absent+48(FP), DX
@@ -1329,7 +1329,7 @@ blocksDone:
 
 // func forbid32AVX2(row []byte, mask []byte, absent uint32)
 // Requires: AVX, AVX2, MMX+
-TEXT ·forbid32AVX2(SB), NOSPLIT, $0-52
+TEXT ·forbid32AVX2(SB), $0-52
 	MOVQ         row_base+0(FP), AX
 	MOVQ         mask_base+24(FP), CX
 	MOVL         absent+48(FP), DX
@@ -1446,40 +1446,27 @@ blocksDone:
 
 // func weighLogitsAVX2(weights []uint32, values []float32, top float32, scale float32, cutoff float32, ahead *byte, pace int) uint64
 // Requires: AVX, AVX2, MMX+
-TEXT ·weighLogitsAVX2(SB), NOSPLIT, $296-88
-	MOVQ     ahead+64(FP), AX
-	MOVQ     pace+72(FP), CX
-	LEAQ     32(SP), DX
-	ANDQ     $-32, DX
-	MOVQ     values_base+24(FP), BX
-	MOVQ     weights_base+0(FP), SI
-	MOVQ     values_len+32(FP), DI
-	VXORPS   Y0, Y0, Y0
-	VXORPS   Y1, Y1, Y1
-	VSTMXCSR 288(SP)
-	VLDMXCSR bits00009fff<>+0(SB)
-	CMPL     cutoff+56(FP), $0xff800000
-	JNE      hasCutoff
-	TESTQ    DI, DI
-	JLE      wholeDone
-
-whole:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
-	VMOVUPS      64(BX), Y4
-	VMOVUPS      96(BX), Y5
-	VMOVUPS      128(BX), Y6
-	VMOVUPS      160(BX), Y7
-	VMOVUPS      192(BX), Y8
-	VMOVUPS      224(BX), Y9
+TEXT ·weighLogitsAVX2(SB), $1064-88
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
+	MOVQ         values_base+24(FP), DX
+	MOVQ         weights_base+0(FP), BX
+	MOVQ         values_len+32(FP), SI
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VSTMXCSR     (SP)
+	VLDMXCSR     bits00009fff<>+0(SB)
+	LEAQ         40(SP), DI
+	ANDQ         $-32, DI
+	LEAQ         512(DI), R8
+	VMOVUPS      (DX), Y2
+	VMOVUPS      32(DX), Y3
+	VMOVUPS      64(DX), Y4
+	VMOVUPS      96(DX), Y5
+	VMOVUPS      128(DX), Y6
+	VMOVUPS      160(DX), Y7
+	VMOVUPS      192(DX), Y8
+	VMOVUPS      224(DX), Y9
 	VBROADCASTSS top+48(FP), Y10
 	VSUBPS       Y10, Y2, Y2
 	VSUBPS       Y10, Y3, Y3
@@ -1512,59 +1499,162 @@ whole:
 	VSUBPS       Y10, Y11, Y12
 	VSUBPS       Y12, Y2, Y2
 	VPSLLD       $0x17, Y11, Y11
-	VMOVUPS      Y11, (SI)
-	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y2, (R8)
+	VMOVUPS      Y11, 256(R8)
 	VADDPS       Y10, Y3, Y2
 	VSUBPS       Y10, Y2, Y11
 	VSUBPS       Y11, Y3, Y3
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 32(DX)
+	VMOVUPS      Y3, 32(R8)
+	VMOVUPS      Y2, 288(R8)
 	VADDPS       Y10, Y4, Y2
 	VSUBPS       Y10, Y2, Y3
 	VSUBPS       Y3, Y4, Y4
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      Y4, 64(DX)
+	VMOVUPS      Y4, 64(R8)
+	VMOVUPS      Y2, 320(R8)
 	VADDPS       Y10, Y5, Y2
 	VSUBPS       Y10, Y2, Y3
 	VSUBPS       Y3, Y5, Y5
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      Y5, 96(DX)
+	VMOVUPS      Y5, 96(R8)
+	VMOVUPS      Y2, 352(R8)
 	VADDPS       Y10, Y6, Y2
 	VSUBPS       Y10, Y2, Y3
 	VSUBPS       Y3, Y6, Y6
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      Y6, 128(DX)
+	VMOVUPS      Y6, 128(R8)
+	VMOVUPS      Y2, 384(R8)
 	VADDPS       Y10, Y7, Y2
 	VSUBPS       Y10, Y2, Y3
 	VSUBPS       Y3, Y7, Y7
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      Y7, 160(DX)
+	VMOVUPS      Y7, 160(R8)
+	VMOVUPS      Y2, 416(R8)
 	VADDPS       Y10, Y8, Y2
 	VSUBPS       Y10, Y2, Y3
 	VSUBPS       Y3, Y8, Y8
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 192(SI)
-	VMOVUPS      Y8, 192(DX)
+	VMOVUPS      Y8, 192(R8)
+	VMOVUPS      Y2, 448(R8)
 	VADDPS       Y10, Y9, Y2
 	VSUBPS       Y10, Y2, Y3
 	VSUBPS       Y3, Y9, Y9
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 224(SI)
-	VMOVUPS      Y9, 224(DX)
+	VMOVUPS      Y9, 224(R8)
+	VMOVUPS      Y2, 480(R8)
+	CMPL         cutoff+56(FP), $0xff800000
+	JNE          hasCutoff
+	TESTQ        SI, SI
+	JLE          wholeDone
+
+whole:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	XCHGQ        DI, R8
+	CMPQ         SI, $0x00000040
+	JEQ          wholeLast
+	VMOVUPS      256(DX), Y2
+	VMOVUPS      288(DX), Y3
+	VMOVUPS      320(DX), Y4
+	VMOVUPS      352(DX), Y5
+	VMOVUPS      384(DX), Y6
+	VMOVUPS      416(DX), Y7
+	VMOVUPS      448(DX), Y8
+	VMOVUPS      480(DX), Y9
+	VBROADCASTSS top+48(FP), Y10
+	VSUBPS       Y10, Y2, Y2
+	VSUBPS       Y10, Y3, Y3
+	VSUBPS       Y10, Y4, Y4
+	VSUBPS       Y10, Y5, Y5
+	VSUBPS       Y10, Y6, Y6
+	VSUBPS       Y10, Y7, Y7
+	VSUBPS       Y10, Y8, Y8
+	VSUBPS       Y10, Y9, Y9
+	VBROADCASTSS scale+52(FP), Y10
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y10, Y3, Y3
+	VMULPS       Y10, Y4, Y4
+	VMULPS       Y10, Y5, Y5
+	VMULPS       Y10, Y6, Y6
+	VMULPS       Y10, Y7, Y7
+	VMULPS       Y10, Y8, Y8
+	VMULPS       Y10, Y9, Y9
+	VBROADCASTSS bitsc2000000<>+0(SB), Y10
+	VMAXPS       Y10, Y2, Y2
+	VMAXPS       Y10, Y3, Y3
+	VMAXPS       Y10, Y4, Y4
+	VMAXPS       Y10, Y5, Y5
+	VMAXPS       Y10, Y6, Y6
+	VMAXPS       Y10, Y7, Y7
+	VMAXPS       Y10, Y8, Y8
+	VMAXPS       Y10, Y9, Y9
+	VBROADCASTSS bits4b400000<>+0(SB), Y10
+	VADDPS       Y10, Y2, Y11
+	VSUBPS       Y10, Y11, Y12
+	VSUBPS       Y12, Y2, Y2
+	VPSLLD       $0x17, Y11, Y11
+	VMOVUPS      Y2, (R8)
+	VMOVUPS      Y11, 256(R8)
+	VADDPS       Y10, Y3, Y2
+	VSUBPS       Y10, Y2, Y11
+	VSUBPS       Y11, Y3, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VMOVUPS      Y3, 32(R8)
+	VMOVUPS      Y2, 288(R8)
+	VADDPS       Y10, Y4, Y2
+	VSUBPS       Y10, Y2, Y3
+	VSUBPS       Y3, Y4, Y4
+	VPSLLD       $0x17, Y2, Y2
+	VMOVUPS      Y4, 64(R8)
+	VMOVUPS      Y2, 320(R8)
+	VADDPS       Y10, Y5, Y2
+	VSUBPS       Y10, Y2, Y3
+	VSUBPS       Y3, Y5, Y5
+	VPSLLD       $0x17, Y2, Y2
+	VMOVUPS      Y5, 96(R8)
+	VMOVUPS      Y2, 352(R8)
+	VADDPS       Y10, Y6, Y2
+	VSUBPS       Y10, Y2, Y3
+	VSUBPS       Y3, Y6, Y6
+	VPSLLD       $0x17, Y2, Y2
+	VMOVUPS      Y6, 128(R8)
+	VMOVUPS      Y2, 384(R8)
+	VADDPS       Y10, Y7, Y2
+	VSUBPS       Y10, Y2, Y3
+	VSUBPS       Y3, Y7, Y7
+	VPSLLD       $0x17, Y2, Y2
+	VMOVUPS      Y7, 160(R8)
+	VMOVUPS      Y2, 416(R8)
+	VADDPS       Y10, Y8, Y2
+	VSUBPS       Y10, Y2, Y3
+	VSUBPS       Y3, Y8, Y8
+	VPSLLD       $0x17, Y2, Y2
+	VMOVUPS      Y8, 192(R8)
+	VMOVUPS      Y2, 448(R8)
+	VADDPS       Y10, Y9, Y2
+	VSUBPS       Y10, Y2, Y3
+	VSUBPS       Y3, Y9, Y9
+	VPSLLD       $0x17, Y2, Y2
+	VMOVUPS      Y9, 224(R8)
+	VMOVUPS      Y2, 480(R8)
+
+wholeLast:
 	VBROADCASTSS bits49addd0a<>+0(SB), Y2
-	VMULPS       (DX), Y2, Y3
-	VMULPS       32(DX), Y2, Y4
-	VMULPS       64(DX), Y2, Y5
-	VMULPS       96(DX), Y2, Y6
-	VMULPS       128(DX), Y2, Y7
-	VMULPS       160(DX), Y2, Y8
-	VMULPS       192(DX), Y2, Y9
-	VMULPS       224(DX), Y2, Y2
+	VMULPS       (DI), Y2, Y3
+	VMULPS       32(DI), Y2, Y4
+	VMULPS       64(DI), Y2, Y5
+	VMULPS       96(DI), Y2, Y6
+	VMULPS       128(DI), Y2, Y7
+	VMULPS       160(DI), Y2, Y8
+	VMULPS       192(DI), Y2, Y9
+	VMULPS       224(DI), Y2, Y2
 	VBROADCASTSS bits4b1e7544<>+0(SB), Y10
 	VADDPS       Y10, Y3, Y3
 	VADDPS       Y10, Y4, Y4
@@ -1575,81 +1665,81 @@ whole:
 	VADDPS       Y10, Y9, Y9
 	VADDPS       Y10, Y2, Y2
 	VBROADCASTSS bits4c635ba9<>+0(SB), Y10
-	VMULPS       (DX), Y3, Y3
+	VMULPS       (DI), Y3, Y3
 	VADDPS       Y10, Y3, Y3
-	VMULPS       32(DX), Y4, Y4
+	VMULPS       32(DI), Y4, Y4
 	VADDPS       Y10, Y4, Y4
-	VMULPS       64(DX), Y5, Y5
+	VMULPS       64(DI), Y5, Y5
 	VADDPS       Y10, Y5, Y5
-	VMULPS       96(DX), Y6, Y6
+	VMULPS       96(DI), Y6, Y6
 	VADDPS       Y10, Y6, Y6
-	VMULPS       128(DX), Y7, Y7
+	VMULPS       128(DI), Y7, Y7
 	VADDPS       Y10, Y7, Y7
-	VMULPS       160(DX), Y8, Y8
+	VMULPS       160(DI), Y8, Y8
 	VADDPS       Y10, Y8, Y8
-	VMULPS       192(DX), Y9, Y9
+	VMULPS       192(DI), Y9, Y9
 	VADDPS       Y10, Y9, Y9
-	VMULPS       224(DX), Y2, Y2
+	VMULPS       224(DI), Y2, Y2
 	VADDPS       Y10, Y2, Y2
 	VBROADCASTSS bits4d75fcde<>+0(SB), Y10
-	VMULPS       (DX), Y3, Y3
+	VMULPS       (DI), Y3, Y3
 	VADDPS       Y10, Y3, Y3
-	VMULPS       32(DX), Y4, Y4
+	VMULPS       32(DI), Y4, Y4
 	VADDPS       Y10, Y4, Y4
-	VMULPS       64(DX), Y5, Y5
+	VMULPS       64(DI), Y5, Y5
 	VADDPS       Y10, Y5, Y5
-	VMULPS       96(DX), Y6, Y6
+	VMULPS       96(DI), Y6, Y6
 	VADDPS       Y10, Y6, Y6
-	VMULPS       128(DX), Y7, Y7
+	VMULPS       128(DI), Y7, Y7
 	VADDPS       Y10, Y7, Y7
-	VMULPS       160(DX), Y8, Y8
+	VMULPS       160(DI), Y8, Y8
 	VADDPS       Y10, Y8, Y8
-	VMULPS       192(DX), Y9, Y9
+	VMULPS       192(DI), Y9, Y9
 	VADDPS       Y10, Y9, Y9
-	VMULPS       224(DX), Y2, Y2
+	VMULPS       224(DI), Y2, Y2
 	VADDPS       Y10, Y2, Y2
 	VBROADCASTSS bits4e317215<>+0(SB), Y10
-	VMULPS       (DX), Y3, Y3
+	VMULPS       (DI), Y3, Y3
 	VADDPS       Y10, Y3, Y3
-	VMULPS       32(DX), Y4, Y4
+	VMULPS       32(DI), Y4, Y4
 	VADDPS       Y10, Y4, Y4
-	VMULPS       64(DX), Y5, Y5
+	VMULPS       64(DI), Y5, Y5
 	VADDPS       Y10, Y5, Y5
-	VMULPS       96(DX), Y6, Y6
+	VMULPS       96(DI), Y6, Y6
 	VADDPS       Y10, Y6, Y6
-	VMULPS       128(DX), Y7, Y7
+	VMULPS       128(DI), Y7, Y7
 	VADDPS       Y10, Y7, Y7
-	VMULPS       160(DX), Y8, Y8
+	VMULPS       160(DI), Y8, Y8
 	VADDPS       Y10, Y8, Y8
-	VMULPS       192(DX), Y9, Y9
+	VMULPS       192(DI), Y9, Y9
 	VADDPS       Y10, Y9, Y9
-	VMULPS       224(DX), Y2, Y2
+	VMULPS       224(DI), Y2, Y2
 	VADDPS       Y10, Y2, Y2
 	VBROADCASTSS bits4e800000<>+0(SB), Y10
-	VMULPS       (DX), Y3, Y3
+	VMULPS       (DI), Y3, Y3
 	VADDPS       Y10, Y3, Y3
-	VMULPS       32(DX), Y4, Y4
+	VMULPS       32(DI), Y4, Y4
 	VADDPS       Y10, Y4, Y4
-	VMULPS       64(DX), Y5, Y5
+	VMULPS       64(DI), Y5, Y5
 	VADDPS       Y10, Y5, Y5
-	VMULPS       96(DX), Y6, Y6
+	VMULPS       96(DI), Y6, Y6
 	VADDPS       Y10, Y6, Y6
-	VMULPS       128(DX), Y7, Y7
+	VMULPS       128(DI), Y7, Y7
 	VADDPS       Y10, Y7, Y7
-	VMULPS       160(DX), Y8, Y8
+	VMULPS       160(DI), Y8, Y8
 	VADDPS       Y10, Y8, Y8
-	VMULPS       192(DX), Y9, Y9
+	VMULPS       192(DI), Y9, Y9
 	VADDPS       Y10, Y9, Y9
-	VMULPS       224(DX), Y2, Y2
+	VMULPS       224(DI), Y2, Y2
 	VADDPS       Y10, Y2, Y2
-	VPADDD       (SI), Y3, Y3
-	VPADDD       32(SI), Y4, Y4
-	VPADDD       64(SI), Y5, Y5
-	VPADDD       96(SI), Y6, Y6
-	VPADDD       128(SI), Y7, Y7
-	VPADDD       160(SI), Y8, Y8
-	VPADDD       192(SI), Y9, Y9
-	VPADDD       224(SI), Y2, Y2
+	VPADDD       256(DI), Y3, Y3
+	VPADDD       288(DI), Y4, Y4
+	VPADDD       320(DI), Y5, Y5
+	VPADDD       352(DI), Y6, Y6
+	VPADDD       384(DI), Y7, Y7
+	VPADDD       416(DI), Y8, Y8
+	VPADDD       448(DI), Y9, Y9
+	VPADDD       480(DI), Y2, Y2
 	VCVTPS2DQ    Y3, Y3
 	VCVTPS2DQ    Y4, Y4
 	VCVTPS2DQ    Y5, Y5
@@ -1658,14 +1748,14 @@ whole:
 	VCVTPS2DQ    Y8, Y8
 	VCVTPS2DQ    Y9, Y9
 	VCVTPS2DQ    Y2, Y2
-	VMOVUPS      Y3, (SI)
-	VMOVUPS      Y4, 32(SI)
-	VMOVUPS      Y5, 64(SI)
-	VMOVUPS      Y6, 96(SI)
-	VMOVUPS      Y7, 128(SI)
-	VMOVUPS      Y8, 160(SI)
-	VMOVUPS      Y9, 192(SI)
-	VMOVUPS      Y2, 224(SI)
+	VMOVUPS      Y3, (BX)
+	VMOVUPS      Y4, 32(BX)
+	VMOVUPS      Y5, 64(BX)
+	VMOVUPS      Y6, 96(BX)
+	VMOVUPS      Y7, 128(BX)
+	VMOVUPS      Y8, 160(BX)
+	VMOVUPS      Y9, 192(BX)
+	VMOVUPS      Y2, 224(BX)
 	VPADDD       Y4, Y3, Y3
 	VPADDD       Y5, Y3, Y3
 	VPADDQ       Y3, Y0, Y0
@@ -1680,14 +1770,14 @@ whole:
 	VPADDQ       Y9, Y0, Y0
 	VPSRLQ       $0x20, Y9, Y9
 	VPADDQ       Y9, Y1, Y1
+	ADDQ         $0x00000100, DX
 	ADDQ         $0x00000100, BX
-	ADDQ         $0x00000100, SI
-	SUBQ         $0x00000040, DI
+	SUBQ         $0x00000040, SI
 	JG           whole
 
 wholeDone:
 hasCutoff:
-	TESTQ DI, DI
+	TESTQ SI, SI
 	JLE   cutDone
 
 cut:
@@ -1699,14 +1789,17 @@ cut:
 	ADDQ         CX, AX
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
-	VMOVUPS      64(BX), Y4
-	VMOVUPS      96(BX), Y5
-	VMOVUPS      128(BX), Y6
-	VMOVUPS      160(BX), Y7
-	VMOVUPS      192(BX), Y8
-	VMOVUPS      224(BX), Y9
+	XCHGQ        DI, R8
+	CMPQ         SI, $0x00000040
+	JEQ          cutLast
+	VMOVUPS      256(DX), Y2
+	VMOVUPS      288(DX), Y3
+	VMOVUPS      320(DX), Y4
+	VMOVUPS      352(DX), Y5
+	VMOVUPS      384(DX), Y6
+	VMOVUPS      416(DX), Y7
+	VMOVUPS      448(DX), Y8
+	VMOVUPS      480(DX), Y9
 	VBROADCASTSS top+48(FP), Y10
 	VSUBPS       Y10, Y2, Y2
 	VSUBPS       Y10, Y3, Y3
@@ -1739,59 +1832,61 @@ cut:
 	VSUBPS       Y10, Y11, Y12
 	VSUBPS       Y12, Y2, Y2
 	VPSLLD       $0x17, Y11, Y11
-	VMOVUPS      Y11, (SI)
-	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y2, (R8)
+	VMOVUPS      Y11, 256(R8)
 	VADDPS       Y10, Y3, Y2
 	VSUBPS       Y10, Y2, Y11
 	VSUBPS       Y11, Y3, Y3
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 32(DX)
+	VMOVUPS      Y3, 32(R8)
+	VMOVUPS      Y2, 288(R8)
 	VADDPS       Y10, Y4, Y2
 	VSUBPS       Y10, Y2, Y3
 	VSUBPS       Y3, Y4, Y4
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      Y4, 64(DX)
+	VMOVUPS      Y4, 64(R8)
+	VMOVUPS      Y2, 320(R8)
 	VADDPS       Y10, Y5, Y2
 	VSUBPS       Y10, Y2, Y3
 	VSUBPS       Y3, Y5, Y5
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      Y5, 96(DX)
+	VMOVUPS      Y5, 96(R8)
+	VMOVUPS      Y2, 352(R8)
 	VADDPS       Y10, Y6, Y2
 	VSUBPS       Y10, Y2, Y3
 	VSUBPS       Y3, Y6, Y6
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      Y6, 128(DX)
+	VMOVUPS      Y6, 128(R8)
+	VMOVUPS      Y2, 384(R8)
 	VADDPS       Y10, Y7, Y2
 	VSUBPS       Y10, Y2, Y3
 	VSUBPS       Y3, Y7, Y7
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      Y7, 160(DX)
+	VMOVUPS      Y7, 160(R8)
+	VMOVUPS      Y2, 416(R8)
 	VADDPS       Y10, Y8, Y2
 	VSUBPS       Y10, Y2, Y3
 	VSUBPS       Y3, Y8, Y8
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 192(SI)
-	VMOVUPS      Y8, 192(DX)
+	VMOVUPS      Y8, 192(R8)
+	VMOVUPS      Y2, 448(R8)
 	VADDPS       Y10, Y9, Y2
 	VSUBPS       Y10, Y2, Y3
 	VSUBPS       Y3, Y9, Y9
 	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      Y2, 224(SI)
-	VMOVUPS      Y9, 224(DX)
+	VMOVUPS      Y9, 224(R8)
+	VMOVUPS      Y2, 480(R8)
+
+cutLast:
 	VBROADCASTSS bits49addd0a<>+0(SB), Y2
-	VMULPS       (DX), Y2, Y3
-	VMULPS       32(DX), Y2, Y4
-	VMULPS       64(DX), Y2, Y5
-	VMULPS       96(DX), Y2, Y6
-	VMULPS       128(DX), Y2, Y7
-	VMULPS       160(DX), Y2, Y8
-	VMULPS       192(DX), Y2, Y9
-	VMULPS       224(DX), Y2, Y2
+	VMULPS       (DI), Y2, Y3
+	VMULPS       32(DI), Y2, Y4
+	VMULPS       64(DI), Y2, Y5
+	VMULPS       96(DI), Y2, Y6
+	VMULPS       128(DI), Y2, Y7
+	VMULPS       160(DI), Y2, Y8
+	VMULPS       192(DI), Y2, Y9
+	VMULPS       224(DI), Y2, Y2
 	VBROADCASTSS bits4b1e7544<>+0(SB), Y10
 	VADDPS       Y10, Y3, Y3
 	VADDPS       Y10, Y4, Y4
@@ -1802,81 +1897,81 @@ cut:
 	VADDPS       Y10, Y9, Y9
 	VADDPS       Y10, Y2, Y2
 	VBROADCASTSS bits4c635ba9<>+0(SB), Y10
-	VMULPS       (DX), Y3, Y3
+	VMULPS       (DI), Y3, Y3
 	VADDPS       Y10, Y3, Y3
-	VMULPS       32(DX), Y4, Y4
+	VMULPS       32(DI), Y4, Y4
 	VADDPS       Y10, Y4, Y4
-	VMULPS       64(DX), Y5, Y5
+	VMULPS       64(DI), Y5, Y5
 	VADDPS       Y10, Y5, Y5
-	VMULPS       96(DX), Y6, Y6
+	VMULPS       96(DI), Y6, Y6
 	VADDPS       Y10, Y6, Y6
-	VMULPS       128(DX), Y7, Y7
+	VMULPS       128(DI), Y7, Y7
 	VADDPS       Y10, Y7, Y7
-	VMULPS       160(DX), Y8, Y8
+	VMULPS       160(DI), Y8, Y8
 	VADDPS       Y10, Y8, Y8
-	VMULPS       192(DX), Y9, Y9
+	VMULPS       192(DI), Y9, Y9
 	VADDPS       Y10, Y9, Y9
-	VMULPS       224(DX), Y2, Y2
+	VMULPS       224(DI), Y2, Y2
 	VADDPS       Y10, Y2, Y2
 	VBROADCASTSS bits4d75fcde<>+0(SB), Y10
-	VMULPS       (DX), Y3, Y3
+	VMULPS       (DI), Y3, Y3
 	VADDPS       Y10, Y3, Y3
-	VMULPS       32(DX), Y4, Y4
+	VMULPS       32(DI), Y4, Y4
 	VADDPS       Y10, Y4, Y4
-	VMULPS       64(DX), Y5, Y5
+	VMULPS       64(DI), Y5, Y5
 	VADDPS       Y10, Y5, Y5
-	VMULPS       96(DX), Y6, Y6
+	VMULPS       96(DI), Y6, Y6
 	VADDPS       Y10, Y6, Y6
-	VMULPS       128(DX), Y7, Y7
+	VMULPS       128(DI), Y7, Y7
 	VADDPS       Y10, Y7, Y7
-	VMULPS       160(DX), Y8, Y8
+	VMULPS       160(DI), Y8, Y8
 	VADDPS       Y10, Y8, Y8
-	VMULPS       192(DX), Y9, Y9
+	VMULPS       192(DI), Y9, Y9
 	VADDPS       Y10, Y9, Y9
-	VMULPS       224(DX), Y2, Y2
+	VMULPS       224(DI), Y2, Y2
 	VADDPS       Y10, Y2, Y2
 	VBROADCASTSS bits4e317215<>+0(SB), Y10
-	VMULPS       (DX), Y3, Y3
+	VMULPS       (DI), Y3, Y3
 	VADDPS       Y10, Y3, Y3
-	VMULPS       32(DX), Y4, Y4
+	VMULPS       32(DI), Y4, Y4
 	VADDPS       Y10, Y4, Y4
-	VMULPS       64(DX), Y5, Y5
+	VMULPS       64(DI), Y5, Y5
 	VADDPS       Y10, Y5, Y5
-	VMULPS       96(DX), Y6, Y6
+	VMULPS       96(DI), Y6, Y6
 	VADDPS       Y10, Y6, Y6
-	VMULPS       128(DX), Y7, Y7
+	VMULPS       128(DI), Y7, Y7
 	VADDPS       Y10, Y7, Y7
-	VMULPS       160(DX), Y8, Y8
+	VMULPS       160(DI), Y8, Y8
 	VADDPS       Y10, Y8, Y8
-	VMULPS       192(DX), Y9, Y9
+	VMULPS       192(DI), Y9, Y9
 	VADDPS       Y10, Y9, Y9
-	VMULPS       224(DX), Y2, Y2
+	VMULPS       224(DI), Y2, Y2
 	VADDPS       Y10, Y2, Y2
 	VBROADCASTSS bits4e800000<>+0(SB), Y10
-	VMULPS       (DX), Y3, Y3
+	VMULPS       (DI), Y3, Y3
 	VADDPS       Y10, Y3, Y3
-	VMULPS       32(DX), Y4, Y4
+	VMULPS       32(DI), Y4, Y4
 	VADDPS       Y10, Y4, Y4
-	VMULPS       64(DX), Y5, Y5
+	VMULPS       64(DI), Y5, Y5
 	VADDPS       Y10, Y5, Y5
-	VMULPS       96(DX), Y6, Y6
+	VMULPS       96(DI), Y6, Y6
 	VADDPS       Y10, Y6, Y6
-	VMULPS       128(DX), Y7, Y7
+	VMULPS       128(DI), Y7, Y7
 	VADDPS       Y10, Y7, Y7
-	VMULPS       160(DX), Y8, Y8
+	VMULPS       160(DI), Y8, Y8
 	VADDPS       Y10, Y8, Y8
-	VMULPS       192(DX), Y9, Y9
+	VMULPS       192(DI), Y9, Y9
 	VADDPS       Y10, Y9, Y9
-	VMULPS       224(DX), Y2, Y2
+	VMULPS       224(DI), Y2, Y2
 	VADDPS       Y10, Y2, Y2
-	VPADDD       (SI), Y3, Y3
-	VPADDD       32(SI), Y4, Y4
-	VPADDD       64(SI), Y5, Y5
-	VPADDD       96(SI), Y6, Y6
-	VPADDD       128(SI), Y7, Y7
-	VPADDD       160(SI), Y8, Y8
-	VPADDD       192(SI), Y9, Y9
-	VPADDD       224(SI), Y2, Y2
+	VPADDD       256(DI), Y3, Y3
+	VPADDD       288(DI), Y4, Y4
+	VPADDD       320(DI), Y5, Y5
+	VPADDD       352(DI), Y6, Y6
+	VPADDD       384(DI), Y7, Y7
+	VPADDD       416(DI), Y8, Y8
+	VPADDD       448(DI), Y9, Y9
+	VPADDD       480(DI), Y2, Y2
 	VCVTPS2DQ    Y3, Y3
 	VCVTPS2DQ    Y4, Y4
 	VCVTPS2DQ    Y5, Y5
@@ -1886,30 +1981,30 @@ cut:
 	VCVTPS2DQ    Y9, Y9
 	VCVTPS2DQ    Y2, Y2
 	VBROADCASTSS cutoff+56(FP), Y10
-	VCMPPS       $0x12, (BX), Y10, Y11
+	VCMPPS       $0x12, (DX), Y10, Y11
 	VPAND        Y11, Y3, Y3
-	VCMPPS       $0x12, 32(BX), Y10, Y11
+	VCMPPS       $0x12, 32(DX), Y10, Y11
 	VPAND        Y11, Y4, Y4
-	VCMPPS       $0x12, 64(BX), Y10, Y11
+	VCMPPS       $0x12, 64(DX), Y10, Y11
 	VPAND        Y11, Y5, Y5
-	VCMPPS       $0x12, 96(BX), Y10, Y11
+	VCMPPS       $0x12, 96(DX), Y10, Y11
 	VPAND        Y11, Y6, Y6
-	VCMPPS       $0x12, 128(BX), Y10, Y11
+	VCMPPS       $0x12, 128(DX), Y10, Y11
 	VPAND        Y11, Y7, Y7
-	VCMPPS       $0x12, 160(BX), Y10, Y11
+	VCMPPS       $0x12, 160(DX), Y10, Y11
 	VPAND        Y11, Y8, Y8
-	VCMPPS       $0x12, 192(BX), Y10, Y11
+	VCMPPS       $0x12, 192(DX), Y10, Y11
 	VPAND        Y11, Y9, Y9
-	VCMPPS       $0x12, 224(BX), Y10, Y10
+	VCMPPS       $0x12, 224(DX), Y10, Y10
 	VPAND        Y10, Y2, Y2
-	VMOVUPS      Y3, (SI)
-	VMOVUPS      Y4, 32(SI)
-	VMOVUPS      Y5, 64(SI)
-	VMOVUPS      Y6, 96(SI)
-	VMOVUPS      Y7, 128(SI)
-	VMOVUPS      Y8, 160(SI)
-	VMOVUPS      Y9, 192(SI)
-	VMOVUPS      Y2, 224(SI)
+	VMOVUPS      Y3, (BX)
+	VMOVUPS      Y4, 32(BX)
+	VMOVUPS      Y5, 64(BX)
+	VMOVUPS      Y6, 96(BX)
+	VMOVUPS      Y7, 128(BX)
+	VMOVUPS      Y8, 160(BX)
+	VMOVUPS      Y9, 192(BX)
+	VMOVUPS      Y2, 224(BX)
 	VPADDD       Y4, Y3, Y3
 	VPADDD       Y5, Y3, Y3
 	VPADDQ       Y3, Y0, Y0
@@ -1924,13 +2019,13 @@ cut:
 	VPADDQ       Y9, Y0, Y0
 	VPSRLQ       $0x20, Y9, Y9
 	VPADDQ       Y9, Y1, Y1
+	ADDQ         $0x00000100, DX
 	ADDQ         $0x00000100, BX
-	ADDQ         $0x00000100, SI
-	SUBQ         $0x00000040, DI
+	SUBQ         $0x00000040, SI
 	JG           cut
 
 cutDone:
-	VLDMXCSR     288(SP)
+	VLDMXCSR     (SP)
 	VPADDQ       Y1, Y0, Y0
 	VPSLLQ       $0x20, Y1, Y1
 	VPSUBQ       Y1, Y0, Y0
@@ -1972,7 +2067,7 @@ GLOBL bits4e800000<>(SB), RODATA|NOPTR, $4
 
 // func weighProbsAVX2(weights []uint32, values []float32, scale float32, ahead *byte, pace int) uint64
 // Requires: AVX, AVX2, MMX+
-TEXT ·weighProbsAVX2(SB), NOSPLIT, $8-80
+TEXT ·weighProbsAVX2(SB), $8-80
 	MOVQ     ahead+56(FP), AX
 	MOVQ     pace+64(FP), CX
 	MOVQ     values_base+24(FP), DX
@@ -2074,7 +2169,7 @@ GLOBL bits00000000<>(SB), RODATA|NOPTR, $4
 
 // func subtractAVX2(weights []uint32, q []uint32, beta float32) uint64
 // Requires: AVX, AVX2
-TEXT ·subtractAVX2(SB), NOSPLIT, $0-64
+TEXT ·subtractAVX2(SB), $0-64
 	VBROADCASTSS beta+48(FP), Y0
 	MOVQ         q_base+24(FP), AX
 	MOVQ         weights_base+0(FP), CX
@@ -2176,7 +2271,7 @@ groupsDone:
 
 // func siftAVX2(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
 // Requires: AVX, AVX2, CMOV, POPCNT
-TEXT ·siftAVX2(SB), NOSPLIT, $0-88
+TEXT ·siftAVX2(SB), $0-88
 	MOVQ         values_base+24(FP), AX
 	MOVQ         out_base+0(FP), BX
 	XORQ         CX, CX
@@ -2556,7 +2651,7 @@ GLOBL bits007fffff<>(SB), RODATA|NOPTR, $4
 
 // func reachingAVX2(out []int32, values []float32, least float32) int
 // Requires: AVX, AVX2, POPCNT
-TEXT ·reachingAVX2(SB), NOSPLIT, $0-64
+TEXT ·reachingAVX2(SB), $0-64
 	MOVQ         values_base+24(FP), AX
 	VBROADCASTSS least+48(FP), Y0
 	MOVQ         out_base+0(FP), BX
@@ -2602,7 +2697,7 @@ GLOBL laneIndices<>(SB), RODATA|NOPTR, $64
 
 // func maximaFloat32AVX512(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV, MMX+
-TEXT ·maximaFloat32AVX512(SB), NOSPLIT, $0-100
+TEXT ·maximaFloat32AVX512(SB), $0-100
 	MOVQ         out_base+0(FP), AX
 	MOVL         depth+96(FP), CX
 	NOTL         CX
@@ -2795,7 +2890,7 @@ plainDone:
 
 // func decodeFloat32AVX512(out []float32, row []byte, mask []byte, blocks []int32)
 // Requires: AVX, AVX512F
-TEXT ·decodeFloat32AVX512(SB), NOSPLIT, $0-96
+TEXT ·decodeFloat32AVX512(SB), $0-96
 	MOVQ         out_base+0(FP), AX
 	VBROADCASTSS bitsff800000<>+0(SB), Z0
 	MOVQ         blocks_base+72(FP), CX
@@ -2889,7 +2984,7 @@ plainDone:
 
 // func maximaFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
 // Requires: AVX, AVX2, AVX512BW, AVX512F, CMOV, F16C, MMX+
-TEXT ·maximaFloat16AVX512(SB), NOSPLIT, $0-100
+TEXT ·maximaFloat16AVX512(SB), $0-100
 	MOVQ         out_base+0(FP), AX
 	MOVL         depth+96(FP), CX
 	NOTL         CX
@@ -3026,7 +3121,7 @@ plainDone:
 
 // func decodeFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32)
 // Requires: AVX, AVX512F
-TEXT ·decodeFloat16AVX512(SB), NOSPLIT, $0-96
+TEXT ·decodeFloat16AVX512(SB), $0-96
 	MOVQ         out_base+0(FP), AX
 	VBROADCASTSS bitsff800000<>+0(SB), Z0
 	MOVQ         blocks_base+72(FP), CX
@@ -3120,7 +3215,7 @@ plainDone:
 
 // func maximaBFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
 // Requires: AVX, AVX2, AVX512BW, AVX512F, CMOV, MMX+
-TEXT ·maximaBFloat16AVX512(SB), NOSPLIT, $0-100
+TEXT ·maximaBFloat16AVX512(SB), $0-100
 	MOVQ         out_base+0(FP), AX
 	MOVL         depth+96(FP), CX
 	NOTL         CX
@@ -3257,7 +3352,7 @@ plainDone:
 
 // func decodeBFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32)
 // Requires: AVX, AVX512F
-TEXT ·decodeBFloat16AVX512(SB), NOSPLIT, $0-96
+TEXT ·decodeBFloat16AVX512(SB), $0-96
 	MOVQ         out_base+0(FP), AX
 	VBROADCASTSS bitsff800000<>+0(SB), Z0
 	MOVQ         blocks_base+72(FP), CX
@@ -3367,7 +3462,7 @@ plainDone:
 
 // func forbid16AVX512(row []byte, mask []byte, absent uint32)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·forbid16AVX512(SB), NOSPLIT, $0-52
+TEXT ·forbid16AVX512(SB), $0-52
 	MOVQ         row_base+0(FP), AX
 	MOVQ         mask_base+24(FP), CX
 	MOVL         absent+48(FP), DX
@@ -3415,7 +3510,7 @@ blocksDone:
 
 // func forbid32AVX512(row []byte, mask []byte, absent uint32)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·forbid32AVX512(SB), NOSPLIT, $0-52
+TEXT ·forbid32AVX512(SB), $0-52
 	MOVQ         row_base+0(FP), AX
 	MOVQ         mask_base+24(FP), CX
 	MOVL         absent+48(FP), DX
@@ -3483,7 +3578,7 @@ blocksDone:
 
 // func weighLogitsAVX512(weights []uint32, values []float32, top float32, scale float32, cutoff float32, ahead *byte, pace int) uint64
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·weighLogitsAVX512(SB), NOSPLIT, $8-88
+TEXT ·weighLogitsAVX512(SB), $8-88
 	MOVQ     ahead+64(FP), AX
 	MOVQ     pace+72(FP), CX
 	MOVQ     values_base+24(FP), DX
@@ -3930,7 +4025,7 @@ cutDone:
 
 // func weighProbsAVX512(weights []uint32, values []float32, scale float32, ahead *byte, pace int) uint64
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·weighProbsAVX512(SB), NOSPLIT, $8-80
+TEXT ·weighProbsAVX512(SB), $8-80
 	MOVQ     ahead+56(FP), AX
 	MOVQ     pace+64(FP), CX
 	MOVQ     values_base+24(FP), DX
@@ -4039,7 +4134,7 @@ groupsDone:
 
 // func subtractAVX512(weights []uint32, q []uint32, beta float32) uint64
 // Requires: AVX, AVX2, AVX512DQ, AVX512F
-TEXT ·subtractAVX512(SB), NOSPLIT, $0-64
+TEXT ·subtractAVX512(SB), $0-64
 	VBROADCASTSS beta+48(FP), Z0
 	MOVQ         q_base+24(FP), AX
 	MOVQ         weights_base+0(FP), CX
@@ -4143,7 +4238,7 @@ groupsDone:
 
 // func siftAVX512(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV, POPCNT
-TEXT ·siftAVX512(SB), NOSPLIT, $0-88
+TEXT ·siftAVX512(SB), $0-88
 	MOVQ         values_base+24(FP), AX
 	MOVQ         out_base+0(FP), DX
 	XORQ         CX, CX
@@ -4254,7 +4349,7 @@ vectorsDone:
 
 // func reachingAVX512(out []int32, values []float32, least float32) int
 // Requires: AVX, AVX512F, POPCNT
-TEXT ·reachingAVX512(SB), NOSPLIT, $0-64
+TEXT ·reachingAVX512(SB), $0-64
 	MOVQ         values_base+24(FP), AX
 	VBROADCASTSS least+48(FP), Z0
 	MOVQ         out_base+0(FP), DX
@@ -4288,7 +4383,7 @@ GLOBL bits00000010<>(SB), RODATA|NOPTR, $4
 
 // func penalize(values []float32, runs [][3]int32, seen *int32, pairs int, repetition float32, inverse float32, frequency float32, presence float32)
 // Requires: AVX
-TEXT ·penalize(SB), NOSPLIT, $8-80
+TEXT ·penalize(SB), $8-80
 	MOVQ         values_base+0(FP), AX
 	MOVQ         runs_base+24(FP), CX
 	MOVQ         pairs+56(FP), DX

@@ -38,10 +38,7 @@ func portableFormat[E element](dtype kernels.DType) Format {
 			for i, b := range blocks {
 				var elements [Block]E
 				loadBlock(&elements, row, mask, int(b), E(LayoutOf(dtype).Absent))
-				values := (*[Block]float32)(out[i*Block:])
-				for j, e := range &elements {
-					values[j] = rowop.Decode(dtype, uint32(e))
-				}
+				widen((*[Block]float32)(out[i*Block:]), &elements, dtype)
 			}
 		},
 		Forbid: func(row, mask []byte, absent uint32) { forbidGo(row, mask, E(absent)) },
@@ -57,14 +54,30 @@ func loadBlock[E element](elements *[Block]E, row, mask []byte, b int, fill E) {
 	}
 }
 
+func widen[E element](values *[Block]float32, elements *[Block]E, dtype kernels.DType) {
+	if dtype == kernels.Float16 {
+		for i, e := range elements {
+			values[i] = rowop.Decode(dtype, uint32(e))
+		}
+		return
+	}
+	for i, e := range elements {
+		values[i] = math.Float32frombits(uint32(e) << (32 - 8*unsafe.Sizeof(e)))
+	}
+}
+
 // largest compares signed magnitudes, raised by depth so that those below -depth wrap round to the top.
 func largest[E element](elements *[Block]E, depth E) E {
 	signShift := 8*unsafe.Sizeof(depth) - 1
-	var best E
-	for _, e := range elements {
+	key := func(e E) uint32 {
 		negative := -(e >> signShift)
-		best = max(best, e&(^E(0)>>1)^negative-negative+depth)
+		return uint32(e&(^E(0)>>1) ^ negative - negative + depth)
 	}
+	var most uint32
+	for i := 0; i < Block; i += 4 {
+		most = max(most, max(key(elements[i]), key(elements[i+1]), key(elements[i+2]), key(elements[i+3])))
+	}
+	best := E(most)
 	if best -= depth; best>>signShift != 0 {
 		return -best | 1<<signShift
 	}

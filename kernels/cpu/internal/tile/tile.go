@@ -27,8 +27,8 @@ type Set struct {
 	// Penalize applies the penalties to values, which hold the runs one after
 	// another. Seen points to pairs of token and count, by rising token.
 	Penalize func(values []float32, runs []Run, seen *int32, pairs int, repetition, inverse, frequency, presence float32)
-	// WeighLogits and WeighProbs write the weights of valid values, and return
-	// their sum. Meanwhile they may prefetch from ahead on, in steps of pace bytes.
+	// WeighLogits and WeighProbs write the weights of a block or more of valid values, and
+	// return their sum. Meanwhile they may prefetch from ahead on, in steps of pace bytes.
 	WeighLogits func(weights []uint32, values []float32, top, scale, cutoff float32, ahead *byte, pace int) uint64
 	WeighProbs  func(weights []uint32, values []float32, scale float32, ahead *byte, pace int) uint64
 	// Subtract turns weights into (weights − beta · q)₊, and returns their sum.
