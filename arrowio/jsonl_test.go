@@ -23,7 +23,7 @@ func TestJSONLinesAsPeopleTypeThem(t *testing.T) {
 		warnings: []string{`unknown columns are not read: ["note"]`},
 		id:       arrowio.Int64ID,
 	}
-	got, err := fromFile(t, []byte(typedLines), arrowio.Limits{})
+	got, err := fromFile(t, []byte(typedLines))
 	require.NoError(t, err)
 	assert.Equal(t, want, got)
 	got, err = fromPipe([]byte(typedLines), arrowio.Limits{})
@@ -44,7 +44,7 @@ func TestJSONErrorsNameTheLine(t *testing.T) {
 		"{\"rule\": \"\xe9\"}":     "line 3: the text is not UTF-8",
 	} {
 		data := []byte(`{"request_id":"a","round":0,"draft_tokens":[],"logits":[]}` + "\n\n" + line)
-		_, err := fromFile(t, data, arrowio.Limits{})
+		_, err := fromFile(t, data)
 		assert.ErrorContains(t, err, want)
 		_, err = fromPipe(data, arrowio.Limits{})
 		assert.ErrorContains(t, err, want)

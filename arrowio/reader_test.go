@@ -66,7 +66,7 @@ func TestOtherFormsAreNamed(t *testing.T) {
 		"no rounds":                   "\n\r\n",
 		`starts with "\\x01`:          "\x01\x02,\x03",
 	} {
-		_, err := fromFile(t, []byte(data), arrowio.Limits{})
+		_, err := fromFile(t, []byte(data))
 		assert.Regexp(t, want, err)
 		_, err = fromPipe([]byte(data), arrowio.Limits{})
 		assert.Regexp(t, want, err)
@@ -84,7 +84,7 @@ func TestAStreamCutInsideAMessageSaysSo(t *testing.T) {
 			require.ErrorIs(t, err, arrowio.ErrTruncated, n)
 		}
 	}
-	_, err := fromFile(t, data[:len(data)-len(messages[1].body)], arrowio.Limits{})
+	_, err := fromFile(t, data[:len(data)-len(messages[1].body)])
 	assert.ErrorIs(t, err, arrowio.ErrTruncated)
 	assert.Regexp(t, `0 of the \d+ bytes of its body`, err)
 }
@@ -96,7 +96,7 @@ func TestAFileCutAnywhereSaysSo(t *testing.T) {
 			_, err := fromPipe(data[:n], arrowio.Limits{})
 			require.ErrorIs(t, err, arrowio.ErrTruncated, n)
 		}
-		_, err := fromFile(t, data[:len(data)-1], arrowio.Limits{})
+		_, err := fromFile(t, data[:len(data)-1])
 		assert.ErrorContains(t, err, "no footer")
 	}
 	data := fixture(t, "rounds.plain.arrow")
@@ -212,7 +212,8 @@ func residentKB(t *testing.T, path string) (kb int) {
 	if !found {
 		return -1
 	}
-	_, err = fmt.Sscanf(after[strings.Index(after, "Rss:"):], "Rss: %d", &kb)
+	_, after, _ = strings.Cut(after, "Rss:")
+	_, err = fmt.Sscan(after, &kb)
 	require.NoError(t, err)
 	return kb
 }

@@ -122,10 +122,10 @@ func fromPipe(data []byte, limits arrowio.Limits) (replayed, error) {
 	return replay(arrowio.NewReader(bytes.NewReader(data), limits))
 }
 
-func fromFile(t testing.TB, data []byte, limits arrowio.Limits) (replayed, error) {
+func fromFile(t testing.TB, data []byte) (replayed, error) {
 	path := filepath.Join(t.TempDir(), "input")
 	require.NoError(t, os.WriteFile(path, data, 0o600))
-	return replay(arrowio.Open(path, limits))
+	return replay(arrowio.Open(path, arrowio.Limits{}))
 }
 
 func fixture(t testing.TB, name string) []byte {

@@ -70,13 +70,17 @@ func VerdictSchema(id IDType) *arrow.Schema { return verdictSchemas[id] }
 
 var verdictPackers [len(verdictSchemas)]sync.Pool
 
-// EncodeVerdicts copies verdicts into a record, which the caller releases. All
-// its buffers share one allocation from mem, or from the Go heap if mem is nil.
+// EncodeVerdicts copies verdicts into a record, which the caller releases. It
+// takes one allocation from mem, or from the Go heap if mem is nil; columns that
+// recur, such as those of nothing but nulls, are shared between records.
 // A request id that the integer type cannot spell is null.
 func EncodeVerdicts(mem memory.Allocator, id IDType, verdicts []Verdict) arrow.Record {
 	p, _ := verdictPackers[id].Get().(*pack.Packer)
 	if p == nil {
 		p = pack.New(VerdictSchema(id))
+		for _, c := range [...]int{outAccepted, outPath, outFinish, outLossy} {
+			p.Columns[c].Repeats = true
+		}
 	}
 	defer verdictPackers[id].Put(p)
 	out := (*[numVerdictColumns]pack.Column)(p.Columns)

@@ -30,12 +30,17 @@ func TestVerdictsSurviveEncoding(t *testing.T) {
 	mem := memory.NewCheckedAllocator(memory.DefaultAllocator)
 	defer mem.AssertSize(t, 0)
 	for _, id := range []arrowio.IDType{arrowio.TextID, arrowio.Int64ID, arrowio.Uint64ID} {
-		for _, want := range [][]arrowio.Verdict{verdicts, verdicts[:0], verdicts[:1], verdicts[2:], slices.Repeat(verdicts, 11)} {
+		for _, want := range [][]arrowio.Verdict{verdicts, verdicts[:0], verdicts[:1], verdicts[1:2], verdicts[2:], verdicts[:1], slices.Repeat(verdicts, 11)} {
 			record := arrowio.EncodeVerdicts(mem, id, want)
 			got, err := arrowio.DecodeVerdicts(record)
 			require.NoError(t, err)
 			assert.Equal(t, want, got)
+			slice := record.NewSlice(record.NumRows()/2, record.NumRows())
 			record.Release()
+			got, err = arrowio.DecodeVerdicts(slice)
+			require.NoError(t, err)
+			assert.Equal(t, want[len(want)/2:], got)
+			slice.Release()
 		}
 	}
 }

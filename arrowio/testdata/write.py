@@ -39,13 +39,17 @@ COLUMNS = {name: [entry.get(name) for entry in ROUNDS] for name in NAMES}
 
 def table(**types: Any) -> Any:
     """Return the rounds, with inferred types for the columns that are not named."""
-    return pa.table({name: pa.array(values, types.get(name)) for name, values in COLUMNS.items()})
+    return pa.table(
+        {name: pa.array(values, types.get(name)) for name, values in COLUMNS.items()}
+    )
 
 
 def save(name: str, batches: list[Any], **options: Any) -> None:
     """Write the stream form if the name ends in .arrows, and otherwise the file form."""
     new = pa.ipc.new_stream if name.endswith(".arrows") else pa.ipc.new_file
-    with new(HERE / name, batches[0].schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+    with new(
+        HERE / name, batches[0].schema, options=pa.ipc.IpcWriteOptions(**options)
+    ) as writer:
         for batch in batches:
             writer.write(batch)
 
@@ -58,14 +62,21 @@ def with_pyarrow() -> None:
         logit_bias=pa.map_(pa.int32(), pa.float32()),
     )  # fmt: skip
     save("rounds.plain.arrow", [plain])
-    save("rounds.sliced.arrows", [plain.to_batches()[0].slice(*s) for s in [(0, 1), (1, 0), (1, 3)]])
+    save(
+        "rounds.sliced.arrows",
+        [plain.to_batches()[0].slice(*s) for s in [(0, 1), (1, 0), (1, 3)]],
+    )
     save("rounds.inferred.zstd.arrows", [table()], compression="zstd")
     large = table(
         request_id=pa.large_string(), round=pa.uint8(), draft_tokens=pa.large_list(pa.int8()),
         logits=pa.large_list(pa.large_list(pa.float16())), state=pa.large_binary(),
         temperature=pa.float16(), top_k=pa.int16(),
     )  # fmt: skip
-    save("rounds.large.lz4.arrow", [large.rename_columns([n.upper() for n in NAMES])], compression="lz4")
+    save(
+        "rounds.large.lz4.arrow",
+        [large.rename_columns([n.upper() for n in NAMES])],
+        compression="lz4",
+    )
     views = table(
         request_id=pa.string_view(), draft_tokens=pa.list_view(pa.int16()), state=pa.binary_view(),
         logits=pa.large_list_view(pa.list_view(pa.float32())), rule=pa.string_view(),
@@ -73,26 +84,41 @@ def with_pyarrow() -> None:
     save("rounds.views.arrow", [views.append_column("top_p", pa.nulls(len(ROUNDS)))])
 
     def encoded(row: int, ids: list[str]) -> Any:
-        column = pa.DictionaryArray.from_arrays(pa.array([ids.index(ROUNDS[row]["request_id"])], pa.int8()), ids)
+        column = pa.DictionaryArray.from_arrays(
+            pa.array([ids.index(ROUNDS[row]["request_id"])], pa.int8()), ids
+        )
         return plain.slice(row, 1).set_column(0, "request_id", column)
 
     growing = [["a"], ["a", LONG_ID], ["a", LONG_ID, "b"], [LONG_ID]]
-    save("rounds.deltas.arrows", [encoded(*pair) for pair in enumerate(growing)], emit_dictionary_deltas=True)
+    save(
+        "rounds.deltas.arrows",
+        [encoded(*pair) for pair in enumerate(growing)],
+        emit_dictionary_deltas=True,
+    )
 
 
 def with_frames() -> None:
     """Write what pandas and Polars infer. pandas makes floats of integers that have nulls."""
     frame = pd.DataFrame(COLUMNS, index=[3, 1, 4, 15]).astype({"rule": "category"})
     feather.write_feather(frame, HERE / "rounds.pandas.feather")
-    polars = pl.DataFrame(COLUMNS).cast({"request_id": pl.Categorical, "seed": pl.Int128})
+    polars = pl.DataFrame(COLUMNS).cast(
+        {"request_id": pl.Categorical, "seed": pl.Int128}
+    )
     polars.write_ipc(HERE / "rounds.polars.arrow")
     polars.write_ipc_stream(HERE / "rounds.polars.lz4.arrows", compression="lz4")
-    polars.write_ipc(HERE / "rounds.polars.zstd.arrow", compression="zstd", compat_level=pl.CompatLevel.oldest())
+    polars.write_ipc(
+        HERE / "rounds.polars.zstd.arrow",
+        compression="zstd",
+        compat_level=pl.CompatLevel.oldest(),
+    )
 
 
 def with_others() -> None:
     """Write JSON Lines, tensors, columns of no use to the stage, and forms that it refuses."""
-    lines = [json.dumps(entry, default=lambda data: base64.b64encode(data).decode()) for entry in ROUNDS]
+    lines = [
+        json.dumps(entry, default=lambda data: base64.b64encode(data).decode())
+        for entry in ROUNDS
+    ]
     (HERE / "rounds.jsonl").write_text("\n".join(lines) + "\n")
     values = np.array([ROWS, ROWS[::-1]], np.float32)
     tensors = {

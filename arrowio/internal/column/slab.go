@@ -53,12 +53,3 @@ func (s *Slab) Release() {
 		s.buffers[i].Release()
 	}
 }
-
-// NewRecord makes a record of the arrays, and takes over the caller's references to them.
-func NewRecord(schema *arrow.Schema, arrays []arrow.Array, rows int) arrow.Record {
-	record := array.NewRecord(schema, arrays, int64(rows))
-	for _, a := range arrays {
-		a.Release()
-	}
-	return record
-}

@@ -152,8 +152,8 @@ func (r *Messages) readRecord(t table, body *memory.Buffer, bodyBytes int) (arro
 		return nil, err
 	}
 	defer l.slab.Release()
-	// These stay on the stack for all but very wide records.
-	columns, arrays := make([]*array.Data, 0, 48), make([]arrow.Array, 0, 48)
+	// The first stays on the stack for all but very wide records.
+	columns, arrays := make([]*array.Data, 0, 48), make([]arrow.Array, 0, len(r.columns))
 	for i := range r.columns {
 		data, err := l.loadChecked(&r.columns[i], &r.views[i], rows)
 		if err != nil {

@@ -104,7 +104,7 @@ func (p *schemaParser) node(n *node, t table, depth int) (err error) {
 
 // encode turns a field into indices, and keeps what it was as the layout of its dictionary.
 func (p *schemaParser) encode(n *node, encoding table) error {
-	var index arrow.DataType = arrow.PrimitiveTypes.Int32
+	index := arrow.PrimitiveTypes.Int32
 	if t := encoding.table(1); t.present {
 		index = integerType(t)
 	}

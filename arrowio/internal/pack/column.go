@@ -11,6 +11,8 @@ import (
 type Column struct {
 	// Children are the elements of a list, or the fields of a struct.
 	Children []Column
+	// Repeats marks a column with few different values, whose one-row arrays are worth keeping.
+	Repeats bool
 
 	dataType arrow.DataType
 	// width is the bytes of a fixed-width value.
@@ -45,6 +47,18 @@ func (c *Column) reset() {
 	for i := range c.Children {
 		c.Children[i].reset()
 	}
+}
+
+// appendContents appends bytes that differ for any two different contents.
+func (c *Column) appendContents(key []byte) []byte {
+	key = binary.AppendUvarint(key, uint64(c.length))
+	for _, part := range [...][]byte{c.valid, c.values, c.text} {
+		key = append(binary.AppendUvarint(key, uint64(len(part))), part...)
+	}
+	for i := range c.Children {
+		key = c.Children[i].appendContents(key)
+	}
+	return key
 }
 
 // Null appends a null, to any column but one of booleans or structs.

@@ -4,6 +4,8 @@
 package pack
 
 import (
+	"encoding/binary"
+
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/apache/arrow/go/v17/arrow/array"
 	"github.com/apache/arrow/go/v17/arrow/memory"
@@ -18,53 +20,68 @@ type Packer struct {
 	Columns []Column
 
 	schema *arrow.Schema
-	// nulls holds a column of nothing but nulls for each that had only those, to be shared by records of the same length.
-	nulls  []arrow.Array
-	arrays []arrow.Array
+	// shared holds, for each column, arrays on the Go heap by their contents. Records with equal contents share one.
+	shared []map[string]arrow.Array
+	key    []byte
 }
 
 // New returns a packer for a schema of numbers, booleans, strings, binaries, lists and structs.
 func New(schema *arrow.Schema) *Packer {
-	p := &Packer{schema: schema, nulls: make([]arrow.Array, schema.NumFields()), arrays: make([]arrow.Array, schema.NumFields())}
+	p := &Packer{schema: schema}
 	for _, field := range schema.Fields() {
-		p.Columns = append(p.Columns, newColumn(field.Type))
+		p.Columns, p.shared = append(p.Columns, newColumn(field.Type)), append(p.shared, map[string]arrow.Array{})
 	}
 	return p
 }
 
 // Record returns what has been appended, and empties the columns. A nil mem means the Go heap.
 func (p *Packer) Record(mem memory.Allocator) arrow.Record {
-	rows := p.Columns[0].length
+	rows, arrays := p.Columns[0].length, make([]arrow.Array, len(p.Columns))
 	var need room
 	for i := range p.Columns {
-		if c := &p.Columns[i]; c.nulls < rows {
-			need.add(c)
+		if arrays[i] = p.share(i); arrays[i] == nil {
+			need.add(&p.Columns[i])
 		}
 	}
 	b := newBlock(mem, need)
 	for i := range p.Columns {
-		if c := &p.Columns[i]; c.nulls < rows {
-			p.arrays[i] = array.MakeFromData(b.place(c))
-		} else {
-			p.arrays[i] = p.nullArray(i)
+		if arrays[i] == nil {
+			arrays[i] = array.MakeFromData(b.place(&p.Columns[i]))
 		}
 		p.Columns[i].reset()
 	}
 	b.release()
-	defer clear(p.arrays)
-	return column.NewRecord(p.schema, p.arrays, rows)
+	return column.NewRecord(p.schema, arrays, rows)
 }
 
-func (p *Packer) nullArray(i int) arrow.Array {
-	if c := &p.Columns[i]; p.nulls[i] == nil || p.nulls[i].Len() != c.length {
+// share returns a retained array for column i if its contents are likely to come again, and otherwise nil.
+func (p *Packer) share(i int) arrow.Array {
+	const mostRows, mostBytes, mostArrays = 1024, 128, 128
+	c := &p.Columns[i]
+	switch {
+	case c.nulls == c.length && c.length <= mostRows:
+		p.key = binary.AppendUvarint(p.key[:0], uint64(c.length))
+	case c.Repeats && c.length == 1:
+		if p.key = c.appendContents(p.key[:0]); len(p.key) > mostBytes {
+			return nil
+		}
+	default:
+		return nil
+	}
+	shared := p.shared[i][string(p.key)]
+	if shared == nil {
+		if len(p.shared[i]) == mostArrays {
+			clear(p.shared[i])
+		}
 		var need room
 		need.add(c)
 		b := newBlock(nil, need)
-		p.nulls[i] = array.MakeFromData(b.place(c))
+		shared = array.MakeFromData(b.place(c))
 		b.release()
+		p.shared[i][string(p.key)] = shared
 	}
-	p.nulls[i].Retain()
-	return p.nulls[i]
+	shared.Retain()
+	return shared
 }
 
 // room is what some columns need.
