@@ -14,10 +14,20 @@ struct Crossing {
   u32 bin;
 };
 
+// Walk is a chain on its way through its rule.
+struct Walk {
+  Chain chain;
+  Step steps[MaxSteps];
+  Finding target[MaxSteps], draft[MaxSteps];
+  double weights[MaxSteps], uniforms[MaxSteps];
+  u64 stop;
+  u32 reached;
+};
+
 struct Shared {
   union alignas(16) {
     u32 counts[MaxBins];
-    u64 sums[MaxBins / 2];
+    u64 sums[MaxBins / 2 + 8];
   };
   u32 window[WindowWords];  // a bit for each token that the current sweep visits
   u64 partial[MaxBins / 32];
@@ -25,6 +35,7 @@ struct Shared {
   Crossing crossing;
   Draw job;  // Other jobs use only job.p.
   Extras extras[2];
+  Walk walk;
 };
 
 __shared__ Shared shared;
@@ -39,6 +50,15 @@ INLINE void cluster_sync() {
   } else {
     cluster_barrier();
   }
+}
+
+// begin_job copies the words of a record that pick(i) names into shared memory. It also waits for the
+// cluster's other blocks to have started, and to have read the record, which the host may reuse once it has a result.
+template <class Pick>
+INLINE void begin_job(void* to, u32 words, Pick pick) {
+  if (threadIdx.x < words) static_cast<u64*>(to)[threadIdx.x] = pick(threadIdx.x);
+  __syncthreads();
+  if (cluster_blocks() > 1) cluster_arrive(), cluster_wait();
 }
 
 INLINE void clear_bins(u32 bytes) {

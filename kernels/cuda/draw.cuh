@@ -4,7 +4,10 @@
 
 #include "summary.cuh"
 
-// Tiles cut a block's slice into at most as many runs as it has sums. The first also holds the row's head.
+// Tiles cut a block's slice into runs of tokens. The first also holds the row's head. A block has sums for
+// all its tiles, and then for the tokens of one: at most 2¹² and the head, in a slice of 2²⁴.
+constexpr u32 MaxTiles = MaxBins / 2 + 1;
+
 struct Tiles {
   Slice slice;
   u32 shift;
@@ -17,7 +20,7 @@ struct Tiles {
 
 INLINE Tiles tiles_of(const Slice& slice) {
   Tiles tiles = {slice, 8};
-  while (tiles.count() > MaxBins / 2) tiles.shift++;
+  while (tiles.count() > MaxTiles) tiles.shift++;
   return tiles;
 }
 
@@ -102,34 +105,40 @@ INLINE u64 weigh_tiles(const Tiles& tiles) {
   return total;
 }
 
-// draw reports Total, then Token.
-INLINE void draw(u64* results) {
+__device__ __noinline__ Crossing sums_crossing(u32 count, u64 point) {
+  return block_crossing(count, [](u32 i) { return shared.sums[i]; }, [&](u64) { return point; });
+}
+
+// weigh_draw returns, in lane i, the weight in block i of shared.job. Turn counts the job's earlier draws.
+__device__ __noinline__ u64 weigh_draw(u32 turn) {
   const Draw& job = shared.job;
   const Tiles tiles = tiles_of(slice_of(job.p));
-  // Without a filter or a mask that may be sparse, all of both rows will be needed.
+  // Without a filter, most of q will be needed.
   if (job.p.top_k == 0 && job.p.top_p == 0) prefetch_slice(job.q, tiles.slice);
   clear_bins((tiles.count() + 1) / 2 * 16);
   __syncthreads();
+  return Exchange{turn & 1}.block_sums(weigh_tiles(tiles));
+}
 
-  Exchange exchange;
-  const u64 block_sum = exchange.block_sums(weigh_tiles(tiles)), total = warp_sum(block_sum);
+constexpr u32 NoToken = ~0u;
+
+// pick_token ends a draw whose total is above 0. One block gets the token, and the others NoToken.
+__device__ __noinline__ u32 pick_token(u64 block_sum, u64 total) {
+  const Draw& job = shared.job;
   u64 point = __umul64hi(total, job.random);
   const Crossing block = warp_crossing(block_sum, point);
-  if (cluster_rank() != (total == 0 ? 0 : block.bin)) return;
+  if (cluster_rank() != block.bin) return NoToken;
 
-  u32 token = ~0u;
-  if (total != 0) {
-    point -= block.before;
-    const Crossing tile = block_crossing(tiles.count(), [](u32 i) { return shared.sums[i]; }, [&](u64) { return point; });
-    const u32 start = tiles.start(tile.bin), tokens = tiles.start(tile.bin + 1) - start;
-    const FixedList fixed = fixed_list();
+  point -= block.before;
+  const Tiles tiles = tiles_of(slice_of(job.p));
+  const Crossing tile = sums_crossing(tiles.count(), point);
+  const u32 start = tiles.start(tile.bin), tokens = tiles.start(tile.bin + 1) - start;
+  const FixedList fixed = fixed_list();
 #pragma unroll 1
-    for (u32 i = threadIdx.x; i < tokens; i += blockDim.x) {
-      const TokenWeight* entry = find(fixed.entries, fixed.count, start + i);
-      shared.counts[i] = entry ? entry->weight : residual_at(value_at(job.p, start + i), start + i);
-    }
-    __syncthreads();
-    token = start + block_crossing(tokens, [](u32 i) { return u64(shared.counts[i]); }, [&](u64) { return point - tile.before; }).bin;
+  for (u32 i = threadIdx.x; i < tokens; i += blockDim.x) {
+    const TokenWeight* entry = find(fixed.entries, fixed.count, start + i);
+    shared.sums[i] = entry ? entry->weight : residual_at(value_at(job.p, start + i), start + i);
   }
-  if (threadIdx.x < DrawResults) report(results + threadIdx.x, threadIdx.x == 0 ? total : token);
+  __syncthreads();
+  return start + sums_crossing(tokens, point - tile.before).bin;
 }

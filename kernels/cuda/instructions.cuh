@@ -13,6 +13,14 @@ INLINE void cluster_barrier() {
   asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
 }
 
+// These two form a barrier that orders no memory, which makes it much cheaper.
+INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+INLINE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// A kernel that is launched to overlap the one before may start once that one allows it, and then waits for its end.
+INLINE void allow_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
+INLINE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
 // peer returns the same shared variable in another block of the cluster.
 template <class T>
 INLINE T* peer(T* own, u32 rank) {

@@ -77,6 +77,55 @@ struct Batch {
 
 constexpr u32 DrawResults = 2, TopResults = 20, LawResults = 3;
 
+// A plain chain is verified whole, by the rule that it names. Its record is a Chain and then its Steps.
+enum Rule : u8 { GreedyRule, TargetOnlyRule, TokenRule, BlockRule };
+
+constexpr u32 MaxSteps = 16;
+
+struct Chain {
+  u64 seed, counter, top_p;
+  u32 width, draft_width, top_k, drafts;
+  float scale, floor, draft_scale;
+  Type type, draft_type;
+  Kind draft_kind;
+  Rule rule;
+};
+
+// A step is a target row and, unless it is the last, the draft that follows.
+struct Step {
+  const u8 *values, *draft_values;
+  const u32* mask;
+  u32 mask_words, token;
+};
+
+// Finding is what a rule needs of a law. The total is 0 if the row is invalid or empty.
+struct Finding {
+  u64 total;
+  float max, cutoff;
+  u64 weight;  // of the draft
+};
+
+// Ledger is a chain's scratch in device memory. Marks begin with the launch's serial number, so that none needs clearing.
+struct Ledger {
+  u64 stop;  // a mark that ends with 255 less the first step that is known to fail
+  u64 arrived[MaxSteps];
+  Finding target[MaxSteps], draft[MaxSteps];
+};
+
+// The chains of a launch are all greedy, and report the argmax of each step; or all sampled, and report how
+// many drafts they keep, over the next token. Unsound asks the host to find out what is wrong with a row.
+struct Chains {
+  u64* results;
+  Ledger* ledgers;
+  u64 serial;
+  u32 chains, steps;
+  u32 sides;  // 2 if any chain has draft rows, else 1
+  bool greedy;
+  Records records;
+};
+
+constexpr u64 Unsound = 0xffffffff;
+
 // A row for the in-place bitmask.
 struct MaskedRow {
   u8* logits;
@@ -99,4 +148,5 @@ struct Copy {
 };
 
 static_assert(sizeof(Extras) == 56 && sizeof(Law) == 64 && sizeof(Draw) == 192, "layout");
+static_assert(sizeof(Chain) == 56 && sizeof(Step) == 32 && sizeof(Ledger) == 904 && sizeof(Chains) == 1968, "layout");
 static_assert(sizeof(Batch) == 1952 && sizeof(Bitmask) == 1976 && sizeof(Copy) == 24, "layout");

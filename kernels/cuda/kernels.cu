@@ -1,15 +1,15 @@
 // The kernels that the host launches.
 
 #include "bitmask.cuh"
+#include "chain.cuh"
 #include "draw.cuh"
 #include "top.cuh"
 
 constexpr u32 DrawWords = sizeof(Draw) / 8, LawWords = sizeof(Law) / 8;
 
-// load_job copies a job into shared memory. Its barrier also proves that the cluster's other blocks have started.
+// load_job copies a job, and what it points to of fixed size, into shared memory.
 INLINE void load_job(const u64* record, u32 words) {
-  if (threadIdx.x < DrawWords) reinterpret_cast<u64*>(&shared.job)[threadIdx.x] = threadIdx.x < words ? record[threadIdx.x] : 0;
-  cluster_sync();
+  begin_job(&shared.job, DrawWords, [&](u32 i) { return i < words ? record[i] : 0; });
   if (!shared.job.p.extras && !shared.job.q.extras) return;
   __syncthreads();
   if (Law& law = threadIdx.x == 0 ? shared.job.p : shared.job.q; threadIdx.x < 2 && law.extras) {
@@ -17,6 +17,22 @@ INLINE void load_job(const u64* record, u32 words) {
     law.extras = &shared.extras[threadIdx.x];
   }
   __syncthreads();
+}
+
+// report_summary gives Max over Argmax, then Cutoff, then Total. A Max of +∞ makes Argmax the invalid token.
+INLINE void report_summary(u64* results) {
+  const Summary s = summarize();
+  if (cluster_rank() != 0 || threadIdx.x >= LawResults) return;
+  const u64 best = u64(__float_as_uint(ranked_value(s.best))) << 32 | ranked_token(s.best);
+  report(results + threadIdx.x, threadIdx.x == 0 ? best : threadIdx.x == 1 ? __float_as_uint(flush(s.cutoff)) : s.total);
+}
+
+// report_draw gives Total, then Token.
+INLINE void report_draw(u64* results) {
+  const u64 block_sum = weigh_draw(0), total = warp_sum(block_sum);
+  const u32 token = total == 0 ? NoToken : pick_token(block_sum, total);
+  const bool reports = total == 0 ? cluster_rank() == 0 : token != NoToken;
+  if (reports && threadIdx.x < DrawResults) report(results + threadIdx.x, threadIdx.x == 0 ? total : token);
 }
 
 // read_elements takes addresses whose low bit is set for 4 bytes, and clear for 2.
@@ -45,12 +61,24 @@ extern "C" __global__ void __launch_bounds__(MaxThreads, 1) run_batch(const __gr
   const bool is_draw = job < batch.draws;
   load_job(is_draw ? draws + u64(job) * DrawWords : laws + u64(law) * LawWords, is_draw ? DrawWords : LawWords);
   if (is_draw) {
-    draw(batch.results + u64(job) * DrawResults);
+    report_draw(batch.results + u64(job) * DrawResults);
   } else if (law < batch.tops) {
     top(top_results + u64(law) * TopResults);
   } else {
-    summarize(law_results + u64(law - batch.tops) * LawResults);
+    report_summary(law_results + u64(law - batch.tops) * LawResults);
   }
+}
+
+// survey_chains gives each cluster one row. Early steps come first, so that a later one may prove needless before it starts.
+extern "C" __global__ void __launch_bounds__(MaxThreads, 1) survey_chains(const __grid_constant__ Chains launch) {
+  allow_next_kernel();
+  const u32 row = cluster_index() / launch.chains;
+  survey(launch, cluster_index() % launch.chains, row >> (launch.sides - 1), row & (launch.sides - 1));
+}
+
+// conclude_chains follows survey_chains, and gives each cluster one chain.
+extern "C" __global__ void __launch_bounds__(MaxThreads, 1) conclude_chains(const __grid_constant__ Chains launch) {
+  conclude(launch, cluster_index());
 }
 
 extern "C" __global__ void apply_bitmask(const __grid_constant__ Bitmask job) {

@@ -4,7 +4,7 @@
 
 #include "sweep.cuh"
 
-constexpr u32 SelectBits = 11, SelectBins = 1 << SelectBits;
+constexpr u32 SelectBits = 11, SelectBins = 1 << SelectBits, MostPasses = 4;
 
 // Range is a run of keys, without the low bits that are 0 in every value of the row.
 struct Range {
@@ -83,7 +83,8 @@ INLINE Selection select(const Scales& scales, bool by_weight) {
     if (!range.by_value) return point - above;
     return by_weight ? top_p_point(total, law.top_p) : u64(law.top_k - 1);
   };
-  for (;;) {
+#pragma unroll 1
+  for (u32 pass = 1;; pass++) {
     spread(range, scales, by_weight);
     if (cluster_rank() == 0) {
       const Crossing found = block_crossing(SelectBins, [](u32 bin) { return shared.sums[bin]; }, point_of);
@@ -94,6 +95,7 @@ INLINE Selection select(const Scales& scales, bool by_weight) {
     if (range.by_value && (point = point_of(found.total)) >= found.total) return {scales.cutoff, found.total};
     above += found.before;
     range.narrow(found.bin);
-    if (range.low == range.high) return {range.value(range.low), above + found.own};
+    // The bound is for a row that its owner changes meanwhile, which must not hang the card.
+    if (range.low == range.high || pass == MostPasses) return {range.value(range.low), above + found.own};
   }
 }

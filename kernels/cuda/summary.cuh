@@ -69,13 +69,10 @@ INLINE float weightless_below(float top, float scale) {
   return fmaxf(-MaxFloat, top + __fdiv_rn(LeastExponent, scale));
 }
 
-// summarize_in_passes serves every law. After the first pass the row comes from the cache.
-INLINE Summary summarize_in_passes(Exchange& exchange) {
+// weigh_in_passes serves every law that has weights. It reads the row again, from the cache.
+__device__ __noinline__ Summary weigh_in_passes(Exchange exchange, u64 own, u64 best) {
   const Law& law = shared.job.p;
-  const u64 own = own_best(), best = exchange.max(own);
   const float top = ranked_value(best);
-  if (law.kind == Greedy || fabsf(top) == Infinity) return {best, Absent, 0};
-
   Scales scales = scales_of(law, top, Absent);
   if (law.kind == Logits) scales.cutoff = fmaxf(min_p_cutoff(top, law.floor), weightless_below(top, law.scale));
   if (law.top_k != 0) scales.cutoff = fmaxf(scales.cutoff, top_k_bound(exchange, own, law.top_k));
@@ -88,12 +85,11 @@ INLINE Summary summarize_in_passes(Exchange& exchange) {
   return {best, scales.cutoff, total_weight(exchange, scales)};
 }
 
-// summarize reports Max over Argmax, then Cutoff, then Total. A Max of +∞ makes Argmax the invalid token.
-INLINE void summarize(u64* results) {
+// summarize returns, in the cluster's first block, the summary of shared.job.p.
+__device__ __noinline__ Summary summarize() {
   Exchange exchange;
-  Summary s = {};
-  if (!can_tally(shared.job.p) || !tally(exchange, s)) s = summarize_in_passes(exchange);
-  if (cluster_rank() != 0 || threadIdx.x >= LawResults) return;
-  const u64 best = u64(__float_as_uint(ranked_value(s.best))) << 32 | ranked_token(s.best);
-  report(results + threadIdx.x, threadIdx.x == 0 ? best : threadIdx.x == 1 ? __float_as_uint(flush(s.cutoff)) : s.total);
+  if (Summary summary = {}; can_tally(shared.job.p) && tally(exchange, summary)) return summary;
+  const u64 own = own_best(), best = exchange.max(own);
+  if (shared.job.p.kind == Greedy || fabsf(ranked_value(best)) == Infinity) return {best, Absent, 0};
+  return weigh_in_passes(exchange, own, best);
 }

@@ -26,7 +26,7 @@ struct Leaders {
 };
 
 // top reports each value over its token, best first, and -∞ for those that the law lacks.
-INLINE void top(u64* results) {
+__device__ __noinline__ void top(u64* results) {
   Leaders leaders = {shared.job.p.top_k};
   sweep(-MaxFloat, [&](float x, u32 token) { leaders.offer(x == Absent ? 0 : rank_of(x, token)); });
 

@@ -12,7 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/draftgate/draftgate/device/internal/backend"
+	"github.com/draftgate/draftgate/kernels"
 	cudakernels "github.com/draftgate/draftgate/kernels/cuda"
+	"github.com/draftgate/draftgate/kernels/rules"
 )
 
 // gpu is one opened card. It works in the primary context, which PyTorch and the CUDA runtime use too.
@@ -20,17 +22,20 @@ type gpu struct {
 	*driver
 	name, description string
 	handle            int32
-	multiprocessors   int
+	card              card
 	// push and pop are the arguments that make the context current, and undo that.
 	push, pop [1]uintptr
 
-	module                         uintptr
-	runBatch, applyBitmask, copyIn uintptr
-	// clusterLimit is the most blocks that the card puts in a cluster.
-	clusterLimit int
+	module                                                       uintptr
+	runBatch, surveyChains, concludeChains, applyBitmask, copyIn uintptr
 	// transfers is the stream of Read and Write, which may run beside a launch.
 	transfers uintptr
-	runner    *runner
+	runner    runner
+	lanes     [laneCount]lane
+	// left indexes the rounds of a call that the lanes leave to the runner.
+	left         []int
+	leftRounds   []kernels.Round
+	leftVerdicts []kernels.Verdict
 
 	pinsMu sync.RWMutex
 	pins   []pin
@@ -92,7 +97,7 @@ func (g *gpu) identify(ordinal int) error {
 		return err
 	}
 	model := unix.ByteSliceToString(name[:])
-	g.multiprocessors = int(multiprocessors)
+	g.card.multiprocessors = int(multiprocessors)
 	g.description = fmt.Sprintf("%s, %d multiprocessors, %d GiB", model, multiprocessors, memory>>30)
 	return checkSupport(model, major, minor, version)
 }
@@ -107,15 +112,20 @@ func checkSupport(model string, major, minor, driverVersion int32) error {
 	return nil
 }
 
-func (g *gpu) start() (err error) {
+func (g *gpu) start() error {
 	if err := g.loadKernels(); err != nil {
 		return err
 	}
 	if err := g.call(g.createStream, uintptr(unsafe.Pointer(&g.transfers)), streamNonBlocking); err != nil {
 		return err
 	}
-	g.runner = new(runner)
-	return g.runner.open(g)
+	for i := range g.lanes {
+		if err := g.lanes[i].open(g); err != nil {
+			return err
+		}
+	}
+	g.runner.verifier = rules.NewVerifier(g.name, &g.runner)
+	return g.runner.open(g, bounceBytes)
 }
 
 // loadKernels has the driver compile the PTX, or fetch the result from its cache.
@@ -130,7 +140,10 @@ func (g *gpu) loadKernels() error {
 		uintptr(len(options)), uintptr(unsafe.Pointer(&options)), uintptr(unsafe.Pointer(&values))); err != nil {
 		return fmt.Errorf("%w (compiler log: %q)", err, unix.ByteSliceToString(log[:]))
 	}
-	for name, kernel := range map[string]*uintptr{"run_batch": &g.runBatch, "apply_bitmask": &g.applyBitmask, "copy_in": &g.copyIn} {
+	for name, kernel := range map[string]*uintptr{
+		"run_batch": &g.runBatch, "survey_chains": &g.surveyChains, "conclude_chains": &g.concludeChains,
+		"apply_bitmask": &g.applyBitmask, "copy_in": &g.copyIn,
+	} {
 		symbol := append([]byte(name), 0)
 		if err := g.call(g.moduleFunction, uintptr(unsafe.Pointer(kernel)), g.module, uintptr(unsafe.Pointer(&symbol[0]))); err != nil {
 			return err
@@ -140,9 +153,11 @@ func (g *gpu) loadKernels() error {
 	config := launchConfig{grid: [3]uint32{maxClusterBlocks, 1, 1}, block: [3]uint32{maxThreads, 1, 1}}
 	err := cmp.Or(
 		g.call(g.setAttribute, g.runBatch, functionLargeClusters, 1),
+		g.call(g.setAttribute, g.surveyChains, functionLargeClusters, 1),
+		g.call(g.setAttribute, g.concludeChains, functionLargeClusters, 1),
 		g.call(g.largestCluster, uintptr(unsafe.Pointer(&limit)), g.runBatch, uintptr(unsafe.Pointer(&config))),
 	)
-	g.clusterLimit = min(int(limit), maxClusterBlocks)
+	g.card.clusterLimit = min(int(limit), maxClusterBlocks)
 	return err
 }
 
@@ -163,10 +178,10 @@ func (g *gpu) Description() string { return g.description }
 // Close also undoes an Open that failed half way.
 func (g *gpu) Close() error {
 	err := g.inContext(func() (err error) {
-		if g.runner != nil {
-			err = g.runner.close()
+		for i := range g.lanes {
+			err = errors.Join(err, g.lanes[i].close())
 		}
-		return errors.Join(err, g.release(g.destroyStream, g.transfers), g.release(g.unloadModule, g.module))
+		return errors.Join(err, g.runner.close(), g.release(g.destroyStream, g.transfers), g.release(g.unloadModule, g.module))
 	})
 	return errors.Join(err, g.call(g.releaseContext, uintptr(g.handle)))
 }

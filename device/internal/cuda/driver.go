@@ -27,6 +27,7 @@ const (
 	ipcLazyEnablePeerAccess = 1
 	functionLargeClusters   = 14
 	launchClusterDimension  = 4
+	launchOverlapping       = 6
 	jitErrorLog             = 5
 	jitErrorLogBytes        = 6
 

@@ -14,6 +14,10 @@ const (
 
 	drawResults, topResults, lawResults = 2, kernels.MaxLogprobs, 3
 
+	maxSteps    = 16
+	ledgerBytes = 904
+	unsound     = 0xffffffff
+
 	maxThreads, maxClusterBlocks = 1024, 16
 	// bitmaskThreadBytes is how much of a row one thread masks.
 	bitmaskThreadBytes = 4 * 16
@@ -54,6 +58,42 @@ type records struct {
 type batchParameters struct {
 	results                  uint64
 	draws, tops, laws, reads uint32
+	records                  records
+}
+
+type chainRule uint8
+
+const (
+	greedyRule chainRule = iota
+	targetOnlyRule
+	tokenRule
+	blockRule
+)
+
+type chainJob struct {
+	seed, counter, topP             uint64
+	width, draftWidth, topK, drafts uint32
+	scale, floor, draftScale        float32
+	dtype, draftType                kernels.DType
+	draftKind                       rowop.Kind
+	rule                            chainRule
+}
+
+type stepJob struct {
+	values, draftValues, mask uint64
+	maskWords, token          uint32
+}
+
+// chainRecord travels without the steps that no chain of its launch has.
+type chainRecord struct {
+	chainJob
+	steps [maxSteps]stepJob
+}
+
+type chainsParameters struct {
+	results, ledgers, serial uint64
+	chains, steps, sides     uint32
+	greedy                   bool
 	records                  records
 }
 

@@ -1,7 +1,6 @@
 package cuda
 
 import (
-	"errors"
 	"math"
 	"unsafe"
 
@@ -11,14 +10,9 @@ import (
 	"github.com/draftgate/draftgate/kernels/rules"
 )
 
-// bounceBytes is the pinned memory through which pageable rows pass.
-const bounceBytes = 16 << 20
-
 // runner is the [rowop.Device]: one launch and one wait for each batch. Its methods need the context to be current.
 type runner struct {
 	stream
-	bounce   mapped
-	area     *staging.Area
 	verifier *rules.Verifier
 
 	// The rest is scratch for one launch.
@@ -32,23 +26,6 @@ type runner struct {
 	maskedRows []maskedRow
 	bitmask    bitmaskParameters
 	fetchArgs  [4]uintptr
-}
-
-func (r *runner) open(g *gpu) (err error) {
-	if err := r.stream.open(g); err != nil {
-		return err
-	}
-	r.bounce, err = g.allocMapped(bounceBytes / 8)
-	r.area = staging.New(&r.stream, staging.Bytes(r.bounce.words), r.bounce.addr)
-	r.verifier = rules.NewVerifier(g.name, r)
-	return err
-}
-
-func (r *runner) close() (err error) {
-	if r.area != nil {
-		err = errors.Join(r.Wait(), r.area.Reset(0))
-	}
-	return errors.Join(err, r.freeMapped(&r.bounce), r.stream.close())
 }
 
 // Run implements [rowop.Device].
@@ -78,14 +55,11 @@ func (r *runner) submit(batch *rowop.Batch) ([]uint64, error) {
 	if err != nil {
 		return nil, err
 	}
-	for i := range results.words {
-		results.words[i] = pending
-	}
 	p := &r.batch
 	p.results, p.draws, p.tops, p.laws, p.reads = results.addr, uint32(len(r.draws)), uint32(len(batch.Tops)), uint32(len(batch.Laws)), uint32(len(r.reads))
 
 	jobs := len(r.draws) + len(r.laws)
-	shape := chooseGeometry(jobs, len(r.draws), r.widest, r.multiprocessors, r.clusterLimit)
+	shape := r.card.geometry(len(r.laws), len(r.draws), r.widest)
 	readers := ceilDiv(len(r.reads), shape.threads*shape.clusterBlocks)
 	return results.words, r.enqueue(r.runBatch, readers+jobs, shape, unsafe.Pointer(p))
 }

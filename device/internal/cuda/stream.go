@@ -24,7 +24,11 @@ type launchAttribute struct {
 }
 
 // geometry is the size of a block, and of the cluster of blocks that shares a job.
-type geometry struct{ threads, clusterBlocks int }
+type geometry struct {
+	threads, clusterBlocks int
+	// overlapping lets the kernel start before the one ahead of it has ended.
+	overlapping bool
+}
 
 // stream launches kernels in order. Its methods need the context to be current.
 // It holds every argument itself, so that a launch allocates nothing.
@@ -36,19 +40,31 @@ type stream struct {
 	taken int
 
 	config     launchConfig
-	cluster    launchAttribute
+	attributes [2]launchAttribute
 	parameter  unsafe.Pointer
 	launchArgs [4]uintptr
 	copies     records
+
+	// area holds the host data of this stream's launches. Pageable data reaches it through bounce.
+	area   *staging.Area
+	bounce mapped
 }
 
-func (s *stream) open(g *gpu) error {
+func (s *stream) open(g *gpu, bounceBytes int) (err error) {
 	s.gpu = g
-	return g.call(g.createStream, uintptr(unsafe.Pointer(&s.id[0])), streamNonBlocking)
+	if err := g.call(g.createStream, uintptr(unsafe.Pointer(&s.id[0])), streamNonBlocking); err != nil {
+		return err
+	}
+	s.bounce, err = g.allocMapped(bounceBytes / 8)
+	s.area = staging.New(s, staging.Bytes(s.bounce.words), s.bounce.addr)
+	return err
 }
 
 func (s *stream) close() error {
-	return errors.Join(s.release(s.destroyStream, s.id[0]), s.freeMapped(&s.board))
+	if s.area == nil {
+		return nil
+	}
+	return errors.Join(s.Wait(), s.area.Reset(0), s.freeMapped(&s.bounce), s.freeMapped(&s.board), s.release(s.destroyStream, s.id[0]))
 }
 
 // enqueue launches a kernel of one parameter, which the driver copies before it returns.
@@ -56,15 +72,22 @@ func (s *stream) enqueue(kernel uintptr, clusters int, shape geometry, parameter
 	s.config = launchConfig{
 		grid:   [3]uint32{uint32(clusters * shape.clusterBlocks), 1, 1},
 		block:  [3]uint32{uint32(shape.threads), 1, 1},
-		stream: s.id[0],
+		stream: s.id[0], attributes: &s.attributes[0],
 	}
 	if shape.clusterBlocks > 1 {
-		s.cluster = launchAttribute{id: launchClusterDimension, value: [16]uint32{uint32(shape.clusterBlocks), 1, 1}}
-		s.config.attributes, s.config.attributeCount = &s.cluster, 1
+		s.addAttribute(launchAttribute{id: launchClusterDimension, value: [16]uint32{uint32(shape.clusterBlocks), 1, 1}})
+	}
+	if shape.overlapping {
+		s.addAttribute(launchAttribute{id: launchOverlapping, value: [16]uint32{1}})
 	}
 	s.parameter = parameter
 	s.launchArgs = [...]uintptr{uintptr(unsafe.Pointer(&s.config)), kernel, uintptr(unsafe.Pointer(&s.parameter)), 0}
 	return s.check(s.launch.name, s.launch.status(s.launchArgs[:]))
+}
+
+func (s *stream) addAttribute(a launchAttribute) {
+	s.attributes[s.config.attributeCount] = a
+	s.config.attributeCount++
 }
 
 // Wait returns once the stream is idle.
@@ -73,7 +96,7 @@ func (s *stream) Wait() error {
 	return s.check(s.waitStream.name, s.waitStream.status(s.id[:]))
 }
 
-// post puts a launch's records where its kernel can read them, and returns room for its results.
+// post puts a launch's records where its kernel can read them, and returns its pending results.
 func (s *stream) post(to *records, results int, lists ...[]byte) (mapped, error) {
 	words := 0
 	for _, list := range lists {
@@ -93,6 +116,9 @@ func (s *stream) post(to *records, results int, lists ...[]byte) (mapped, error)
 	}
 	for _, list := range lists {
 		rest = rest[copy(rest, list):]
+	}
+	for i := posted; i < len(room.words); i++ {
+		room.words[i] = pending
 	}
 	return mapped{words: room.words[posted:], addr: room.addr + uint64(8*posted)}, nil
 }

@@ -8,20 +8,49 @@ import (
 	"github.com/draftgate/draftgate/kernels/rules"
 )
 
-// stagingBytes bounds the host rows that are on the device at one time. A call with more runs in parts.
-const stagingBytes = 256 << 20
+const (
+	// stagingBytes bounds the host rows that are on the device at one time. A call with more runs in parts.
+	stagingBytes = 256 << 20
+	// bounceBytes is the pinned memory through which the runner's pageable rows pass.
+	bounceBytes = 16 << 20
+)
 
+// Verify gives the plain chains to the lanes, and all other rounds to the rules.
 func (g *gpu) Verify(rounds []kernels.Round, verdicts []kernels.Verdict) error {
 	return g.inContext(func() error {
-		for len(rounds) > 0 {
-			count, hostBytes := staging.Fit(rounds, stagingBytes)
-			if err := g.runner.verify(rounds[:count], verdicts[:count], chooseLookahead(count, hostBytes)); err != nil {
+		g.left = g.left[:0]
+		for first := 0; first < len(rounds); {
+			next, err := g.runLanes(rounds, verdicts, first)
+			if first = next; err != nil {
 				return err
 			}
-			rounds, verdicts = rounds[count:], verdicts[count:]
 		}
-		return nil
+		if len(g.left) == len(rounds) {
+			return g.runRules(rounds, verdicts)
+		}
+		g.leftRounds, g.leftVerdicts = g.leftRounds[:0], g.leftVerdicts[:0]
+		for _, i := range g.left {
+			g.leftRounds, g.leftVerdicts = append(g.leftRounds, rounds[i]), append(g.leftVerdicts, verdicts[i])
+		}
+		err := g.runRules(g.leftRounds, g.leftVerdicts)
+		for k, i := range g.left {
+			verdicts[i] = g.leftVerdicts[k]
+		}
+		clear(g.leftRounds)
+		clear(g.leftVerdicts)
+		return err
 	})
+}
+
+func (g *gpu) runRules(rounds []kernels.Round, verdicts []kernels.Verdict) error {
+	for len(rounds) > 0 {
+		count, hostBytes := staging.Fit(rounds, stagingBytes)
+		if err := g.runner.verify(rounds[:count], verdicts[:count], chooseLookahead(count, hostBytes)); err != nil {
+			return err
+		}
+		rounds, verdicts = rounds[count:], verdicts[count:]
+	}
+	return nil
 }
 
 // verify fails only the rounds whose host memory has gone, which it finds by running each alone.

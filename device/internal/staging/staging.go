@@ -45,6 +45,7 @@ type Area struct {
 	blocks []block
 	// filling indexes the block in use, of which used bytes are taken.
 	filling, used int
+	placed        int
 	shared        map[extent]uint64
 	pending       []Copy
 	pendingBytes  int
@@ -90,6 +91,7 @@ func (a *Area) Place(data []byte, elementSize int) uint64 {
 	if len(data) == 0 {
 		return 0
 	}
+	a.placed += len(data)
 	if from, ok := a.link.Pinned(data); ok && from%uint64(elementSize) == 0 {
 		skew := from % Align
 		addr := a.take(int(skew)+len(data)) + skew
@@ -108,6 +110,9 @@ func (a *Area) Place(data []byte, elementSize int) uint64 {
 	}
 	return addr
 }
+
+// Placed returns the bytes that were placed since [Area.Reset].
+func (a *Area) Placed() int { return a.placed }
 
 func aligned(bytes int) int { return (bytes + Align - 1) &^ (Align - 1) }
 
@@ -150,6 +155,7 @@ func (a *Area) Flush() error {
 // keepBytes. No work that uses the area may be under way.
 func (a *Area) Reset(keepBytes int) (err error) {
 	clear(a.shared)
+	a.placed = 0
 	a.bounced, a.filling, a.used, a.pending, a.pendingBytes, a.err = 0, 0, 0, a.pending[:0], 0, nil
 	kept := a.blocks[:0]
 	for _, b := range a.blocks {

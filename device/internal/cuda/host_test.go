@@ -1,0 +1,91 @@
+package cuda
+
+import (
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/draftgate/draftgate/device/internal/backend"
+	"github.com/draftgate/draftgate/device/internal/staging"
+	cudakernels "github.com/draftgate/draftgate/kernels/cuda"
+)
+
+// sink is a device that drops what it is given.
+type sink struct{}
+
+func (sink) Alloc(int) (uint64, error)    { return 1 << 20, nil }
+func (sink) Free(uint64) error            { return nil }
+func (sink) Pinned([]byte) (uint64, bool) { return 0, false }
+func (sink) Start([]staging.Copy) error   { return nil }
+func (sink) Wait() error                  { return nil }
+
+func nowhere() *staging.Area { return staging.New(sink{}, make([]byte, 1<<12), 0) }
+
+func TestJobsHaveTheSizesThatTheKernelsAssert(t *testing.T) {
+	source, err := os.ReadFile("../../../kernels/cuda/jobs.cuh")
+	require.NoError(t, err)
+	asserted := map[string]uintptr{}
+	for _, match := range regexp.MustCompile(`sizeof\((\w+)\) == (\d+)`).FindAllStringSubmatch(string(source), -1) {
+		size, err := strconv.Atoi(match[2])
+		require.NoError(t, err)
+		asserted[match[1]] = uintptr(size)
+	}
+	assert.Equal(t, asserted, map[string]uintptr{
+		"Extras": unsafe.Sizeof(extrasJob{}), "Law": unsafe.Sizeof(lawJob{}), "Draw": unsafe.Sizeof(drawJob{}),
+		"Chain": unsafe.Sizeof(chainJob{}), "Step": unsafe.Sizeof(stepJob{}), "Ledger": ledgerBytes, "Chains": unsafe.Sizeof(chainsParameters{}),
+		"Batch": unsafe.Sizeof(batchParameters{}), "Bitmask": unsafe.Sizeof(bitmaskParameters{}), "Copy": unsafe.Sizeof(staging.Copy{}),
+	})
+}
+
+// The driver's compiler may fuse a product and a sum unless both name their rounding.
+func TestPTXNamesItsRoundingAndFusesNothing(t *testing.T) {
+	ptx := cudakernels.PTX()
+	require.Contains(t, ptx, "mul.rn.ftz.f32")
+	assert.Empty(t, regexp.MustCompile(`\b(fma|mad)\S*\.f(32|64)|\b(add|sub|mul)(\.ftz)?\.f(32|64)`).FindAllString(ptx, 5))
+}
+
+func TestAMissingDriverIsNoDriver(t *testing.T) {
+	_, err := loadDriver("libcuda.so.absent")
+	require.ErrorIs(t, err, backend.ErrNoDriver)
+	assert.NotContains(t, err.Error(), "\n")
+	assert.True(t, strings.Contains(err.Error(), "not installed") || strings.Contains(err.Error(), "needs Linux"), err)
+}
+
+func TestOlderCardsAndDriversAreRefusedByName(t *testing.T) {
+	assert.ErrorContains(t, checkSupport("NVIDIA A100", 8, 0, 13000), "NVIDIA A100 has compute capability 8.0, expected 9.0")
+	assert.ErrorContains(t, checkSupport("NVIDIA H100", 9, 0, 12020), "CUDA 12.2, expected 12.4")
+	assert.NoError(t, checkSupport("NVIDIA H100", 9, 0, 12040))
+}
+
+func TestGeometryIsOneThatTheKernelsAccept(t *testing.T) {
+	for _, c := range []card{{132, 16}, {132, 8}, {16, 7}, {1, 1}} {
+		for _, jobs := range []int{0, 1, 9, 72, 576, 100_000} {
+			for _, width := range []int{0, 1, 5000, 151_936, 1 << 24} {
+				for _, shape := range []geometry{c.geometry(jobs, 0, width), c.geometry(0, jobs, width)} {
+					assert.Contains(t, []int{128, 256, 512, 1024}, shape.threads)
+					assert.Contains(t, []int{1, 2, 4, 8, 16}, shape.clusterBlocks)
+					assert.LessOrEqual(t, shape.clusterBlocks, c.clusterLimit)
+				}
+			}
+		}
+	}
+	assert.GreaterOrEqual(t, card{132, 16}.geometry(1, 0, 151_936).clusterBlocks, 8, "a lone row is spread over the card")
+}
+
+func TestPinnedNeedsTheWholeRowWithinOneRange(t *testing.T) {
+	memory := make([]byte, 300)
+	g := gpu{pins: []pin{{data: memory[100:200], addr: 5000}}}
+	addr, ok := g.Pinned(memory[130:200])
+	assert.True(t, ok)
+	assert.EqualValues(t, 5030, addr)
+	for _, row := range [][]byte{memory[99:110], memory[130:201], memory[200:210]} {
+		_, ok := g.Pinned(row)
+		assert.False(t, ok)
+	}
+}
