@@ -24,6 +24,7 @@ type Config struct {
 	Log      Log      `toml:"log"`
 	Timeouts Timeouts `toml:"timeouts"`
 	Limits   Limits   `toml:"limits"`
+	Serve    Serve    `toml:"serve"`
 }
 
 // Log says what is logged, and how.
@@ -72,6 +73,7 @@ func Default() Config {
 			Vocabulary: 1 << 22, Drafts: 1024, History: 1 << 24, Requests: 1 << 18, Streams: 1024,
 			BatchBytes: 2 * GiB, BytesInFlight: 256 * MiB,
 		},
+		Serve: defaultServe(),
 	}
 }
 
@@ -107,5 +109,6 @@ func (c *Config) Validate() error {
 	upTo("limits.streams", c.Limits.Streams, mostCount)
 	check(c.Limits.BatchBytes > 0, "limits.batch_bytes", c.Limits.BatchBytes, "a size above 0")
 	check(c.Limits.BytesInFlight > 0, "limits.bytes_in_flight", c.Limits.BytesInFlight, "a size above 0")
+	c.Serve.validate(check)
 	return errors.Join(faults...)
 }

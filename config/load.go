@@ -170,6 +170,12 @@ func parse(field any, text string) error {
 	switch field := field.(type) {
 	case *string:
 		*field = text
+	case *bool:
+		b, err := strconv.ParseBool(strings.ToLower(text))
+		if err != nil {
+			return errors.New("expected true or false")
+		}
+		*field = b
 	case *[]string:
 		*field = strings.Split(text, ",")
 		for i, item := range *field {

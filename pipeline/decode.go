@@ -17,6 +17,8 @@ const cachedSchemas = 8
 // decoderCache keeps the decoders of the latest schemas, so that each is examined, and warned about, once.
 type decoderCache struct {
 	latest atomic.Pointer[[]schemaDecoder]
+	// regions, if set, stand in for the stage's.
+	regions arrowio.Regions
 }
 
 type schemaDecoder struct {
@@ -38,8 +40,12 @@ func (s *Stage) decoder(cache *decoderCache, schema *arrow.Schema, streams arrow
 	if slices.ContainsFunc(schema.Fields(), isMaskColumn) {
 		streams |= arrowio.Masks
 	}
+	regions := cache.regions
+	if regions == nil {
+		regions = s.regions
+	}
 	decoder, err := arrowio.NewDecoder(schema, streams, arrowio.DecodeOptions{
-		Regions: s.regions,
+		Regions: regions,
 		Warn:    func(message string) { s.log.Warn().Msg(message) },
 	})
 	if err != nil {

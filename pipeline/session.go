@@ -19,6 +19,8 @@ type SessionOptions struct {
 	// Elastic is for trusted input whose streams are all fed by one goroutine, as in a replay.
 	// Put then waits only while a device or Next can make room, and otherwise goes over the budget.
 	Elastic bool
+	// Regions, if set, resolves this session's *_ref columns in place of those of [WithRegions].
+	Regions arrowio.Regions
 }
 
 // Session joins up to three input streams, and answers each drafts batch with
@@ -44,7 +46,9 @@ func (s *Stage) Open(ctx context.Context, options SessionOptions) (*Session, err
 	if err != nil {
 		return nil, err
 	}
-	return &Session{stage: s, inner: inner, separate: options.Separate, unwatch: context.AfterFunc(ctx, inner.Close)}, nil
+	session := &Session{stage: s, inner: inner, separate: options.Separate, unwatch: context.AfterFunc(ctx, inner.Close)}
+	session.drafts.regions, session.targets.regions, session.masks.regions = options.Regions, options.Regions, options.Regions
+	return session, nil
 }
 
 // input returns the decoders of one of the session's inputs, and the streams whose columns it must have.
