@@ -96,7 +96,9 @@ type round struct {
 	drafts, depth int32
 	// resent and withdrawn say why a round that is done did not run.
 	resent, withdrawn bool
-	crashes           uint8
+	// unknown is set if nothing was known of the id when the round began.
+	unknown bool
+	crashes uint8
 
 	// job is what the device verifies.
 	job     kernels.Round

@@ -48,6 +48,15 @@ func (r *round) ownMask() []kernels.Row {
 	return r.targetsPart().entry.Parts.Mask
 }
 
+// joinedParts returns the round's drafts with the rows that it has claimed.
+func (r *round) joinedParts() kernels.Round {
+	parts := r.entry.Parts
+	if parts.Logits, parts.Mask = r.targetsPart().entry.Parts.Logits, r.ownMask(); r.mask != nil {
+		parts.Mask = r.mask.entry.Parts.Mask
+	}
+	return parts
+}
+
 func (r *round) needsMaskRow() bool {
 	targets := r.targetsPart()
 	switch masked := r.entry.Masked; {

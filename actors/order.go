@@ -36,6 +36,12 @@ func (r *request) begin(round *round) {
 	if r.latest != nil && r.latest.forgottenAt(round.starts) {
 		r.latest = nil
 	}
+	if round.entry.Reset {
+		r.forget()
+	}
+	if round.unknown = r.state == nil && r.latest == nil; round.entry.Refused {
+		round.refusal = round.entry.Err
+	}
 	switch {
 	case round.batch.session.closed.Load():
 		// No one will read the verdict, so the round stays free to be sent again.
@@ -107,13 +113,14 @@ func (r *request) start(state *kernels.Request, next int64) {
 // prepare makes the round's job. It leaves the request as it is, so that a round that fails changes nothing.
 func (r *request) prepare(round *round) *kernels.Error {
 	entry, targets := round.entry, round.targetsPart().entry
-	job := entry.Parts
-	job.Request, job.Logits, job.Mask = r.state, targets.Parts.Logits, round.ownMask()
+	job := round.joinedParts()
+	job.Request = r.state
 	err := cmp.Or(entry.Err, targets.Err, round.incomplete)
+	fault := targets.RowFault.Earlier(entry.RowFault)
 	if round.mask != nil {
-		job.Mask, err = round.mask.entry.Parts.Mask, cmp.Or(err, round.mask.entry.Err)
+		err, fault = cmp.Or(err, round.mask.entry.Err), fault.Earlier(round.mask.entry.RowFault)
 	}
-	if err != nil {
+	if err = cmp.Or(err, fault.For(&job)); err != nil {
 		return err
 	}
 	if seed := r.state.Generator.Seed; entry.Seed != nil && *entry.Seed != seed {

@@ -137,7 +137,7 @@ func (r *request) dismiss(round *round) {
 		r.forget()
 	}
 	r.usedAt.Store(int64(r.wave.now))
-	gather(r.wave, &r.wave.done, round)
+	r.wave.answered(round)
 }
 
 func (r *request) cancel() {

@@ -35,7 +35,7 @@ type Session struct {
 
 	// closed is set once no one will read a verdict, and spent once no round is left to claim a part.
 	closed, spent atomic.Bool
-	// running counts the rounds that are at a device.
+	// running counts the rounds that are at a device or being recorded.
 	running atomic.Int32
 
 	mu    sync.Mutex
@@ -114,7 +114,7 @@ func (s *Session) Put(ctx context.Context, in Input) error {
 		case p.round != nil:
 			v := p.round.verdict
 			v.Unkeyed, v.NoSeed, v.Err = true, true, p.entry.Err
-			gather(b.wave, &b.wave.done, p.round)
+			b.wave.answered(p.round)
 		default:
 			gather(b.wave, &b.wave.dropped, p)
 		}

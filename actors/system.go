@@ -23,6 +23,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/rs/zerolog"
 
+	"github.com/draftgate/draftgate/arrowio"
 	"github.com/draftgate/draftgate/config"
 	"github.com/draftgate/draftgate/device"
 	"github.com/draftgate/draftgate/kernels"
@@ -48,6 +49,9 @@ type Options struct {
 	// OpenFallback opens the CPU, the first time that a round has nowhere else to run.
 	OpenFallback func() (Device, error)
 	Observer     Observer
+	// Record, if set, is given each joined round before its verdict is handed
+	// over, from one goroutine, and each request's rounds in their order.
+	Record func([]arrowio.Entry)
 
 	// sabotage is called between the steps of both kinds of actor, for tests to panic in.
 	sabotage func()
@@ -63,6 +67,7 @@ type System struct {
 
 	requests directory
 	devices  pool
+	scribe   *scribe
 	tally    tally
 	queued   [lanes]atomic.Int64
 	// batches counts those that were admitted and are not done with.
@@ -84,6 +89,9 @@ func New(options Options) *System {
 	s.supervised = actor.WithGuardian(supervisor{s})
 	s.requests.init(s)
 	s.devices.init(s)
+	if options.Record != nil {
+		s.scribe = startScribe(s)
+	}
 	return s
 }
 
@@ -132,6 +140,7 @@ func (s *System) Close() (err error) {
 			}
 		}
 		s.batches.Wait()
+		s.scribe.stop()
 		s.requests.close()
 		err = s.devices.close()
 		s.protoActor.Shutdown()

@@ -40,6 +40,15 @@ func gather[T any](w *wave, list *[]T, item T) {
 	w.mu.Unlock()
 }
 
+// answered passes on a round whose verdict is written.
+func (w *wave) answered(r *round) {
+	if scribe := w.system.scribe; scribe != nil && !r.withdrawn {
+		scribe.add(r)
+	} else {
+		gather(w, &w.done, r)
+	}
+}
+
 // finish waits for the messages, passes on what they led to, and ends the wave.
 // The wait is short: a message is left over only while another goroutine runs its actor.
 // It reports whether any round or part was let go.

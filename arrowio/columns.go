@@ -29,6 +29,11 @@ const (
 	colReturnState
 	colState
 	colSeed
+	colEmitted
+	colReset
+	colRefusal
+	colErrorCode
+	colError
 	colLogits
 	colLogitsRef
 	colLogitIDs
@@ -78,6 +83,11 @@ var columns = [numColumns]struct {
 	colReturnState:      {"return_state", Drafts, &flagShape},
 	colState:            {"state", Drafts, &binaryShape},
 	colSeed:             {"seed", Drafts, &seedShape},
+	colEmitted:          {"emitted", Drafts, &tokensShape},
+	colReset:            {"recorded_reset", Drafts, &flagShape},
+	colRefusal:          {"recorded_refusal", Drafts, &flagShape},
+	colErrorCode:        {"recorded_error_code", Drafts, &textShape},
+	colError:            {"recorded_error", Drafts, &textShape},
 	colLogits:           {"logits", Targets, &rowsShape},
 	colLogitsRef:        {"logits_ref", Targets, &refShape},
 	colLogitIDs:         {"logit_ids", Targets, &tokenListsShape},

@@ -46,6 +46,25 @@ func (w *workspace) decode(row int) {
 		w.fail(e.RowFault.For(&e.Parts))
 		e.RowFault = nil
 	}
+	w.decodeRecorded()
+}
+
+// decodeRecorded reads what a recording says of events that its rows cannot show.
+func (w *workspace) decodeRecorded() {
+	e := w.entry
+	e.Reset, _ = w.flag(colReset)
+	if code := w.cell(colErrorCode); !code.IsNull() {
+		e.Err = &kernels.Error{Code: kernels.ErrorCode(recordedText(code)), Message: recordedText(w.cell(colError))}
+		e.Refused, _ = w.flag(colRefusal)
+	}
+}
+
+func recordedText(c column.Cell) string {
+	const mostBytes = 4096
+	if c.IsNull() {
+		return ""
+	}
+	return string(c.Bytes()[:min(len(c.Bytes()), mostBytes)])
 }
 
 func (w *workspace) decodeKey() {
@@ -99,6 +118,12 @@ func (w *workspace) decodeDrafts() {
 	w.fail(err)
 	e.Parts.Parents, err = w.viewInts(colParents, w.cell(colParents).List())
 	w.fail(err)
+	if emitted := w.cell(colEmitted); !emitted.IsNull() {
+		if e.Emitted, err = w.viewInts(colEmitted, emitted.List()); e.Emitted == nil {
+			e.Emitted = []int32{}
+		}
+		w.fail(err)
+	}
 	if masked, given := w.flag(colMasked); given {
 		e.Masked = w.flags.New(masked)
 	}

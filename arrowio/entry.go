@@ -67,6 +67,12 @@ type Entry struct {
 	Seed *uint64
 	// Update is nil unless the row has a setting, prompt_tokens or append_tokens.
 	Update *Update
+	// Emitted is what another engine output for the round. It is nil where the emitted column is null or absent.
+	Emitted []int32
+
+	// Reset and Refused come from a recording. Reset says that the stage knew no request of
+	// this id, as after a cancel. Refused says that Err failed the round before it reached one.
+	Reset, Refused bool
 }
 
 // RowFault is a fault that counts only if its row is not a spare one behind
@@ -82,6 +88,14 @@ func (f *RowFault) For(round *kernels.Round) *kernels.Error {
 		return nil
 	}
 	return f.err
+}
+
+// Earlier returns whichever fault lies in the lower row. Either may be nil.
+func (f *RowFault) Earlier(other *RowFault) *RowFault {
+	if f == nil || other != nil && other.row < f.row {
+		return other
+	}
+	return f
 }
 
 // countDrafts leaves out the padding.

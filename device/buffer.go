@@ -53,6 +53,23 @@ func (d *Device) Upload(data []byte) (*Buffer, error) {
 	return b, nil
 }
 
+// Fetch returns a copy in host memory of a row in the device's memory.
+func (d *Device) Fetch(row kernels.Row) (kernels.Row, error) {
+	memory, err := part[backend.Memory](d, "has no memory of its own")
+	if err != nil {
+		return kernels.Row{}, err
+	}
+	if row.Device() != d.info.Name || row.Len() < 0 {
+		return kernels.Row{}, fmt.Errorf("the row is not in the memory of %s", d.info.Name)
+	}
+	data := make([]byte, row.Len()*row.Type().Size())
+	fetched := kernels.BytesRow(row.Type(), data)
+	if row.IsSparse() {
+		fetched = fetched.WithIDs(row.IDs())
+	}
+	return fetched, memory.Read(data, row.Addr())
+}
+
 // Attach maps the whole allocation that another process exported, such as through a CUDA IPC handle.
 func (d *Device) Attach(handle []byte) (*Buffer, error) {
 	sharing, err := part[backend.Sharing](d, "cannot map another process's memory")

@@ -7,6 +7,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -39,6 +40,7 @@ type Stage struct {
 	regions   arrowio.Regions
 	observer  Observer
 	devices   []*device.Device
+	recording recording
 	// decoders serves Verify, whose callers have no session to keep one in.
 	decoders decoderCache
 }
@@ -65,6 +67,10 @@ func WithRegions(regions arrowio.Regions) Option { return func(s *Stage) { s.reg
 
 // WithObserver reports latencies and launch sizes, as for a histogram.
 func WithObserver(observer Observer) Option { return func(s *Stage) { s.observer = observer } }
+
+// WithRecording saves every round in a folder, with its seed and its referenced rows, so that a
+// replay gives the same verdicts. The recording is whole once [Stage.Close] has returned nil.
+func WithRecording(folder string) Option { return func(s *Stage) { s.recording.folder = folder } }
 
 // borrowed is a device that the stage must not close.
 type borrowed struct{ *device.Device }
@@ -96,8 +102,15 @@ func New(cfg config.Config, options ...Option) (*Stage, error) {
 			devices = append(devices, d)
 		}
 	}
+	record, err := s.startRecording()
+	if err != nil {
+		for _, d := range devices {
+			err = errors.Join(err, d.Close())
+		}
+		return nil, err
+	}
 	s.system = actors.New(actors.Options{
-		Config: cfg, Log: s.log, Devices: devices, Observer: s.observer,
+		Config: cfg, Log: s.log, Devices: devices, Observer: s.observer, Record: record,
 		OpenFallback: func() (actors.Device, error) { return device.Open("cpu", opening) },
 	})
 	return s, nil
@@ -147,4 +160,4 @@ func (s *Stage) Drain(ctx context.Context) error { return s.system.Drain(ctx) }
 // Close ends every stream, so that rounds which lack a part fail as incomplete.
 // It waits for the verdicts, which sessions can still hand over, and frees
 // requests and devices. Closing twice does nothing.
-func (s *Stage) Close() error { return s.system.Close() }
+func (s *Stage) Close() error { return errors.Join(s.system.Close(), s.recording.close()) }

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/draftgate/draftgate/arrowio"
 	"github.com/draftgate/draftgate/config"
 	"github.com/draftgate/draftgate/device"
 )
@@ -67,6 +68,9 @@ func (a *app) execute(ctx context.Context, args []string) int {
 		return exitDone
 	case errors.Is(err, errFailures):
 		return exitFailures
+	}
+	if errors.Is(err, arrowio.ErrTruncated) {
+		err = fmt.Errorf("%w (--salvage reads its whole batches)", err)
 	}
 	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
 		fmt.Fprintln(a.stderr, "pipeline:", printable(strings.TrimRight(line, "\n")))

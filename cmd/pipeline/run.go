@@ -36,11 +36,8 @@ IPC or JSON Lines. Standard input is answered batch by batch, as it comes.`,
   echo '{"request_id":"a","round":0,"temperature":0,"draft_tokens":[1],"logits":[[0,9],[9,0]]}' | pipeline run - --json`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if f.input.Stdin = a.stdin; len(args) > 0 {
-				f.input.Path = args[0]
-			}
-			if err := f.input.Check(); err != nil {
-				return usageError{err}
+			if err := a.completeInput(&f.input, args); err != nil {
+				return err
 			}
 			if cmd.Flags().Changed("out") && (f.out == "" || f.out == "-") {
 				return usageError{fmt.Errorf("--out is %q, expected the path of a file", f.out)}
@@ -49,9 +46,7 @@ IPC or JSON Lines. Standard input is answered batch by batch, as it comes.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.input.Drafts, "drafts", "", "read the drafts from this `file`")
-	flags.StringVar(&f.input.Targets, "targets", "", "read the target logits from this `file`")
-	flags.StringVar(&f.input.Masks, "masks", "", "read the masks from this `file`")
+	inputFlags(flags, &f.input)
 	flags.StringVar(&f.out, "out", "", "write the verdicts to this Arrow `file`, and print only the summary")
 	flags.BoolVar(&f.json, "json", false, "print one verdict a line as JSON; with --out, the summary as JSON")
 	optionFlag(flags, "seed", "seed", "give each unseeded request a seed made from `N` and its id")

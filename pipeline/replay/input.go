@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/apache/arrow/go/v17/arrow"
+
 	"github.com/draftgate/draftgate/arrowio"
 )
 
@@ -23,6 +25,8 @@ type Input struct {
 	Drafts, Targets, Masks string
 	// Stdin is read for the path "-".
 	Stdin io.Reader
+	// Salvage reads the whole batches of files that were cut short, which are otherwise an error.
+	Salvage bool
 }
 
 // Check returns an error unless the paths name one recording. It opens nothing.
@@ -46,6 +50,9 @@ type source struct {
 	path   string
 	reader *arrowio.Reader
 	ended  bool
+	// file is set for a salvage, which reads from the front.
+	file    *os.File
+	salvage bool
 }
 
 func (in Input) sources() ([]*source, error) {
@@ -91,8 +98,14 @@ func folderSources(folder string) (sources []*source, err error) {
 	return sources, nil
 }
 
-func (s *source) open(stdin io.Reader, limits arrowio.Limits) (err error) {
-	switch {
+func (s *source) open(in Input, limits arrowio.Limits) (err error) {
+	stdin := in.Stdin
+	switch s.salvage = in.Salvage; {
+	case s.path != Stdin && s.salvage:
+		if s.file, err = os.Open(s.path); err != nil {
+			return err
+		}
+		s.reader, err = arrowio.NewReader(s.file, limits)
 	case s.path != Stdin:
 		s.reader, err = arrowio.Open(s.path, limits)
 	case stdin == nil:
@@ -101,6 +114,26 @@ func (s *source) open(stdin io.Reader, limits arrowio.Limits) (err error) {
 		s.reader, err = arrowio.NewReader(stdin, limits)
 	}
 	return s.blame(err)
+}
+
+// next returns nil at the end of the file.
+func (s *source) next() (arrow.Record, error) {
+	record, err := s.reader.Next()
+	//nolint:errorlint // A wrapped EOF is a cut file, not a clean end.
+	if s.ended = err == io.EOF || s.salvage && errors.Is(err, arrowio.ErrTruncated); s.ended {
+		return nil, nil
+	}
+	return record, s.blame(err)
+}
+
+// close can lose nothing, as nothing was written.
+func (s *source) close() {
+	if s.reader != nil {
+		_ = s.reader.Close()
+	}
+	if s.file != nil {
+		_ = s.file.Close()
+	}
 }
 
 // blame puts the file's name before an error that lacks it.

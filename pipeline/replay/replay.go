@@ -64,7 +64,7 @@ func Open(in Input, cfg config.Config, options ...pipeline.Option) (_ *Replay, e
 	}
 	var streams arrowio.Stream
 	for _, s := range r.sources {
-		if err := s.open(in.Stdin, arrowio.Limits{BatchBytes: int64(cfg.Limits.BatchBytes)}); err != nil {
+		if err := s.open(in, arrowio.Limits{BatchBytes: int64(cfg.Limits.BatchBytes)}); err != nil {
 			return nil, err
 		}
 		streams |= s.stream
@@ -148,15 +148,13 @@ func (r *Replay) yieldAll(ctx context.Context, yield func(pipeline.Answer) error
 // feed reads every file to its end, so that damage is found wherever it lies.
 func (r *Replay) feed(ctx context.Context) error {
 	for s := r.nextSource(); s != nil; s = r.nextSource() {
-		record, err := s.reader.Next()
-		r.noteProgress()
-		switch {
-		case err == io.EOF: //nolint:errorlint // A wrapped EOF is a cut file, not a clean end.
-			s.ended = true
+		record, err := s.next()
+		if r.noteProgress(); err != nil {
+			return err
+		}
+		if s.ended {
 			r.session.End(s.stream)
 			continue
-		case err != nil:
-			return s.blame(err)
 		}
 		err = r.session.Put(ctx, s.stream, record)
 		record.Release()
@@ -192,9 +190,7 @@ func (r *Replay) noteProgress() {
 
 func (r *Replay) closeSources() {
 	for _, s := range r.sources {
-		if s.reader != nil {
-			_ = s.reader.Close() // Nothing was written, so nothing can be lost.
-		}
+		s.close()
 	}
 }
 

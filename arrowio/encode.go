@@ -1,0 +1,227 @@
+package arrowio
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow/go/v17/arrow"
+	"github.com/apache/arrow/go/v17/arrow/array"
+	"github.com/apache/arrow/go/v17/arrow/memory"
+
+	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/rowop"
+)
+
+const (
+	recordingVersionKey = "draftgate.recording.version"
+	recordingVersion    = "1"
+)
+
+// recordedType returns a type that holds every value of a column exactly, or nil for one that is not recorded.
+func recordedType(c col) arrow.DataType {
+	types := arrow.PrimitiveTypes
+	return map[*shape]arrow.DataType{
+		&idShape: textType, &textShape: textType, &binaryShape: arrow.BinaryTypes.Binary, &flagShape: arrow.FixedWidthTypes.Boolean,
+		&integerShape: types.Int64, &numberShape: types.Float64, &seedShape: types.Uint64,
+		&tokensShape: arrow.ListOf(types.Int32), &tokenListsShape: arrow.ListOf(arrow.LargeListOf(types.Int32)),
+		&rowsShape: arrow.ListOf(arrow.LargeListOf(types.Float32)), &biasShape: arrow.MapOf(types.Int32, types.Float32),
+	}[columns[c].shape]
+}
+
+// encoder builds the batches of one stream of a recording. It is the decoder's inverse.
+type encoder struct {
+	stream  Stream
+	columns []col
+	builder *array.RecordBuilder
+	floats  []float32
+}
+
+func newEncoder(stream Stream) *encoder {
+	e := &encoder{stream: stream}
+	var fields []arrow.Field
+	for c := range numColumns {
+		if t := recordedType(c); t != nil && columns[c].streams&stream != 0 {
+			e.columns, fields = append(e.columns, c), append(fields, arrow.Field{Name: c.String(), Type: t, Nullable: true})
+		}
+	}
+	metadata := arrow.NewMetadata([]string{recordingVersionKey}, []string{recordingVersion})
+	e.builder = array.NewRecordBuilder(memory.DefaultAllocator, arrow.NewSchema(fields, &metadata))
+	return e
+}
+
+// waitsForMask is false for a round that would leave its row of masks unclaimed.
+func waitsForMask(parts *kernels.Round) bool {
+	return len(parts.Mask) > 0 && len(parts.Logits)+countDrafts(parts.Drafts) > 0
+}
+
+func (e *encoder) add(entry *Entry) {
+	if e.stream != Drafts && entry.Unkeyed || e.stream == Masks && !waitsForMask(&entry.Parts) {
+		return
+	}
+	for i, c := range e.columns {
+		e.append(e.builder.Field(i), valueOf(c, entry))
+	}
+}
+
+// valueOf returns nil for null.
+func valueOf(c col, e *Entry) any {
+	switch p := &e.Parts; c {
+	case colRequest:
+		return given(!e.Unkeyed, e.Request)
+	case colRound:
+		return given(!e.Unkeyed, e.Round)
+	case colDrafts:
+		return p.Drafts
+	case colParents:
+		return given(len(p.Parents) > 0, p.Parents)
+	case colDraftProbs:
+		return given(len(p.DraftProbs) > 0, p.DraftProbs)
+	case colDraftLogits:
+		return given(len(p.DraftLogits) > 0, p.DraftLogits)
+	case colDraftIDs:
+		if len(p.DraftProbs) > 0 {
+			return idsOf(p.DraftProbs)
+		}
+		return idsOf(p.DraftLogits)
+	case colDraftTemperature:
+		return pointee(p.DraftTemperature)
+	case colMasked:
+		return waitsForMask(p)
+	case colLast:
+		return e.Last
+	case colReturnState:
+		return e.ReturnState
+	case colState:
+		return given(e.State != nil, e.State)
+	case colSeed:
+		return pointee(e.Seed)
+	case colEmitted:
+		return given(e.Emitted != nil, e.Emitted)
+	case colReset:
+		return e.Reset
+	case colRefusal:
+		return e.Refused
+	case colErrorCode, colError:
+		return errorPart(c, e.Err)
+	case colLogits:
+		return p.Logits
+	case colLogitIDs:
+		return idsOf(p.Logits)
+	case colMask:
+		return p.Mask
+	}
+	return e.Update.value(c)
+}
+
+func given(ok bool, value any) any {
+	if !ok {
+		return nil
+	}
+	return value
+}
+
+func pointee[T any](p *T) any {
+	if p == nil {
+		return nil
+	}
+	return *p
+}
+
+func errorPart(c col, err *kernels.Error) any {
+	switch {
+	case err == nil:
+		return nil
+	case c == colErrorCode:
+		return string(err.Code)
+	}
+	return err.Message
+}
+
+// rowIDs stands for the ids of these rows.
+type rowIDs []kernels.Row
+
+func idsOf(rows []kernels.Row) any {
+	return given(slices.ContainsFunc(rows, kernels.Row.IsSparse), rowIDs(rows))
+}
+
+func (u *Update) value(c col) any {
+	if u == nil || u.given&(1<<c) == 0 {
+		return nil
+	}
+	s := &u.settings
+	if count := countSetting(s, c); count != nil {
+		return int64(*count)
+	}
+	if number := numberSetting(s, c); number != nil {
+		return *number
+	}
+	return map[col]any{
+		colRule: string(s.Rule), colLogprobsMode: string(s.LogprobsMode), colLogitBias: s.LogitBias, colAllowed: s.AllowedTokens,
+		colBadWords: s.BadWords, colStop: s.StopTokens, colPrompt: u.prompt, colAppend: u.appended,
+	}[c]
+}
+
+func (e *encoder) append(b array.Builder, value any) {
+	switch v := value.(type) {
+	case nil:
+		b.AppendNull()
+	case string:
+		b.(*array.StringBuilder).Append(strings.ToValidUTF8(v, "\uFFFD"))
+	case []byte:
+		b.(*array.BinaryBuilder).Append(v)
+	case bool:
+		b.(*array.BooleanBuilder).Append(v)
+	case int64:
+		b.(*array.Int64Builder).Append(v)
+	case uint64:
+		b.(*array.Uint64Builder).Append(v)
+	case float64:
+		b.(*array.Float64Builder).Append(v)
+	case []int32:
+		openList(b).(*array.Int32Builder).AppendValues(v, nil)
+	case [][]int32:
+		appendEach(e, b, v, func(word []int32) any { return word })
+	case rowIDs:
+		appendEach(e, b, v, func(row kernels.Row) any { return given(row.IsSparse(), row.IDs()) })
+	case []kernels.Row:
+		appendEach(e, b, v, func(row kernels.Row) any { return given(!row.IsNull(), row) })
+	case kernels.Row:
+		e.appendRow(openList(b), v)
+	case []kernels.TokenBias:
+		m := b.(*array.MapBuilder)
+		m.Append(true)
+		for _, bias := range v {
+			m.KeyBuilder().(*array.Int32Builder).Append(bias.Token)
+			m.ItemBuilder().(*array.Float32Builder).Append(bias.Bias)
+		}
+	}
+}
+
+// openList starts a list, and returns the builder of its elements.
+func openList(b array.Builder) array.Builder {
+	list := b.(array.ListLikeBuilder)
+	list.Append(true)
+	return list.ValueBuilder()
+}
+
+func appendEach[T any](e *encoder, b array.Builder, list []T, value func(T) any) {
+	elements := openList(b)
+	for _, element := range list {
+		e.append(elements, value(element))
+	}
+}
+
+// appendRow widens floats, which changes no value.
+func (e *encoder) appendRow(b array.Builder, row kernels.Row) {
+	switch words, isMask := b.(*array.Int32Builder); {
+	case row.Len() == 0:
+	case isMask:
+		words.AppendValues(arrow.Int32Traits.CastFromBytes(slices.Clone(row.Bytes()))[:row.Len()], nil)
+	default:
+		e.floats = slices.Grow(e.floats[:0], row.Len())[:row.Len()]
+		for i := range e.floats {
+			e.floats[i] = rowop.Decode(row.Type(), rowop.Element(row, i))
+		}
+		b.(*array.Float32Builder).AppendValues(e.floats, nil)
+	}
+}
