@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"text/tabwriter"
@@ -39,9 +40,15 @@ func devicesCommand(a *app) *cobra.Command {
 --selftest runs the conformance suite on each, which shows that it gives the same
 tokens as every other device. The exit status is 3 if one does not.`,
 		Example: `  pipeline devices
-  pipeline devices --selftest --device cuda:0`,
+  pipeline devices --selftest --device cuda:0
+  pipeline devices --cluster etcd://127.0.0.1:2379`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if flags := cmd.Flags(); flags.Changed("cluster") && (selftest || flags.Changed("device")) {
+				return usageError{errors.New("--selftest and --device are for this machine, and cannot go with --cluster")}
+			} else if flags.Changed("cluster") {
+				return a.fleet(cmd.Context(), a.config.Serve.Cluster, asJSON)
+			}
 			var checks []conformance.Check
 			if selftest {
 				checks = conformance.Checks()
@@ -51,6 +58,7 @@ tokens as every other device. The exit status is 3 if one does not.`,
 	}
 	cmd.Flags().BoolVar(&selftest, "selftest", false, "run the conformance suite on each device")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one device a line as JSON")
+	optionFlag(cmd.Flags(), "cluster", "serve.cluster", "list the devices of the fleet at this `etcd://HOST:PORT` instead")
 	deviceFlag(cmd)
 	return cmd
 }

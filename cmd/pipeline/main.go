@@ -116,6 +116,10 @@ const optionKey = "option"
 // optionFlag adds a flag that sets the option with this key. Package config reads its value.
 func optionFlag(flags *pflag.FlagSet, name, key, usage string) {
 	flags.String(name, "", usage)
+	setsOption(flags, name, key)
+}
+
+func setsOption(flags *pflag.FlagSet, name, key string) {
 	flags.Lookup(name).Annotations = map[string][]string{optionKey: {key}}
 }
 
@@ -123,7 +127,7 @@ func optionFlag(flags *pflag.FlagSet, name, key, usage string) {
 func deviceFlag(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringSlice("device", nil, "a `list` of cpu, cpu:avx512, cpu:avx2, cpu:portable and cuda:N (default auto)")
-	flags.Lookup("device").Annotations = map[string][]string{optionKey: {"device"}}
+	setsOption(flags, "device", "device")
 	_ = cmd.RegisterFlagCompletionFunc("device", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		return append(device.Names(nil), device.Auto, "cpu"), cobra.ShellCompDirectiveNoFileComp
 	})
