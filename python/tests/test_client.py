@@ -1,0 +1,185 @@
+import gc
+import math
+import shutil
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pyarrow import flight
+
+import draftgate
+
+ROWS = ("logits", "draft_logits", "mask")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+def decode(client, steps, convert=lambda array: array, numbers=range(4), vocab=5000):
+    converted = ({k: convert(v) if k in ROWS else v for k, v in steps(n, vocab).items()} for n in numbers)
+    return [client.verify(**step).tokens for step in converted]
+
+
+def tokens_of(address, steps, convert=lambda array: array, **options):
+    with draftgate.connect(address) as client:
+        return decode(client, steps, convert, **options)
+
+
+def metric(server, name):
+    with urllib.request.urlopen(f"http://{server.addresses['metrics']}/metrics") as page:
+        return next(float(line.split()[1]) for line in page.read().decode().splitlines() if line.split()[0] == name)
+
+
+def test_greedy_step(binary):
+    with draftgate.start(binary=binary) as client:
+        logits = [[0, 9, 0], [0, 0, 9], [9, 0, 0], [0, 0, 9]]
+        verdicts = client.verify(["a", "b"], [1, 1], [2, 0], logits, settings={"temperature": 0, "stop_tokens": [2]})
+        assert (verdicts.tokens, verdicts.accepted.tolist(), verdicts.path) == ([[1, 2], [2]], [1, 0], [[0], []])
+        assert verdicts.finish == ["stop", "stop"]
+        again = client.verify(["a"], [], [0], [[0, math.log(3)]], settings={"temperature": 0, "logprobs": 1})
+        assert again.top_logprobs == [[{1: pytest.approx(-0.2877, abs=1e-4)}]]
+        assert client.verify([], [], [], np.empty((0, 3), np.float32)).tokens == []
+
+
+@pytest.mark.parametrize("vocab", [40, 5000])
+def test_every_transport_gives_the_tokens_of_a_replay(serve, socket, steps, replay, tmp_path, vocab):
+    server = serve("--listen", socket)
+    with draftgate.Recorder(tmp_path / "steps.arrow") as recorder:
+        for number in range(4):
+            recorder.record(**steps(number, vocab))
+    flat = [verdict["tokens"] for verdict in replay(tmp_path / "steps.arrow")]
+    expected = [flat[i : i + 3] for i in range(0, 12, 3)]
+    assert any(len(tokens) > 1 for tokens in flat)
+
+    def within_wider(array):
+        return np.pad(array, ((1, 0), (3, 5)))[1:, 3:-5]
+
+    for convert in (np.asarray, torch.from_numpy, np.asfortranarray, within_wider):
+        assert tokens_of(server.uri, steps, convert, vocab=vocab) == expected
+        assert tokens_of(socket, steps, convert, vocab=vocab) == expected
+
+
+def test_shared_arrays_are_read_in_place_and_released(serve, socket, steps):
+    server = serve("--listen", socket, "--metrics", "127.0.0.1:0")
+
+    def narrow(array):
+        return torch.from_numpy(array) if array.dtype == np.int32 else torch.from_numpy(array).bfloat16()
+
+    expected = tokens_of(server.uri, steps, narrow)
+    with draftgate.connect(socket) as client:
+        shared = lambda array: client.empty(array.shape, narrow(array).dtype).copy_(narrow(array))  # noqa: E731
+        assert decode(client, steps, shared) == expected
+        assert metric(server, "draftgate_regions") >= 3
+        gc.collect()
+        client.verify(["c"], [], [0], [[0, 1]])
+        assert metric(server, "draftgate_regions") == 0
+
+
+@needs_gpu
+@pytest.mark.parametrize("device", ["cuda:0", "cpu"])
+def test_cuda_tensors(serve, socket, steps, replay, tmp_path, device):
+    server = serve("--listen", socket, "--device", device, "--record", tmp_path / "saved")
+
+    def inside_an_allocation(array):
+        torch.cuda.empty_cache()
+        return torch.from_numpy(np.pad(array, ((1, 0), (3, 5)))).cuda()[1:, 3:-5]
+
+    expected = tokens_of(server.uri, steps)
+    assert tokens_of(socket, steps, inside_an_allocation) == expected
+    assert server.stop() == 0
+    assert sorted(v["tokens"] for v in replay(tmp_path / "saved")) == sorted(2 * [t for s in expected for t in s])
+
+
+def test_a_failed_round_spares_its_neighbour_and_can_be_corrected(binary):
+    with draftgate.start(binary=binary) as client:
+        with pytest.raises(draftgate.RoundError, match="request 'a': bad_value: top_p is 2") as caught:
+            client.verify(["a", "b"], [], [0, 0], [[0, 9], [9, 0]], settings=[{"top_p": 2}, {"temperature": 0}])
+        assert caught.value.verdicts.tokens == [[], [0]]
+        assert client.verify(["a", "b"], [], [0, 0], [[0, 99], [0, 1]]).tokens == [[1], [1]]
+        assert client.cancel("a") and not client.cancel("a")
+        assert client.verify(["a"], [], [0], [[99, 0]]).tokens == [[0]]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"logits": np.zeros((8, 5), np.float32)}, "logits has 8 rows, expected 9"),
+        ({"logits": np.zeros((9, 5), np.int64)}, "expected two dimensions of floats"),
+        ({"mask": np.zeros((9, 5), bool)}, "expected two dimensions of int32"),
+        ({"draft_token_ids": [1]}, "has 1 entries, expected the 6"),
+        ({"draft_token_ids": [0.5] * 6}, "expected integers"),
+        ({"request_ids": ["a", "7", 7]}, "an id twice"),
+        ({"settings": {"topp": 1}}, "unknown settings"),
+        ({"settings": {"top_k": 1.5}}, "top_k"),
+        ({"settings": [{}]}, "settings has 1 entries"),
+    ],
+)
+def test_bad_arguments_are_named(steps, tmp_path, change, message):
+    with draftgate.Recorder(tmp_path / "r.arrow") as recorder, pytest.raises(ValueError, match=message):
+        recorder.record(**steps(0) | change)
+
+
+def test_a_tree_from_sglang_with_sparse_rows(binary):
+    parents = draftgate.parents_from_sglang([[1, 3, 4, -1, -1]], [[-1, 2, -1, -1, -1]])
+    assert parents.tolist() == [[-1, -1, 0, 1]]
+    with pytest.raises(ValueError, match="node 2 links to 1"):
+        draftgate.parents_from_sglang([[2, -1, -1]], [[-1, -1, 1]])
+    with draftgate.start(binary=binary) as client:
+        best = np.array([[20, 1], [0, 1], [40, 1], [0, 1], [99, 1]])
+        logits = np.tile(np.float16([9, 0]), (5, 1))
+        settings = {"temperature": 0, "vocab_size": 100}
+        verdicts = client.verify(
+            [1], [10, 20, 30, 40], [4], logits, logit_ids=best, draft_parents=parents, settings=settings
+        )
+    assert (verdicts.tokens, verdicts.path) == ([[20, 40, 99]], [[1, 3]])
+
+
+def test_resuming_after_a_kill_changes_no_token(serve, socket, steps):
+    expected = tokens_of(serve().uri, steps, numbers=range(6))
+    server = serve(listen=socket)
+    with draftgate.connect(socket, resume=True) as client, draftgate.connect(socket) as fragile:
+        got = decode(client, steps, numbers=range(3))
+        server.kill()
+        with pytest.raises(flight.FlightUnavailableError):
+            fragile.verify(**steps(0))
+        serve(listen=socket)
+        assert got + decode(client, steps, numbers=range(3, 6)) == expected
+
+
+def test_a_started_stage_is_revived(binary, serve, steps):
+    with draftgate.start(binary=binary, resume=True) as client:
+        got = decode(client, steps, numbers=range(2))
+        client._stage.process.kill()
+        assert got + decode(client, steps, numbers=range(2, 4)) == tokens_of(serve().uri, steps)
+
+
+def test_a_killed_recording_gives_up_its_rounds_on_request(serve, socket, steps, replay, tmp_path):
+    server = serve("--record", tmp_path / "saved", listen=socket)
+    with draftgate.connect(socket) as client:
+        got = decode(client, lambda n, vocab: steps(n) | {"settings": None})
+        server.kill()
+    assert replay(tmp_path / "saved", status=1) == []
+    salvaged = replay(tmp_path / "saved", "--salvage")
+    assert [[v["tokens"] for v in salvaged if v["request_id"] == name] for name in "ab7"] == [
+        list(tokens) for tokens in zip(*got, strict=True)
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="no openssl to make a certificate")
+def test_tls_and_token(serve, steps, tmp_path):
+    cert, key, token = (tmp_path / name for name in ("cert", "key", "token"))
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(["openssl", *request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    token.write_bytes(b"open-sesame\r\n")
+    server = serve("--tls-cert", cert, "--tls-key", key, "--token-file", token)
+    with draftgate.connect(server.uri, token="open-sesame", tls_root_certs=cert.read_bytes()) as client:
+        assert decode(client, steps) == tokens_of(serve().uri, steps)
+    for wrong in (None, "open"):
+        with pytest.raises(flight.FlightUnauthenticatedError):
+            draftgate.connect(server.uri, token=wrong, tls_root_certs=cert.read_bytes())
+
+
+def test_a_missing_program_is_explained():
+    with pytest.raises(FileNotFoundError, match="go install"):
+        draftgate.start(binary=Path("no-such-program"))
