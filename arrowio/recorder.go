@@ -23,7 +23,8 @@ const recordedBatchBytes = 32 << 20
 type Recorder struct {
 	folder string
 	// files are in the order in which they are written: the drafts last.
-	files []*recordedFile
+	files   []*recordedFile
+	written bool
 	// err is final: a recording that missed a round is never made whole.
 	err error
 }
@@ -47,14 +48,19 @@ func NewRecorder(folder string) (*Recorder, error) {
 	if err == nil {
 		return r, nil
 	}
-	for _, f := range r.files {
-		_ = f.file.Close()
-		_ = os.Remove(f.file.Name())
-	}
+	r.remove()
 	if errors.Is(err, fs.ErrExist) {
 		return nil, fmt.Errorf("%s holds a recording already, expected a new or empty folder", folder)
 	}
 	return nil, r.fail(err)
+}
+
+func (r *Recorder) remove() {
+	for _, f := range r.files {
+		_ = f.file.Close()
+		_ = os.Remove(f.file.Name())
+	}
+	r.files = nil
 }
 
 func (r *Recorder) create(stream Stream) error {
@@ -89,6 +95,7 @@ func (r *Recorder) Write(entries []Entry, fetch func(kernels.Row) (kernels.Row, 
 	for len(entries) > 0 && r.err == nil {
 		for bytes := 0; len(entries) > 0 && bytes < recordedBatchBytes; entries = entries[1:] {
 			e := entries[0]
+			r.written = true
 			for _, rows := range [...]*[]kernels.Row{&e.Parts.Logits, &e.Parts.Mask, &e.Parts.DraftProbs, &e.Parts.DraftLogits} {
 				size, err := bringToHost(rows, fetch)
 				if bytes += size; err != nil {
@@ -122,7 +129,11 @@ func bringToHost(rows *[]kernels.Row, fetch func(kernels.Row) (kernels.Row, erro
 }
 
 // Close makes the recording whole, unless a Write failed, whose error it then returns.
+// A recording without a round is removed, so that its folder can be used again.
 func (r *Recorder) Close() error {
+	if !r.written {
+		r.remove()
+	}
 	for _, f := range r.files {
 		if r.err == nil {
 			_ = r.fail(cmp.Or(f.ipc.Close(), f.output.buffer.Flush(), f.file.Sync()))

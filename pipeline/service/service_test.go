@@ -1,0 +1,149 @@
+package service
+
+import (
+	"context"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/apache/arrow/go/v17/arrow"
+	"github.com/apache/arrow/go/v17/arrow/flight"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+
+	"github.com/draftgate/draftgate/config"
+	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/pipeline/internal/fixture"
+)
+
+func TestRequestsOutliveAConnectionUntilCancelledOrIdle(t *testing.T) {
+	r := newRig(t, nil)
+	assert.Equal(t, []int32{1, 2}, r.verify(line("7", 0, whole))[0].Tokens)
+	r.Client = r.dial()
+	assert.Nil(t, r.verify(line("7", 1, whole))[0].Err)
+	answer, err := act(t, r, "cancel", `{"request_id": 7}`)
+	require.NoError(t, err)
+	assert.Equal(t, reply{"cancelled": true}, answer)
+	assert.Equal(t, kernels.UnknownRequest, r.verify(line("7", 2, whole))[0].Err.Code)
+
+	r = newRig(t, func(c *config.Config) { c.Timeouts.Idle = time.Millisecond })
+	r.verify(line("a", 0, whole))
+	r.eventually(func() bool { return r.stage.Stats().LiveRequests == 0 })
+}
+
+func TestAMalformedMessageEndsOnlyItsStream(t *testing.T) {
+	r := newRig(t, func(c *config.Config) { c.Limits.BatchBytes = 64 * config.KiB })
+	bystander := r.exchange(fixture.Record(t, line("bystander", 0, whole)))
+	for cause, message := range map[string]*flight.FlightData{
+		"metadata":    {DataHeader: []byte("not a flatbuffer")},
+		"no metadata": {DataBody: []byte("a body alone")},
+	} {
+		call := r.exchange(fixture.Record(t, line(cause, 0, whole)))
+		require.NoError(t, call.Send(&flight.FlightData{AppMetadata: []byte("harmless")}))
+		require.NoError(t, call.Send(message))
+		verdicts, err := readAll(t, call)
+		assert.Len(t, verdicts, 1, "the batch before it has its verdict")
+		assertStatus(t, err, codes.InvalidArgument, cause)
+	}
+	_, err := readAll(t, r.exchange(fixture.Record(t, line("big", 0, `"draft_tokens": [], "logits": [[`+strings.Repeat("0,", 9000)+`0]]`))))
+	assert.ErrorContains(t, err, "limit on batch bytes is 65536")
+
+	call, err := r.DoExchange(t.Context())
+	require.NoError(t, err)
+	write(call, &flight.FlightDescriptor{Cmd: []byte("sample")}, fixture.Record(t, line("a", 0, whole)))
+	_, err = readAll(t, call)
+	assertStatus(t, err, codes.InvalidArgument, `expected "verify"`)
+
+	require.NoError(t, bystander.CloseSend())
+	verdicts, err := readAll(t, bystander)
+	require.NoError(t, err)
+	assert.Len(t, verdicts, 1)
+}
+
+func TestAClientThatReadsNothingIsDroppedAndStallsNoOther(t *testing.T) {
+	r := newRig(t, func(c *config.Config) { c.Serve.Stall, c.Limits.BytesInFlight = 200*time.Millisecond, 64*config.KiB })
+	const batches = 5000
+	deaf := r.exchange(slices.Repeat([]arrow.Record{fixture.Record(t, line("deaf", 0, whole))}, batches)...)
+	assert.Nil(t, r.verify(line("other", 0, whole))[0].Err)
+	r.eventually(func() bool { return r.stage.Stats().Rounds > 50 && r.stage.Stats().QueuedBytes.Drafts == 0 })
+	verdicts, err := readAll(t, deaf)
+	assertStatus(t, err, codes.DeadlineExceeded, "serve.stall")
+	assert.Less(t, len(verdicts), batches)
+}
+
+func TestAProducerThatLeavesMidRoundCanComeBack(t *testing.T) {
+	r := newRig(t, nil)
+	_, err := act(t, r, "open_session", `{"session": "s"}`)
+	require.NoError(t, err)
+	require.NoError(t, r.put(t.Context(), "s", "drafts", line("a", 0, drafts), line("a", 1, drafts)).CloseSend())
+	ctx, leave := context.WithCancel(t.Context())
+	r.put(ctx, "s", "masks", line("a", 0, `"mask": [[1], null]`))
+	r.eventually(func() bool { return r.stage.Stats().QueuedBytes.Masks > 0 })
+	_, err = r.put(t.Context(), "s", "masks", line("a", 1, `"mask": null`)).Recv()
+	assertStatus(t, err, codes.AlreadyExists, "another call has the masks")
+	leave()
+
+	r.eventually(func() bool {
+		call := r.put(t.Context(), "s", "masks", line("a", 1, `"mask": null`))
+		_ = call.CloseSend()
+		_, err := call.Recv()
+		return err == io.EOF //nolint:errorlint // gRPC returns it bare.
+	})
+	require.NoError(t, r.put(t.Context(), "s", "targets", line("a", 0, targets)).CloseSend())
+	call, err := r.DoGet(t.Context(), &flight.Ticket{Ticket: []byte("s")})
+	require.NoError(t, err)
+	verdicts, err := readAll(t, call)
+	require.NoError(t, err)
+	assert.Equal(t, []int32{0}, verdicts[0].Tokens)
+	assert.Equal(t, kernels.Incomplete, verdicts[1].Err.Code)
+}
+
+func TestAnAbandonedSessionGivesBackItsBuffers(t *testing.T) {
+	r := newRig(t, func(c *config.Config) { c.Serve.Stall = time.Second })
+	_, err := act(t, r, "open_session", `{"session": "s", "masks": false}`)
+	require.NoError(t, err)
+	r.put(t.Context(), "s", "drafts", line("a", 0, drafts))
+	r.put(t.Context(), "s", "targets", line("b", 0, targets))
+	r.eventually(func() bool { return r.bodies.CurrentAlloc() > 0 })
+	require.NoError(t, r.Close())
+	r.eventually(func() bool { return r.bodies.CurrentAlloc() == 0 && len(r.service.takeSessions()) == 0 })
+}
+
+func TestRefusalsNameTheirCause(t *testing.T) {
+	r := newRig(t, func(c *config.Config) { c.Limits.Streams = 4 })
+	_, err := act(t, r, "open_session", `{"session": "s", "masks": false}`)
+	require.NoError(t, err)
+	for _, c := range []struct {
+		action, body string
+		code         codes.Code
+		cause        string
+	}{
+		{"open_session", `{"session": "s"}`, codes.AlreadyExists, "masks set to false"},
+		{"open_session", `{}`, codes.ResourceExhausted, "limits.streams is 4"},
+		{"open_session", `{"mask": false}`, codes.InvalidArgument, `unknown field "mask"`},
+		{"cancel", `{}`, codes.InvalidArgument, "request_id"},
+		{"register_region", `{}`, codes.InvalidArgument, "either fd or cuda_handle"},
+		{"register_region", `{"cuda_handle": "AAAA"}`, codes.InvalidArgument, "no GPU"},
+		{"restart", ``, codes.Unimplemented, "open_session"},
+	} {
+		_, err := act(t, r, c.action, c.body)
+		assertStatus(t, err, c.code, c.cause)
+	}
+	_, err = r.put(t.Context(), "t", "drafts", line("a", 0, drafts)).Recv()
+	assertStatus(t, err, codes.NotFound, "open_session")
+	_, err = r.put(t.Context(), "s", "masks", line("a", 0, `"mask": null`)).Recv()
+	assertStatus(t, err, codes.FailedPrecondition, "without masks")
+}
+
+func TestADrainAnswersWhatItTookAndSaysSo(t *testing.T) {
+	r := newRig(t, nil)
+	call := r.exchange(fixture.Record(t, line("a", 0, whole)))
+	r.eventually(func() bool { return r.stage.Stats().Rounds == 1 })
+	require.NoError(t, r.stage.Drain(t.Context()))
+	verdicts, err := readAll(t, call)
+	assert.Len(t, verdicts, 1)
+	assertStatus(t, err, codes.Unavailable, "draining")
+}
