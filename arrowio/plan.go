@@ -40,6 +40,21 @@ var columnsByName = func() map[string]col {
 	return byName
 }()
 
+// HasMask reports whether a schema has masks, inline or by reference.
+func HasMask(schema *arrow.Schema) bool { return hasAny(schema, colMask, colMaskRef) }
+
+// HasReferences reports whether a schema has a column that points into regions.
+func HasReferences(schema *arrow.Schema) bool {
+	return hasAny(schema, colLogitsRef, colDraftProbsRef, colDraftLogitsRef, colMaskRef)
+}
+
+func hasAny(schema *arrow.Schema, cols ...col) bool {
+	return slices.ContainsFunc(schema.Fields(), func(f arrow.Field) bool {
+		c, known := columnsByName[normalName(f.Name)]
+		return known && slices.Contains(cols, c)
+	})
+}
+
 func newPlan(schema *arrow.Schema, streams Stream, ignore []string) (*plan, error) {
 	p := &plan{schema: schema, streams: streams}
 	ignore = append(pandasIndex(schema), ignore...)

@@ -1,8 +1,6 @@
 package pipeline
 
 import (
-	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -37,7 +35,7 @@ func (s *Stage) decoder(cache *decoderCache, schema *arrow.Schema, streams arrow
 			return k.decoder, nil
 		}
 	}
-	if slices.ContainsFunc(schema.Fields(), isMaskColumn) {
+	if arrowio.HasMask(schema) {
 		streams |= arrowio.Masks
 	}
 	regions := cache.regions
@@ -54,11 +52,6 @@ func (s *Stage) decoder(cache *decoderCache, schema *arrow.Schema, streams arrow
 	known = append([]schemaDecoder{{schema, decoder}}, known[:min(len(known), cachedSchemas-1)]...)
 	cache.latest.Store(&known)
 	return decoder, nil
-}
-
-func isMaskColumn(field arrow.Field) bool {
-	name := strings.ToLower(strings.TrimSpace(field.Name))
-	return name == "mask" || name == "mask_ref"
 }
 
 func (s *Stage) decode(cache *decoderCache, record arrow.Record, streams arrowio.Stream) (actors.Input, arrowio.IDType, error) {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -77,10 +75,7 @@ func (in *inbound) feed(session *pipeline.Session, stream arrowio.Stream, typed 
 }
 
 func expect(ctx context.Context, session *pipeline.Session, stream arrowio.Stream, schema *arrow.Schema) error {
-	refers := slices.ContainsFunc(schema.Fields(), func(f arrow.Field) bool {
-		return slices.Contains([]string{"logits_ref", "draft_probs_ref", "draft_logits_ref", "mask_ref"}, strings.ToLower(f.Name))
-	})
-	if _, err := localPeerOf(ctx); refers && err != nil {
+	if _, err := localPeerOf(ctx); err != nil && arrowio.HasReferences(schema) {
 		return err
 	}
 	return session.Expect(stream, schema)

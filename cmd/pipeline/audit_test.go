@@ -1,0 +1,37 @@
+package main
+
+import (
+	"encoding/json"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/draftgate/draftgate/pipeline/analysis"
+)
+
+func TestTheDemoServesEveryCommand(t *testing.T) {
+	t.Chdir(t.TempDir())
+	succeed(t, "demo")
+	assert.Regexp(t, `with-grammar .*" \w+`, succeed(t, "run", "draftgate-demo"))
+	assert.Contains(t, succeed(t, "audit", "draftgate-demo"), "audit: no fault found")
+	page := filepath.Join(t.TempDir(), "report.html")
+	assert.Contains(t, succeed(t, "report", "draftgate-demo", "--draft-cost", "1", "--target-cost", "20", "--out", page), "best: K = 3 with block")
+	assert.Contains(t, fileText(t, page), "<svg")
+	assert.Contains(t, invoke(t, "demo").stderr, "holds a recording already")
+	assert.Equal(t, exitWrongUsage, invoke(t, "report", "draftgate-demo", "--draft-cost", "1").status)
+}
+
+func TestAFailedAuditGatesWithItsStatus(t *testing.T) {
+	wrong := `{"request_id":"a","round":0,"temperature":0,"draft_tokens":[],"logits":[[0,2]],"emitted":[0]}`
+	got := invocation{stdin: wrong}.run(t, "audit", "-", "--json")
+	assert.Equal(t, exitFailures, got.status)
+	var findings analysis.Findings
+	require.NoError(t, json.Unmarshal([]byte(got.stdout), &findings))
+	assert.Equal(t, map[analysis.FaultKind]int{analysis.NotArgmax: 1}, findings.FaultCounts)
+
+	got = invoke(t, "audit", gpt2)
+	assert.Equal(t, exitCouldNotRun, got.status)
+	assert.Contains(t, got.stderr, "pass emitted=")
+}

@@ -1,0 +1,123 @@
+package rules
+
+import (
+	"slices"
+
+	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/rowop"
+)
+
+// Inspector shows the laws that the rules would see in a round whose rows are
+// in host memory. It serves one goroutine. Row 0 is the root, and row i+1 follows draft i.
+type Inspector struct {
+	device  rowop.Device
+	shared  shared
+	walk    walk
+	verdict kernels.Verdict
+	bits    givenBits
+}
+
+// givenBits are dice that the caller loads.
+type givenBits struct {
+	dice
+	random uint64
+}
+
+func (g *givenBits) bits(int32) uint64 { return g.random }
+
+// NewInspector returns an inspector that has the device to itself.
+func NewInspector(device rowop.Device) *Inspector {
+	in := &Inspector{device: device}
+	in.walk.shared, in.shared.dice = &in.shared, &in.bits
+	return in
+}
+
+// Open checks a round as verifying it would, and makes it the current one.
+func (in *Inspector) Open(round *kernels.Round) *kernels.Error {
+	in.shared.slots = 0
+	in.shared.batch.Reset()
+	in.walk.start(round, &in.verdict)
+	return in.verdict.Err
+}
+
+// Finish says whether the output has ended before a row, which then must not be loaded.
+func (in *Inspector) Finish(row int) kernels.Finish { return in.walk.nodes[row].finish }
+
+// IsChain reports whether each draft follows the one before.
+func (in *Inspector) IsChain() bool { return in.walk.isChain() }
+
+// FirstChild returns the row after the first draft that follows a row, or 0 if there is none.
+func (in *Inspector) FirstChild(row int) int { return int(in.walk.nodes[row].firstChild) }
+
+// Child returns the row after the draft of this token that follows a row, or 0 if there is none.
+func (in *Inspector) Child(row int, token int32) int {
+	child := in.walk.nodes[row].firstChild
+	for child != 0 && in.walk.nodes[child].token != token {
+		child = in.walk.nodes[child].sibling
+	}
+	return int(child)
+}
+
+// Load summarises a row for [Inspector.Look] and [Inspector.Draw]. After an error the round must be opened again.
+func (in *Inspector) Load(row int) *kernels.Error {
+	return in.until(func() bool {
+		_, ready := in.walk.need(int32(row))
+		return ready
+	})
+}
+
+func (in *Inspector) until(step func() bool) *kernels.Error {
+	for in.walk.wave++; !step() && in.verdict.Err == nil; in.walk.wave++ {
+		if err := in.device.Run(&in.shared.batch); err != nil {
+			return kernels.Errorf(kernels.DeviceFailed, "%v", err)
+		}
+		in.shared.batch.Reset()
+	}
+	return in.verdict.Err
+}
+
+// Standing is what a row makes of one token.
+type Standing struct {
+	// Logit has had the mask, bans, bias and penalties, and is -∞ for a token that they forbid.
+	// Best is the row's largest, and a sampled row's filters keep those from Cutoff up.
+	Logit, Best, Cutoff float32
+	// P is the target's probability. Q is the drafter's, if HasQ. A greedy row has neither.
+	P, Q float64
+	HasQ bool
+}
+
+// Look returns the standing of any token id in a loaded row.
+func (in *Inspector) Look(row int, token int32) Standing {
+	work := in.walk.nodes[row].work
+	s := Standing{Logit: rowop.Absent, Best: work.p.Max, Cutoff: work.p.Cutoff, HasQ: work.hasQ}
+	if token < 0 || int(token) >= in.walk.vocab {
+		return s
+	}
+	if s.Logit = work.p.value(token); work.p.Kind != rowop.Greedy {
+		s.P = float64(work.p.Weight(s.Logit)) / float64(work.p.Total)
+	}
+	if s.HasQ {
+		s.Q = float64(work.q.weight(token)) / float64(work.q.Total)
+	}
+	return s
+}
+
+// Raw returns a token's logit as it arrived, or -∞ if the row has none.
+func (in *Inspector) Raw(row int, token int32) float32 {
+	values, index := in.walk.round.Logits[row], int(token)
+	if values.IsSparse() {
+		index = slices.Index(values.IDs(), token)
+	}
+	if index < 0 || index >= values.Len() {
+		return rowop.Absent
+	}
+	return rowop.Decode(values.Type(), rowop.Element(values, index))
+}
+
+// Draw returns the token that random bits pick from the p of a loaded row that is not greedy.
+func (in *Inspector) Draw(row int, random uint64) (int32, *kernels.Error) {
+	work := in.walk.nodes[row].work
+	work.drawTicket, in.bits.random = 0, random
+	err := in.until(func() bool { return in.walk.sample(int32(row), residual{}) })
+	return work.draw.Token, err
+}

@@ -1,0 +1,171 @@
+package analysis
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/draftgate/draftgate/config"
+	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/pipeline/internal/fixture"
+	"github.com/draftgate/draftgate/pipeline/replay"
+)
+
+func audited(t *testing.T, e engine, seed uint64, rounds int) *Findings {
+	findings, err := audit(e.record(t, seed, rounds), config.Default())
+	require.NoError(t, err)
+	return findings
+}
+
+func TestEachFaultyEngineIsCaughtAndNamed(t *testing.T) {
+	for cause, e := range map[string]engine{
+		"behaves as greedy: the likeliest is 100.0%": {greedy: true},
+		"a lossy rule such as magicmtp":              {rule: kernels.MagicMTP},
+		"replaced from p and not from the residual":  {recoversFromP: true},
+		"top_p 0.9 looks ignored":                    {ignoresTopP: true},
+		"mask looks shifted by one position":         {lateMask: true},
+		"temperature looks like 0.[678]":             {temperature: 0.8, rule: kernels.Block},
+		"favours drafts":                             {recoversFromP: true, withoutQ: true},
+	} {
+		for seed := range uint64(5) {
+			findings := audited(t, e, seed, simulatedRounds)
+			assert.False(t, findings.Passed, cause)
+			assert.Regexp(t, cause, strings.Join(findings.Causes, "\n"))
+		}
+	}
+}
+
+func TestHonestEnginesRaiseNoAlarm(t *testing.T) {
+	const recordings = 200
+	alarms := 0
+	for seed := range uint64(recordings) {
+		e := engine{rule: []kernels.Rule{kernels.Token, kernels.Block}[seed%2], withoutQ: seed%10 >= 8}
+		findings := audited(t, e, 1000+seed, simulatedRounds)
+		require.Empty(t, findings.Faults)
+		require.Len(t, findings.Tests, testCount)
+		alarms += one(!findings.Passed)
+	}
+	t.Logf("%d of %d honest recordings raised an alarm", alarms, recordings)
+	assert.LessOrEqual(t, alarms, recordings/100)
+}
+
+func TestFewRoundsAreSaidToBeTooFew(t *testing.T) {
+	findings := audited(t, engine{rule: kernels.MagicMTP}, 1, 20)
+	assert.True(t, findings.Passed && findings.TooFew)
+	assert.Contains(t, findings.Notes[0], "too few rounds to tell")
+}
+
+func TestThreadsChangeNoFinding(t *testing.T) {
+	var forecasts []*Forecast
+	for _, threads := range []int{1, 7} {
+		cfg := config.Default()
+		cfg.Threads = threads
+		forecast, err := report(engine{}.record(t, 1, 500), Costs{}, cfg)
+		require.NoError(t, err)
+		forecasts = append(forecasts, forecast)
+	}
+	assert.Equal(t, forecasts[0], forecasts[1])
+}
+
+func typed(t *testing.T, rounds ...string) replay.Input {
+	for i, fields := range rounds {
+		rounds[i] = fmt.Sprintf(`{"request_id": "<b>a", "round": %d, %s}`, i, fields)
+	}
+	return replay.Input{Path: fixture.File(t, rounds...)}
+}
+
+func TestHardFaults(t *testing.T) {
+	const plain, greedy = `"draft_tokens": [], `, `"temperature": 0, "draft_tokens": [1], "logits": [[0, 2, 2], [3, 0, 1]], `
+	for _, c := range []struct {
+		kind   FaultKind
+		margin float64
+		rounds []string
+	}{
+		{"", 0, []string{greedy + `"emitted": [1, 0]`, greedy + `"emitted": [2]`}},
+		{"", 0, []string{plain + `"top_k": 2, "logits": [[5, 1, 1, 0]], "emitted": [2]`}},
+		{"", 0, []string{plain + `"top_p": 0.7308, "logits": [[1, 0]], "emitted": [1]`}},
+		{"", 0, []string{plain + `"logits": [[99, 0]], "emitted": [1]`}},
+		{NotArgmax, 2, []string{greedy + `"emitted": [1, 2]`}},
+		{NotArgmax, 1, []string{greedy + `"emitted": [1, 0], "presence_penalty": 1`, greedy + `"emitted": [1]`}},
+		{Filtered, 1, []string{plain + `"top_k": 2, "logits": [[5, 1, 1, 0]], "emitted": [3]`}},
+		{Forbidden, 3, []string{plain + `"mask": [[1]], "logits": [[0, 3]], "emitted": [1]`}},
+		{Forbidden, 0, []string{plain + `"logits": [[0, 3]], "emitted": [7]`}},
+		{OffDraft, 1, []string{greedy + `"emitted": [2, 0]`}},
+		{PastEnd, 1, []string{greedy + `"emitted": [1, 0], "stop_tokens": [1]`}},
+		{PastEnd, 2, []string{greedy + `"emitted": [1, 0], "max_tokens": 2`, greedy + `"emitted": [1, 0]`}},
+		{Unreadable, 0, []string{plain + `"logits": [[0], [0]], "emitted": [0]`}},
+	} {
+		findings, err := Audit(t.Context(), typed(t, c.rounds...), fixture.Config(), zerolog.Nop())
+		require.NoError(t, err)
+		if assert.Equal(t, c.kind == "", findings.Passed, c.rounds) && c.kind != "" {
+			f := findings.Faults[0]
+			assert.Equal(t, []any{c.kind, c.margin, "<b>a", len(c.rounds) - 1}, []any{f.Kind, f.Margin, f.Request, int(f.Round)}, c.rounds)
+		}
+	}
+}
+
+func TestARecordingWithoutEmittedCanBeReportedOnButNotAudited(t *testing.T) {
+	in := replay.Input{Path: "../../testdata/gpt2"}
+	_, err := Audit(t.Context(), in, fixture.Config(), zerolog.Nop())
+	require.ErrorIs(t, err, ErrNothingEmitted)
+	forecast, err := Report(t.Context(), in, Costs{}, fixture.Config(), zerolog.Nop())
+	require.NoError(t, err)
+	assert.Len(t, forecast.Lengths, 3)
+	assert.Zero(t, forecast.Unreadable)
+	assert.Positive(t, forecast.Grammar.Forbidden)
+}
+
+// With p = (⅓, ⅔) and q = (⅔, ⅓), three drafts keep 5/3 under block and 38/27 under token.
+func TestForecastOfEveryDraftInItsProportion(t *testing.T) {
+	var rounds []string
+	for n := range 27 {
+		rounds = append(rounds, fmt.Sprintf(`"draft_tokens": [%d, %d, %d], "draft_probs": [[2, 1], [2, 1], [2, 1]], "logits": [%s[0, 0]]`,
+			n%3/2, n/3%3/2, n/9/2, strings.Repeat("[0, 0.69314718], ", 3)))
+	}
+	forecast, err := Report(t.Context(), typed(t, rounds...), Costs{Draft: 3, Target: 10}, fixture.Config(), zerolog.Nop())
+	require.NoError(t, err)
+	assert.InDelta(t, 1+5./3, forecast.Lengths[2].Tokens[kernels.Block].Mean, 1e-6)
+	assert.InDelta(t, 1+38./27, forecast.Lengths[2].Tokens[kernels.Token].Mean, 1e-6)
+	assert.InDelta(t, 4./9, forecast.Lengths[1].Acceptance[kernels.Token].Mean, 1e-6)
+	assert.Equal(t, 3, forecast.Best.K)
+	assert.InDelta(t, (1+5./3)/1.9, forecast.Best.Speedup.Mean, 1e-6)
+}
+
+func TestForecastsMatchWhatEachRuleDid(t *testing.T) {
+	for _, rule := range forecastRules {
+		forecast, err := report(engine{rule: rule}.record(t, 7, 20_000), Costs{Draft: 1, Target: 1}, config.Default())
+		require.NoError(t, err)
+		assert.InDelta(t, forecast.Recorded.Mean, forecast.Lengths[draftCount-1].Tokens[rule].Mean, 0.025, rule)
+		assert.Zero(t, forecast.Best.K, "a drafter as dear as the target never pays")
+	}
+}
+
+func TestIntervalsCoverTheLongRunMean(t *testing.T) {
+	tokens := func(seed uint64, rounds int) Estimate {
+		forecast, err := report(engine{}.record(t, seed, rounds), Costs{}, config.Default())
+		require.NoError(t, err)
+		return forecast.Lengths[draftCount-1].Tokens[kernels.Block]
+	}
+	truth, covered := tokens(0, 50_000).Mean, 0
+	for seed := range uint64(100) {
+		e := tokens(1+seed, 500)
+		require.Less(t, e.Margin, 0.25)
+		covered += one(e.Mean-e.Margin < truth && truth < e.Mean+e.Margin)
+	}
+	assert.GreaterOrEqual(t, covered, 90)
+}
+
+func TestThePageKeepsRequestIDsAsTextAndLoadsNothing(t *testing.T) {
+	in := typed(t, `"draft_tokens": [1], "logits": [[0, 2], [3, 0]], "mask": [[1], null], "emitted": [1]`)
+	forecast, err := Report(t.Context(), in, Costs{Draft: 1, Target: 9}, fixture.Config(), zerolog.Nop())
+	require.NoError(t, err)
+	var html strings.Builder
+	require.NoError(t, forecast.WriteHTML(&html))
+	assert.Contains(t, html.String(), "&lt;b&gt;a")
+	assert.Contains(t, html.String(), "The grammar forbade 1 of 1 drafts")
+	assert.NotRegexp(t, `<b>|<script|src=|href=|NaN|ZgotmplZ`, html.String())
+}
