@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/draftgate/draftgate/device/internal/ascend"
 	"github.com/draftgate/draftgate/device/internal/backend"
 	"github.com/draftgate/draftgate/device/internal/cpu"
 	"github.com/draftgate/draftgate/device/internal/cuda"
@@ -35,11 +36,12 @@ type accelerator struct {
 
 var accelerators = []accelerator{
 	{family: "cuda", count: cuda.Count, open: cuda.Open},
+	{family: "ascend", count: ascend.Count, open: ascend.Open},
 }
 
 // Open opens one device: "cpu" (with its best instruction set), "cpu:avx512",
-// "cpu:avx2", "cpu:portable", "cuda:N", or the first that [Auto] finds. A named
-// device that is absent is an error.
+// "cpu:avx2", "cpu:portable", "cuda:N", "ascend:N", or the first that [Auto] finds.
+// A named device that is absent is an error.
 func Open(name string, options Options) (*Device, error) {
 	if name == Auto {
 		if found := openAccelerators(options, 1); len(found) > 0 {
@@ -68,7 +70,7 @@ func openBackend(name string, options Options) (backend.Backend, error) {
 			return a.open(int(ordinal))
 		}
 	}
-	return nil, fmt.Errorf("%w: expected auto, cpu, cpu:avx512, cpu:avx2, cpu:portable or cuda:N", ErrBadName)
+	return nil, fmt.Errorf("%w: expected auto, cpu, cpu:avx512, cpu:avx2, cpu:portable, cuda:N or ascend:N", ErrBadName)
 }
 
 // OpenAll opens the named devices, or none of them. A list of only [Auto] opens all that it names.

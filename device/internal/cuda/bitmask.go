@@ -10,33 +10,9 @@ import (
 )
 
 func (g *gpu) ApplyBitmask(job rowop.Bitmask) error {
-	count := job.Logits.Rows
-	if job.Rows != nil {
-		count = len(job.Rows)
-	}
-	step := count
-	if job.Logits.Data.Device() == "" || job.Mask.Data.Device() == "" {
-		step = max(1, stagingBytes/(4*(job.Logits.Width+job.Mask.Width)))
-	}
 	return g.inContext(func() error {
-		for first := 0; first < count; first += step {
-			faulted, err := g.runner.staged(func() error { return g.runner.maskRows(&job, first, min(step, count-first)) })
-			if err != nil {
-				return err
-			}
-			if faulted {
-				return memoryGone()
-			}
-		}
-		return nil
+		return g.runner.area.MaskInParts(&job, func(first, count int) error { return g.runner.maskRows(&job, first, count) })
 	})
-}
-
-func rowIndex(job *rowop.Bitmask, i int) int {
-	if job.Rows == nil {
-		return i
-	}
-	return int(job.Rows[i])
 }
 
 func pitchBytes(m *kernels.Matrix) uint64 { return uint64(m.Pitch() * m.Data.Type().Size()) }
@@ -59,7 +35,7 @@ func (r *runner) maskRows(job *rowop.Bitmask, first, count int) error {
 		return err
 	}
 	for i := 0; onHost && i < count; i++ {
-		if err := r.fetch(job.Logits.Row(rowIndex(job, first+i)).Bytes(), r.maskedRows[i].logits); err != nil {
+		if err := r.fetch(job.Logits.Row(staging.RowIndex(job, first+i)).Bytes(), r.maskedRows[i].logits); err != nil {
 			return err
 		}
 	}
@@ -70,9 +46,9 @@ func (r *runner) maskRows(job *rowop.Bitmask, first, count int) error {
 func (r *runner) listRows(job *rowop.Bitmask, first, count int) error {
 	r.bitmask.first, r.maskedRows = maskedRow{}, r.maskedRows[:0]
 	for i := range count {
-		index := rowIndex(job, first+i)
+		index := staging.RowIndex(job, first+i)
 		logits, mask := job.Logits.Row(index), job.Mask.Row(index)
-		r.maskedRows = append(r.maskedRows, maskedRow{logits: r.locate(&logits), mask: r.locate(&mask)})
+		r.maskedRows = append(r.maskedRows, maskedRow{logits: r.area.Locate(&logits), mask: r.area.Locate(&mask)})
 	}
 	if err := r.area.Flush(); err != nil {
 		return err

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/draftgate/draftgate/device/internal/backend"
+	"github.com/draftgate/draftgate/device/internal/staging"
 	"github.com/draftgate/draftgate/kernels"
 	cudakernels "github.com/draftgate/draftgate/kernels/cuda"
-	"github.com/draftgate/draftgate/kernels/rules"
 )
 
 // gpu is one opened card. It works in the primary context, which PyTorch and the CUDA runtime use too.
@@ -124,8 +124,9 @@ func (g *gpu) start() error {
 			return err
 		}
 	}
-	g.runner.verifier = rules.NewVerifier(g.name, &g.runner)
-	return g.runner.open(g, bounceBytes)
+	err := g.runner.open(g, bounceBytes)
+	g.runner.verifier = staging.NewVerifier(g.name, &g.runner, g.runner.area)
+	return err
 }
 
 // loadKernels has the driver compile the PTX, or fetch the result from its cache.

@@ -55,7 +55,7 @@ func TestAFileThatShrankFailsOnlyItsRound(t *testing.T) {
 
 	verdicts := verified(t, g, sound, greedyRound(gone), sound)
 	require.NotNil(t, verdicts[1].Err)
-	assert.Equal(t, memoryGone().Code, verdicts[1].Err.Code)
+	assert.Equal(t, kernels.Incomplete, verdicts[1].Err.Code)
 	assert.Equal(t, []int32{1}, verdicts[0].Tokens)
 	assert.Equal(t, []int32{1}, verdicts[2].Tokens)
 

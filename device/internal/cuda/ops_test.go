@@ -159,7 +159,7 @@ func (w *twins) run(t *testing.T, g *gpu) {
 	t.Helper()
 	require.NoError(t, new(rowop.Plain).Run(&w.want))
 	require.NoError(t, g.inContext(func() error {
-		_, err := g.runner.staged(func() error { return g.runner.Run(&w.got) })
+		_, err := g.runner.area.Use(func() error { return g.runner.Run(&w.got) })
 		return err
 	}))
 }

@@ -35,11 +35,3 @@ func (c card) geometry(summaries, draws, width int) geometry {
 func laneShare(rounds int) int {
 	return min(laneChains, max(32, ceilDiv(rounds, laneCount)))
 }
-
-// chooseLookahead weighs the wait for one more launch against rows read in vain.
-func chooseLookahead(rounds, hostBytes int) int {
-	if hostBytes > 1<<20 {
-		return 0
-	}
-	return max(1, min(128/rounds, 32))
-}

@@ -7,13 +7,12 @@ import (
 	"github.com/draftgate/draftgate/device/internal/staging"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
-	"github.com/draftgate/draftgate/kernels/rules"
 )
 
 // runner is the [rowop.Device]: one launch and one wait for each batch. Its methods need the context to be current.
 type runner struct {
 	stream
-	verifier *rules.Verifier
+	verifier *staging.Verifier
 
 	// The rest is scratch for one launch.
 	draws  []drawJob
@@ -98,7 +97,7 @@ func (r *runner) addLaw(l *rowop.Law) *lawJob {
 }
 
 func (r *runner) encodeLaw(job *lawJob, l *rowop.Law) {
-	job.values, job.width, job.dtype = r.locate(&l.Values), uint32(l.Values.Len()), l.Values.Type()
+	job.values, job.width, job.dtype = r.area.Locate(&l.Values), uint32(l.Values.Len()), l.Values.Type()
 	job.mask, job.maskWords = r.locateMask(&l.Mask)
 	job.kind, job.lenient, job.scale, job.floor = l.Kind, l.Lenient, l.Scale, l.Floor
 	job.topK, job.topP, job.max, job.cutoff = uint32(l.TopK), l.TopP, l.Max, l.Cutoff
@@ -114,19 +113,11 @@ func (r *runner) encodeLaw(job *lawJob, l *rowop.Law) {
 	job.extras = r.area.Place(staging.Bytes(r.extras[:]), 8)
 }
 
-// locate returns a row's address on the device, where a host row is put the first time it is asked for.
-func (r *runner) locate(row *kernels.Row) uint64 {
-	if row.Device() != "" {
-		return row.Addr()
-	}
-	return r.area.Share(row.Bytes(), row.Type().Size())
-}
-
 func (r *runner) locateMask(mask *kernels.Row) (addr uint64, words uint32) {
 	if mask.IsNull() {
 		return 0, anyWords
 	}
-	return r.locate(mask), maskWords(mask.Len())
+	return r.area.Locate(mask), maskWords(mask.Len())
 }
 
 // maskWords leaves out the words that no row is wide enough for.

@@ -1,0 +1,119 @@
+package ascend
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/ebitengine/purego"
+
+	source "github.com/draftgate/draftgate/kernels/ascend"
+)
+
+const compileLimit = 10 * time.Minute
+
+// launchers are the entry points of the compiled kernels. They return nothing: a failure shows when the stream is waited for.
+type launchers struct{ pass, gather, bitmask function }
+
+// architecture returns the compiler's name for a chip.
+func architecture(soc string) (string, error) {
+	switch {
+	case strings.HasPrefix(soc, "Ascend950"):
+		return "dav-3510", nil
+	// A bare 910B is a first-generation chip.
+	case strings.HasPrefix(soc, "Ascend910_93"), strings.HasPrefix(soc, "Ascend910B") && soc != "Ascend910B":
+		return "dav-2201", nil
+	}
+	return "", fmt.Errorf("the chip is %q, expected a 910B (A2), an A3 or a 950", soc)
+}
+
+func findCompiler(home string) (string, error) {
+	for _, path := range []string{filepath.Join(home, "bin/bisheng"), filepath.Join(home, "tools/bisheng_compiler/bin/bisheng"), "bisheng"} {
+		if found, err := exec.LookPath(path); err == nil {
+			return found, nil
+		}
+	}
+	return "", fmt.Errorf("the compiler bisheng is neither under %s nor on the PATH, expected the whole CANN toolkit and not only its runtime", home)
+}
+
+func loadKernels(home, arch string) (l launchers, err error) {
+	path, err := cachedLibrary(home, arch)
+	if err != nil {
+		return l, err
+	}
+	library, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	if err != nil {
+		return l, fmt.Errorf("the compiled kernels cannot be loaded; delete the file to compile them again: %w", err)
+	}
+	err = bind(library, path, map[string]*function{"launch_pass": &l.pass, "launch_gather": &l.gather, "launch_bitmask": &l.bitmask})
+	return l, err
+}
+
+// cachedLibrary compiles the kernels, unless this compiler has done so for this source and chip.
+func cachedLibrary(home, arch string) (string, error) {
+	compiler, err := findCompiler(home)
+	if err != nil {
+		return "", err
+	}
+	name, err := libraryName(compiler, arch)
+	if err != nil {
+		return "", err
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("there is no folder for the compiled kernels: %w", err)
+	}
+	path := filepath.Join(cache, "draftgate", name)
+	if _, err := os.Stat(path); err == nil {
+		return path, nil
+	}
+	return path, compile(compiler, arch, path)
+}
+
+func libraryName(compiler, arch string) (string, error) {
+	resolved, err := filepath.EvalSymlinks(compiler)
+	if err != nil {
+		return "", err
+	}
+	info, err := os.Stat(resolved)
+	if err != nil {
+		return "", err
+	}
+	hash := sha256.New()
+	fmt.Fprintln(hash, resolved, info.Size(), info.ModTime().UnixNano())
+	files, _ := fs.Glob(source.Source(), "*") // Embedded files are always there.
+	for _, file := range files {
+		text, _ := fs.ReadFile(source.Source(), file)
+		fmt.Fprintf(hash, "%s %d\n%s", file, len(text), text)
+	}
+	return fmt.Sprintf("ascend-%s-%.12x.so", arch, hash.Sum(nil)), nil
+}
+
+// compile works in a folder of its own and then renames, so that processes may race.
+func compile(compiler, arch, path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return fmt.Errorf("the compiled kernels need a folder, which XDG_CACHE_HOME can move: %w", err)
+	}
+	folder, err := os.MkdirTemp(filepath.Dir(path), "compiling-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(folder)
+	if err := os.CopyFS(folder, source.Source()); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), compileLimit)
+	defer cancel()
+	command := exec.CommandContext(ctx, compiler, "-shared", "kernels.asc", "-o", "kernels.so", "-fPIC", "--npu-arch="+arch)
+	command.Dir = folder
+	if output, err := command.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s could not compile the kernels (%w):\n%.4000s", compiler, err, output)
+	}
+	return os.Rename(filepath.Join(folder, "kernels.so"), path)
+}

@@ -1,0 +1,196 @@
+// Tensors, buffers and queues, which know the state of every byte.
+#pragma once
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <type_traits>
+#include <vector>
+
+#include "emulator.h"
+
+#define __global__
+#define __aicore__
+#define __vector__
+#define __gm__
+#define GM_ADDR uint8_t *
+
+using half = _Float16;
+struct bfloat16_t {
+    uint16_t bits;
+};
+
+namespace AscendC {
+using emulator::Fail;
+
+inline int64_t GetBlockIdx() { return emulator::CurrentCore().block; }
+inline int64_t GetBlockNum() { return emulator::CurrentCore().blocks; }
+
+enum class TPosition { VECIN, VECOUT, VECCALC };
+
+// Buffer is an allocation of its own, so that AddressSanitizer guards its ends too.
+struct Buffer {
+    enum State { Free, Allocated, Queued, Dequeued };
+    Buffer(TPosition at, uint32_t size) : position(at), bytes(size), data(new uint8_t[size]), written(size) {}
+
+    // Only the unit that holds a queue's buffer may touch it.
+    bool HeldByCompute() const { return position == TPosition::VECCALC || state == (position == TPosition::VECIN ? Dequeued : Allocated); }
+
+    void FinishCopies() {
+        for (auto &copy : copies) copy();
+        copies.clear();
+    }
+
+    TPosition position;
+    State state = Free;
+    uint32_t bytes;
+    std::unique_ptr<uint8_t[]> data;
+    std::vector<uint8_t> written;
+    // copies run only at the hand-off that orders them on the chip.
+    std::vector<std::function<void()>> copies;
+};
+
+template <typename T>
+class LocalTensor {
+public:
+    LocalTensor() = default;
+    LocalTensor(Buffer *in, uint64_t at) : buffer(in), offset(at) {}
+    LocalTensor operator[](uint32_t index) const { return {buffer, offset + uint64_t{index} * sizeof(T)}; }
+    template <typename U>
+    LocalTensor<U> ReinterpretCast() const { return {buffer, offset}; }
+
+    T GetValue(uint32_t index) const { return *(*this)[index].Reading("GetValue", 1, false); }
+    void SetValue(uint32_t index, T value) const { *(*this)[index].Writing("SetValue", 1, false) = value; }
+
+    // The rest is the emulator's own.
+    T *Span(const char *what, uint64_t count, bool aligned) const {
+        if (buffer == nullptr) Fail("%s: a tensor has no buffer", what);
+        if (count == 0) Fail("%s: a count of 0 is no guaranteed no-op", what);
+        if (aligned && offset % 32 != 0) Fail("%s: an operand is not aligned to 32 bytes", what);
+        if (offset + count * sizeof(T) > buffer->bytes) Fail("%s: an operand overruns its buffer", what);
+        return reinterpret_cast<T *>(buffer->data.get() + offset);
+    }
+    void CheckWritten(const char *what, uint64_t count) const {
+        if (memchr(&buffer->written[offset], 0, count * sizeof(T))) Fail("%s: reads unified buffer that nothing wrote", what);
+    }
+    const T *Reading(const char *what, uint64_t count, bool aligned = true) const {
+        T *span = Computing(what, count, aligned);
+        CheckWritten(what, count);
+        return span;
+    }
+    T *Writing(const char *what, uint64_t count, bool aligned = true) const {
+        T *span = Computing(what, count, aligned);
+        memset(&buffer->written[offset], 1, count * sizeof(T));
+        return span;
+    }
+
+    Buffer *buffer = nullptr;
+    uint64_t offset = 0;
+
+private:
+    T *Computing(const char *what, uint64_t count, bool aligned) const {
+        T *span = Span(what, count, aligned);
+        if (!buffer->HeldByCompute()) Fail("%s: uses a queue's tensor on the wrong side of its hand-off", what);
+        return span;
+    }
+};
+
+template <typename T>
+class GlobalTensor {
+public:
+    void SetGlobalBuffer(T *start) { address = reinterpret_cast<uint64_t>(start); }
+    T GetValue(uint64_t index) const {
+        if (address % sizeof(T) != 0) Fail("GlobalTensor::GetValue: the address is not aligned to its element");
+        T value;
+        memcpy(&value, emulator::Global(address + index * sizeof(T), sizeof(T), false), sizeof(T));
+        return value;
+    }
+    void SetValue(uint64_t, T) { Fail("GlobalTensor::SetValue writes back whole cache lines, over other cores' words"); }
+
+    uint64_t address = 0;
+};
+
+template <TPosition position, int depth>
+class TQue {
+public:
+    ~TQue() {
+        for (auto &buffer : buffers) {
+            if (buffer->state != Buffer::Free) Fail("a kernel ends without freeing a queue's tensor");
+        }
+    }
+    template <typename T>
+    LocalTensor<T> AllocTensor() {
+        for (size_t tried = 0; tried < buffers.size(); tried++) {
+            Buffer *buffer = buffers[next_++ % buffers.size()].get();
+            if (buffer->state == Buffer::Free) {
+                buffer->state = Buffer::Allocated;
+                memset(buffer->written.data(), 0, buffer->bytes);
+                return {buffer, 0};
+            }
+        }
+        Fail("AllocTensor: the queue has no free buffer");
+    }
+    template <typename T>
+    void EnQue(const LocalTensor<T> &tensor) {
+        if (Own(tensor)->state != Buffer::Allocated || queued_.size() == depth) Fail("EnQue: the tensor is not newly allocated, or the queue is full");
+        tensor.buffer->state = Buffer::Queued;
+        queued_.push_back(tensor.buffer);
+    }
+    template <typename T>
+    LocalTensor<T> DeQue() {
+        if (queued_.empty()) Fail("DeQue: the queue is empty");
+        Buffer *buffer = queued_.front();
+        queued_.pop_front();
+        buffer->FinishCopies();
+        buffer->state = Buffer::Dequeued;
+        return {buffer, 0};
+    }
+    template <typename T>
+    void FreeTensor(LocalTensor<T> &tensor) {
+        if (Own(tensor)->state != Buffer::Dequeued) Fail("FreeTensor: the tensor has not been through its queue");
+        tensor.buffer->FinishCopies();
+        tensor.buffer->state = Buffer::Free;
+    }
+
+    std::vector<std::unique_ptr<Buffer>> buffers;
+
+private:
+    template <typename T>
+    Buffer *Own(const LocalTensor<T> &tensor) const {
+        for (auto &buffer : buffers) {
+            if (buffer.get() == tensor.buffer && tensor.offset == 0) return tensor.buffer;
+        }
+        Fail("the tensor belongs to another queue");
+    }
+
+    std::deque<Buffer *> queued_;
+    size_t next_ = 0;
+};
+
+template <TPosition position>
+struct TBuf {
+    template <typename T>
+    LocalTensor<T> Get() { return {buffer.get(), 0}; }
+    std::unique_ptr<Buffer> buffer;
+};
+
+class TPipe {
+public:
+    template <TPosition position, int depth>
+    void InitBuffer(TQue<position, depth> &queue, uint8_t count, uint32_t bytes) {
+        while (count-- > 0) queue.buffers.push_back(Take(position, bytes));
+    }
+    template <TPosition position>
+    void InitBuffer(TBuf<position> &holder, uint32_t bytes) { holder.buffer = Take(position, bytes); }
+
+private:
+    std::unique_ptr<Buffer> Take(TPosition position, uint32_t bytes) {
+        bytes = (bytes + 31) / 32 * 32;
+        uint32_t limit = emulator::CurrentCore().bufferBytes - 8192;
+        if ((used_ += bytes) > limit) Fail("InitBuffer: more than %u KiB of unified buffer", limit >> 10);
+        if (++count_ > 64) Fail("InitBuffer: more than 64 buffers");
+        return std::make_unique<Buffer>(position, bytes);
+    }
+
+    uint64_t used_ = 0, count_ = 0;
+};
+}  // namespace AscendC
