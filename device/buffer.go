@@ -109,13 +109,28 @@ func (b *Buffer) Row(dtype kernels.DType) kernels.Row {
 
 // Download fills data from the buffer, starting at an offset in bytes.
 func (b *Buffer) Download(data []byte, offset int) error {
+	if err := b.check(data, offset); err != nil {
+		return err
+	}
+	return b.memory.Read(data, b.addr+uint64(offset))
+}
+
+// Write copies data into the buffer, starting at an offset in bytes.
+func (b *Buffer) Write(data []byte, offset int) error {
+	if err := b.check(data, offset); err != nil {
+		return err
+	}
+	return b.memory.Write(b.addr+uint64(offset), data)
+}
+
+func (b *Buffer) check(data []byte, offset int) error {
 	if b.release == nil {
 		return errors.New("the buffer is closed")
 	}
 	if offset < 0 || len(data) > b.bytes-offset {
 		return fmt.Errorf("%d bytes at offset %d do not lie in a buffer of %d", len(data), offset, b.bytes)
 	}
-	return b.memory.Read(data, b.addr+uint64(offset))
+	return nil
 }
 
 // Close frees or unmaps the memory, which no round in flight may refer to. Closing twice does nothing.

@@ -15,8 +15,18 @@ import (
 type List struct {
 	// Entries leaves out tokens that are [Absent].
 	Entries []TokenValue
+	// Weights has the weight of each entry, once a law that has weights is summarised.
+	Weights []uint32
+	// Weigher, if set, stands in for [Law.Weight].
+	Weigher Weigher
 	invalid int32
 	keys    []uint32
+}
+
+// Weigher is a [Device] that weighs a list on the host faster than one value at a time.
+type Weigher interface {
+	// Weigh returns the [Law.Weight] of each entry, in room if they fit, and their sum.
+	Weigh(law *Law, entries []TokenValue, room []uint32) (weights []uint32, total uint64)
 }
 
 // Reset empties the list.
@@ -139,17 +149,14 @@ func (s *List) Summarize(l *Law) {
 }
 
 func (s *List) total(l *Law) (total uint64) {
-	if l.Kind == Probs {
-		scale := ProbScale(l.Max)
-		for _, e := range s.Entries {
-			total += uint64(ProbWeight(e.Value, scale))
-		}
+	if s.Weigher != nil {
+		s.Weights, total = s.Weigher.Weigh(l, s.Entries, s.Weights[:0])
 		return total
 	}
+	s.Weights = s.Weights[:0]
 	for _, e := range s.Entries {
-		if e.Value >= l.Cutoff {
-			total += uint64(LogitWeight(e.Value, l.Max, l.Scale))
-		}
+		weight := l.Weight(e.Value)
+		s.Weights, total = append(s.Weights, weight), total+uint64(weight)
 	}
 	return total
 }
@@ -166,6 +173,11 @@ func (s *List) cutAtMass(l *Law, mass uint64) {
 		kept, last = kept+uint64(l.Weight(value)), value
 	}
 	l.Cutoff, l.Total = last, kept
+	for i, e := range s.Entries {
+		if e.Value < last {
+			s.Weights[i] = 0
+		}
+	}
 }
 
 // rank sorts the values as integer keys, which is several times faster than as floats.

@@ -29,6 +29,7 @@ func (g *givenBits) bits(int32) uint64 { return g.random }
 func NewInspector(device rowop.Device) *Inspector {
 	in := &Inspector{device: device}
 	in.walk.shared, in.shared.dice = &in.shared, &in.bits
+	in.shared.weigher, _ = device.(rowop.Weigher)
 	return in
 }
 

@@ -75,6 +75,7 @@ func (w *walk) summarized(l *law) bool {
 	}
 	if l.Values.IsSparse() && !l.listed {
 		l.fillList()
+		l.list.Weigher = w.shared.weigher
 		l.list.Summarize(&l.Law)
 	}
 	return true
@@ -141,7 +142,10 @@ func (l *law) cellValue(c *cell) (value float32, valid bool) {
 func (l *law) value(token int32) (value float32) {
 	switch {
 	case l.Values.IsSparse():
-		return l.listedValue(token)
+		if i := l.position(token); i >= 0 {
+			return l.list.Entries[i].Value
+		}
+		return rowop.Absent
 	case int(token) >= l.Values.Len():
 		return rowop.Absent
 	case l.remote():
@@ -152,7 +156,15 @@ func (l *law) value(token int32) (value float32) {
 	return value
 }
 
-func (l *law) weight(token int32) uint32 { return l.Weight(l.value(token)) }
+func (l *law) weight(token int32) uint32 {
+	if !l.Values.IsSparse() {
+		return l.Weight(l.value(token))
+	}
+	if i := l.position(token); i >= 0 {
+		return l.list.Weights[i]
+	}
+	return 0
+}
 
 // element returns a token's element as it arrived, for an error to quote.
 func (l *law) element(token int32) float32 {

@@ -65,26 +65,24 @@ func (l *law) indexSlot(token int32) *int32 {
 	}
 }
 
-func (l *law) listedValue(token int32) float32 {
+// position returns a token's index in the list, or -1.
+func (l *law) position(token int32) int {
 	if len(l.index) > 0 {
-		if position := *l.indexSlot(token); position > 0 {
-			return l.list.Entries[position-1].Value
-		}
-		return rowop.Absent
+		return int(*l.indexSlot(token)) - 1
 	}
-	for _, e := range l.list.Entries {
+	for i, e := range l.list.Entries {
 		if e.Token == token {
-			return e.Value
+			return i
 		}
 	}
-	return rowop.Absent
+	return -1
 }
 
 // subtractSparse turns a sparse q into fixed weights, so that the device draws from p alone.
 func (work *rowWork) subtractSparse() {
 	draw := &work.draw
-	for _, e := range work.q.list.Entries {
-		weight := rowop.ResidualWeight(work.p.weight(e.Token), work.q.Weight(e.Value), draw.Beta)
+	for i, e := range work.q.list.Entries {
+		weight := rowop.ResidualWeight(work.p.weight(e.Token), work.q.list.Weights[i], draw.Beta)
 		draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: e.Token, Weight: weight})
 	}
 	draw.Q, draw.Beta = nil, 0
@@ -96,8 +94,8 @@ func (w *walk) drawSparse(work *rowWork) {
 	if draw.Q != nil && draw.Q.Values.IsSparse() {
 		work.q.buildIndex()
 	}
-	for _, e := range work.p.list.Entries {
-		weight := work.p.Weight(e.Value)
+	for i, e := range work.p.list.Entries {
+		weight := work.p.list.Weights[i]
 		if weight > 0 && draw.Q != nil {
 			weight = rowop.ResidualWeight(weight, work.q.weight(e.Token), draw.Beta)
 		}

@@ -31,6 +31,8 @@ type shared struct {
 	slots     int
 	// dice overrides the generator, for tests that enumerate every outcome.
 	dice dice
+	// weigher is nil unless the device has one.
+	weigher rowop.Weigher
 	// weights is scratch for draws on the host.
 	weights []rowop.TokenWeight
 	// stamps holds, for each token, the stamp of the last sparse row that listed it.
@@ -41,7 +43,8 @@ type shared struct {
 // NewVerifier returns a verifier for a device. Rounds with rows in the memory
 // of a device that has another name fail.
 func NewVerifier(name string, device rowop.Device) *Verifier {
-	return &Verifier{device: device, shared: shared{place: name}}
+	weigher, _ := device.(rowop.Weigher)
+	return &Verifier{device: device, shared: shared{place: name, weigher: weigher}}
 }
 
 // Verify overwrites verdicts[i] with the outcome of rounds[i]. All the rounds

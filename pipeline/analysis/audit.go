@@ -48,6 +48,7 @@ type Fault struct {
 	// fitsMask says whether the masks of the rows before and after allow a masked token, and inner that there are both.
 	fitsMask [2]bool
 	inner    bool
+	isDraft  bool
 }
 
 // Test sets a mean over the engine's tokens against that of an honest engine.
@@ -113,6 +114,7 @@ type auditor struct {
 	replaced, misplaced   int
 	innerMasked           int
 	fitsEarlier, fitsLate int
+	filteredDrafts        int
 	sampledTrees          bool
 	filterNames           string
 }
@@ -160,7 +162,7 @@ func (a *auditor) addFault(f Fault) {
 		f.Request = strings.Clone(f.Request)
 		a.Faults = append(a.Faults, f)
 	}
-	if f.inner {
+	if a.filteredDrafts += one(f.Kind == Filtered && f.isDraft); f.inner {
 		a.innerMasked, a.fitsEarlier, a.fitsLate = a.innerMasked+1, a.fitsEarlier+one(f.fitsMask[0]), a.fitsLate+one(f.fitsMask[1])
 	}
 }

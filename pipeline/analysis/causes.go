@@ -43,13 +43,15 @@ func (a *auditor) cause(format string, args ...any) {
 }
 
 func (a *auditor) explainFaults() {
-	const leastForAShift = 5
-	if n := a.FaultCounts[Forbidden]; a.innerMasked >= leastForAShift && max(a.fitsEarlier, a.fitsLate) == a.innerMasked && a.fitsEarlier != a.fitsLate {
+	const leastForAPattern = 5
+	if n := a.FaultCounts[Forbidden]; a.innerMasked >= leastForAPattern && max(a.fitsEarlier, a.fitsLate) == a.innerMasked && a.fitsEarlier != a.fitsLate {
 		a.cause("the mask looks shifted by one position: %d tokens are forbidden, and a neighbouring row's mask allows them", n)
 	} else if n > 0 {
 		a.cause("a mask or a ban is not applied: %d tokens are forbidden", n)
 	}
-	if n := a.FaultCounts[Filtered]; n > 0 {
+	if n := a.FaultCounts[Filtered]; n >= leastForAPattern && a.filteredDrafts == n {
+		a.cause("drafts are accepted although they lie below the cut-off of %s, in %d rounds", a.filterNames, n)
+	} else if n > 0 {
 		a.cause("%s looks ignored, or applied in another order: %d tokens lie below the cut-off", a.filterNames, n)
 	}
 	for _, c := range []struct {

@@ -93,7 +93,7 @@ func (p *probe) checkToken(st *step, row int, f *Fault) (sound bool, err *kernel
 		f.Kind, f.Margin = NotArgmax, float64(s.Best-s.Logit)
 		f.Detail = fmt.Sprintf("its logit is %.3g below the best", f.Margin)
 	case !settings.IsGreedy() && s.Logit < s.Cutoff && p.filteredForSure(st, row, f.Token):
-		f.Kind, f.Margin = Filtered, float64(s.Cutoff-s.Logit)
+		f.Kind, f.Margin, f.isDraft = Filtered, float64(s.Cutoff-s.Logit), in.Child(row, f.Token) != 0
 		f.Detail = fmt.Sprintf("its logit is %.3g below the cut-off of %s", f.Margin, filters(settings))
 	default:
 		return true, nil

@@ -60,6 +60,8 @@ var suites = []suite{
 	{"features", (*runner).featureSuite},
 	{"cliffs", (*runner).cliffSuite},
 	{"cores", (*runner).coreSuite},
+	{"stage", (*runner).stageSuite},
+	{"transport", (*runner).transportSuite},
 }
 
 // Suites lists the names of the suites.
@@ -204,6 +206,17 @@ func (r *runner) compare(subject, baseline trial, cost func(timing) float64) err
 	if err == nil {
 		result := r.result(subject, timings[0])
 		result.Baseline, result.Ratio = baseline.name, cost(timings[0])/cost(timings[1])
+		r.report(result)
+	}
+	return err
+}
+
+// compareNoting is compare by the call, with a note on the two timings.
+func (r *runner) compareNoting(subject, baseline trial, note func(own, other timing) string) error {
+	timings, err := r.measure(subject, baseline)
+	if err == nil {
+		result := r.result(subject, timings[0])
+		result.Baseline, result.Ratio, result.Note = baseline.name, timings[0].micros/timings[1].micros, note(timings[0], timings[1])
 		r.report(result)
 	}
 	return err

@@ -63,7 +63,20 @@ func (r *runner) hostRows() (err error) {
 	if err != nil {
 		return err
 	}
-	return r.time(verifying(name, r.device, rounds, 64))
+	return r.compareCopy(verifying(name, r.device, rounds, 64), min(64, len(rounds)))
+}
+
+// compareCopy sets a step against one copy of all its rows to the device.
+func (r *runner) compareCopy(step trial, rounds int) (err error) {
+	bytes := rounds * (rowsPerRound + draftsPerRound) * 2 * r.options.Vocab
+	rows := r.standard.target.Data.Bytes()
+	rows = rows[:min(len(rows), bytes)]
+	buffer, err := r.device.Upload(rows)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, buffer.Close()) }()
+	return r.compare(step, trial{"a copy of its rows", func() (tally, error) { return tally{calls: 1}, buffer.Write(rows, 0) }}, perCall)
 }
 
 // coreSuite shows how a CPU's speed grows with its threads.

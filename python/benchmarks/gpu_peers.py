@@ -1,0 +1,126 @@
+"""Time vLLM, FlashInfer and XGrammar beside draftgate, on one card and the same tensors.
+
+Each peer's whole step, XGrammar's mask included, is replayed as a CUDA graph, and timed from
+the call until its tokens are on the host. A peer that cannot run is named, with the reason.
+"""
+
+import math
+import sys
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from xgrammar.kernels.apply_token_bitmask_inplace_cuda import apply_token_bitmask_inplace_cuda as apply_mask
+
+import bitmask
+import draftgate
+from harness import DRAFTS, MODES, VOCAB, Rows, Stage, median_micros, workload
+
+# A step returns its tokens first.
+Step = Callable[[], tuple[torch.Tensor, torch.Tensor]]
+
+
+def vllm_step(rows: Rows, settings: draftgate.Settings) -> Step:
+    """The stages of vLLM's V2 rejection sampler, which copies to float32 only if it has a setting to apply."""
+    from vllm.v1.sample.ops.topk_topp_triton import apply_top_k_top_p_triton
+    from vllm.v1.worker.gpu.sample.gumbel import apply_temperature
+    from vllm.v1.worker.gpu.spec_decode.draft_logits import DraftLogitsCache
+    from vllm.v1.worker.gpu.spec_decode.rejection_sampler_utils import rejection_sample
+
+    requests, each = len(rows.logits), DRAFTS + 1
+    numbers = partial(torch.arange, dtype=torch.int32, device="cuda")
+    cache = DraftLogitsCache(1, DRAFTS, VOCAB, dtype=torch.bfloat16, fill=0, device="cuda")
+    cache.values = rows.draft_logits
+    inputs = torch.nn.functional.pad(rows.drafts, (1, 0)).flatten().int().cuda()
+    owner, local = numbers(requests * each) // each, numbers(requests * each) % each
+    temperature = torch.full((requests,), float(settings["temperature"]), device="cuda")
+    top_k = torch.full_like(owner, settings["top_k"]) if "top_k" in settings else None
+    top_p = torch.full_like(owner, settings["top_p"], dtype=torch.float32) if "top_p" in settings else None
+    places = (numbers(requests + 1) * each, local.long(), numbers(requests), owner, local)
+    seeds = torch.randint(2**62, (requests,), device="cuda")
+
+    def step() -> Any:
+        logits = rows.logits.flatten(0, 1)
+        apply_mask(logits, rows.mask.flatten(0, 1))
+        if top_p is not None:
+            logits = logits.float()
+            if settings["temperature"] != 1:
+                apply_temperature(logits, owner, temperature)
+            logits = apply_top_k_top_p_triton(logits, top_k, top_p, has_topp_only_rows=top_k is None)
+        q = cache if settings["temperature"] else None
+        return rejection_sample(logits, q, inputs, *places, temperature, seeds, DRAFTS)
+
+    return step
+
+
+def flashinfer_step(rows: Rows, settings: draftgate.Settings) -> Step:
+    """FlashInfer is handed q as ready probabilities. Having no greedy rule, it is charged only an argmax there."""
+    from flashinfer import sampling
+
+    requests, temperature, drafts = len(rows.logits), settings["temperature"], rows.drafts.int().cuda()
+    q = (rows.draft_logits.float() / (temperature or 1)).softmax(-1)
+    accepted, emitted = torch.zeros(2, requests, dtype=torch.int32, device="cuda")
+
+    def step() -> tuple[torch.Tensor, torch.Tensor]:
+        logits = rows.logits.flatten(0, 1)
+        apply_mask(logits, rows.mask.flatten(0, 1))
+        if temperature == 0:
+            return logits.argmax(-1), emitted
+        p = sampling.softmax(logits, temperature)
+        if "top_k" in settings:
+            p = sampling.top_k_renorm_probs(p, settings["top_k"])
+        if "top_p" in settings:
+            p = sampling.top_p_renorm_probs(p, settings["top_p"])
+        p = p.view(requests, DRAFTS + 1, VOCAB)
+        return sampling.chain_speculative_sampling(q, drafts, p, accepted, emitted, seed=1, offset=0)[0], emitted
+
+    return step
+
+
+def graphed(work: Callable[[], object]) -> Callable[[], None]:
+    work()
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+    with torch.cuda.graph(graph):
+        work()
+
+    def replay(_keep_alive: object = work) -> None:
+        graph.replay()
+        stream.synchronize()
+
+    return replay
+
+
+def time_peer(peer: Callable[[Rows, draftgate.Settings], Step], batches: list[Rows], settings: draftgate.Settings) -> float:
+    def to_host(step: Step) -> Callable[[], None]:
+        on_host = torch.empty_like(step()[0], device="cpu").pin_memory()
+        return graphed(lambda: on_host.copy_(step()[0], non_blocking=True))
+
+    try:
+        return median_micros([to_host(peer(rows, settings)) for rows in batches], passes=max(5, 100 // len(batches)))
+    except Exception:
+        print(f"{peer.__name__} cannot run: {traceback.format_exc(limit=-2)}", file=sys.stderr)
+        return math.nan
+
+
+def main() -> None:
+    stage = Stage("cuda:0")
+    everything = workload(256, "cuda", lambda shape, dtype: torch.empty(tuple(shape), dtype=dtype, device="cuda"))
+    print(torch.cuda.get_device_name())
+    print("mode     requests  tokens/round  draftgate      vLLM  FlashInfer  ratio  from Python")
+    with stage.client:
+        for mode, settings in MODES.items():
+            rows = everything.drafted(settings["temperature"])
+            for requests in (1, 8, 64, 256):
+                batches = rows.batches(requests)[:32]  # Even the smallest of these exceeds the card's cache.
+                ours = stage.time(batches, settings)
+                peers = [time_peer(peer, batches, settings) for peer in (vllm_step, flashinfer_step)]
+                best = min((micros for micros in peers if not math.isnan(micros)), default=math.nan)
+                line = f"{mode:9}{requests:8}{ours.tokens_per_round:14.2f}{ours.call:11.1f}{peers[0]:10.1f}{peers[1]:12.1f}"
+                print(f"{line}{best / ours.call:7.2f}{ours.round_trip:13.1f}", flush=True)
+    bitmask.compare("cuda:0", apply_mask, graphed)
+
+
+if __name__ == "__main__":
+    main()
