@@ -8,8 +8,6 @@ import (
 	"os"
 	"strings"
 	"syscall"
-
-	"github.com/draftgate/draftgate/pipeline/service"
 )
 
 // listenFlight binds one of serve.listen, and returns its Flight URI.
@@ -20,7 +18,7 @@ func (s *Server) listenFlight(address string) (net.Listener, string, error) {
 		if err != nil {
 			return nil, "", fmt.Errorf("serve.listen: %w", err)
 		}
-		return service.LocalListener(listener), "grpc+unix://" + path, nil
+		return listener, "grpc+unix://" + path, nil
 	}
 	listener, err := s.listenTCP("serve.listen", address)
 	switch {

@@ -80,6 +80,9 @@ func Start(cfg config.Config, log zerolog.Logger) (_ *Server, err error) {
 		return nil, err
 	}
 	for _, listener := range flights {
+		if unix, isUnix := listener.(*net.UnixListener); isUnix {
+			listener = s.service.LocalListener(unix)
+		}
 		go func() { s.noteEnd(s.grpc.Serve(listener)) }()
 	}
 	s.serveHTTP(metrics, s.metricsHandler(registry))

@@ -29,7 +29,7 @@ var actions = []action{
 	{"cancel", `{"request_id": ID} frees a request`, taking((*Service).cancelAction)},
 	{"register_region", `{"fd": N} or {"cuda_handle": BASE64, "device": "cuda:0"} shares memory`, taking((*Service).registerAction)},
 	{"release_region", `{"region": NAME} stops sharing it`, taking((*Service).releaseAction)},
-	{"describe", `{} lists the devices, and says whether this connection may use regions`, taking((*Service).describeAction)},
+	{"describe", `{} lists the devices, and says whether this connection may use regions and direct streams`, taking((*Service).describeAction)},
 }
 
 // taking decodes an action's body, and refuses keys that it would otherwise ignore.
@@ -139,5 +139,5 @@ func (s *Service) describeAction(ctx context.Context, _ struct{}) (reply, error)
 		devices = append(devices, d.Info())
 	}
 	_, remote := localPeerOf(ctx)
-	return reply{"devices": devices, "regions": remote == nil && s.config.Serve.Regions > 0}, nil
+	return reply{"instance": s.instance, "devices": devices, "direct": remote == nil, "regions": remote == nil && s.config.Serve.Regions > 0}, nil
 }

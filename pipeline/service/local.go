@@ -2,8 +2,10 @@ package service
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
+	"syscall"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
@@ -12,23 +14,97 @@ import (
 	"github.com/draftgate/draftgate/pipeline/service/internal/region"
 )
 
-// LocalListener lets the clients of a unix socket that run as this process's user register
-// memory regions and refer to them. A region is released when the connection that registered it closes.
-func LocalListener(listener *net.UnixListener) net.Listener { return localListener{listener} }
+// LocalListener lets the clients of a unix socket that run as this process's user register memory
+// regions, and send direct streams. Give it to the gRPC server in place of the listener.
+// A region is released when the connection that registered it closes.
+func (s *Service) LocalListener(listener *net.UnixListener) net.Listener {
+	l := &localListener{UnixListener: listener, service: s, accepted: make(chan accepted)}
+	l.open, l.shut = context.WithCancel(context.Background())
+	go l.sort()
+	return l
+}
 
-type localListener struct{ *net.UnixListener }
+type localListener struct {
+	*net.UnixListener
+	service  *Service
+	accepted chan accepted
+	open     context.Context
+	shut     context.CancelFunc
+}
 
-func (l localListener) Accept() (net.Conn, error) {
-	conn, err := l.AcceptUnix()
-	if err != nil {
-		return nil, err
+type accepted struct {
+	conn net.Conn
+	err  error
+}
+
+func (l *localListener) Accept() (net.Conn, error) {
+	select {
+	case a := <-l.accepted:
+		return a.conn, a.err
+	case <-l.open.Done():
+		return nil, net.ErrClosed
 	}
+}
+
+func (l *localListener) Close() error {
+	l.shut()
+	return l.UnixListener.Close()
+}
+
+func (l *localListener) hand(a accepted) {
+	select {
+	case l.accepted <- a:
+	case <-l.open.Done():
+		if a.conn != nil {
+			_ = a.conn.Close()
+		}
+	}
+}
+
+// sort passes an error on to gRPC, whose pause before the next Accept then paces this loop too.
+func (l *localListener) sort() {
+	for l.open.Err() == nil {
+		if conn, err := l.AcceptUnix(); err != nil {
+			l.hand(accepted{err: err})
+		} else {
+			go l.route(conn)
+		}
+	}
+}
+
+// route tells gRPC from a direct stream by the first byte.
+func (l *localListener) route(conn *net.UnixConn) {
 	pid, uid, err := region.Peer(conn)
 	if err != nil || uid != os.Geteuid() {
-		return conn, nil // Such a client is served as a remote one is.
+		l.hand(accepted{conn: conn}) // Such a client is served as a remote one is.
+		return
 	}
-	alive, end := context.WithCancel(context.Background())
-	return &localConn{conn, &localPeer{Addr: l.Addr(), pid: pid, alive: alive}, end}, nil
+	unwatch := context.AfterFunc(l.open, func() { _ = conn.Close() })
+	first, err := peek(conn)
+	switch {
+	case !unwatch():
+	case err != nil:
+		_ = conn.Close()
+	case first == arrowStreamStart:
+		l.service.serveDirect(conn)
+	default:
+		alive, end := context.WithCancel(context.Background())
+		l.hand(accepted{conn: &localConn{conn, &localPeer{Addr: l.Addr(), pid: pid, alive: alive}, end}})
+	}
+}
+
+// peek waits for a connection's first byte, and leaves it to be read.
+func peek(conn *net.UnixConn) (byte, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var first [1]byte
+	err = raw.Read(func(fd uintptr) bool {
+		_, _, err := syscall.Recvfrom(int(fd), first[:], syscall.MSG_PEEK)
+		return !errors.Is(err, syscall.EAGAIN) && !errors.Is(err, syscall.EINTR) // gRPC will meet any other error itself.
+	})
+	return first[0], err
 }
 
 // localPeer travels as a connection's address, which gRPC shows to handlers under any credentials.

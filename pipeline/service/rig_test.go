@@ -54,7 +54,7 @@ func newRig(t *testing.T, change func(*config.Config)) *rig {
 	r.service.Register(server)
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: r.socket})
 	require.NoError(t, err)
-	go func() { _ = server.Serve(LocalListener(listener)) }()
+	go func() { _ = server.Serve(r.service.LocalListener(listener)) }()
 	t.Cleanup(func() {
 		server.Stop()
 		assert.NoError(t, r.service.Close(context.Background()))

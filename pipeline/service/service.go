@@ -4,6 +4,7 @@ package service
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"math"
 	"sync"
@@ -33,6 +34,13 @@ type Service struct {
 	bodies  memory.Allocator
 	fleet   Fleet
 	regions *region.Registry
+
+	// instance tells this service from one that later has its address.
+	instance string
+	// open lasts until Close, and direct counts the direct streams.
+	open   context.Context
+	shut   context.CancelFunc
+	direct sync.WaitGroup
 
 	mu       sync.Mutex
 	sessions map[string]*namedSession
@@ -64,6 +72,8 @@ func New(stage *pipeline.Stage, cfg config.Config, options ...Option) *Service {
 	for _, option := range options {
 		option(s)
 	}
+	s.instance = rand.Text()
+	s.open, s.shut = context.WithCancel(context.Background())
 	s.regions = region.NewRegistry(cfg.Serve.Regions, stage.Devices(), s.log)
 	return s
 }
@@ -99,6 +109,10 @@ func (s *Service) Regions() int { return s.regions.Len() }
 // Close ends the sessions and releases the regions, waiting until no round reads
 // one or ctx ends. Call it after stopping the gRPC server, and before closing the stage.
 func (s *Service) Close(ctx context.Context) error {
+	s.mu.Lock()
+	s.shut()
+	s.mu.Unlock()
+	s.direct.Wait()
 	for _, session := range s.takeSessions() {
 		session.close(pipeline.ErrClosed)
 	}

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from pyarrow import flight
 
+from ._direct import DirectStream
+
 _VERIFY = flight.FlightDescriptor.for_command(b"verify")
-_MOST_EXCHANGES = 16
+_UNIX = "grpc+unix://"
+_MOST_STREAMS = 16
 _ACTION_SECONDS = 30
 
 
@@ -19,16 +22,32 @@ class Access(NamedTuple):
 
 def as_uri(address: str, access: Access) -> str:
     if address.startswith("unix:"):
-        return "grpc+unix://" + address.removeprefix("unix:").removeprefix("//")
+        return _UNIX + address.removeprefix("unix:").removeprefix("//")
     if "://" in address:
         return address
     return ("grpc+tls://" if access.root_certificates else "grpc://") + address
 
 
-class _Exchange(NamedTuple):
-    schema: pa.Schema
-    writer: flight.FlightStreamWriter
-    reader: flight.FlightStreamReader
+class _FlightStream:
+    def __init__(self, client: flight.FlightClient, options: flight.FlightCallOptions, schema: pa.Schema) -> None:
+        self.schema = schema
+        self._writer, self._reader = client.do_exchange(_VERIFY, options)
+        self._writer.begin(schema)
+
+    def exchange(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        try:
+            self._writer.write_batch(batch)
+            return self._reader.read_chunk().data
+        except (StopIteration, pa.ArrowException, OSError) as error:
+            self._writer.close()  # If the stage gave a reason, this raises it.
+            if isinstance(error, StopIteration):
+                raise flight.FlightUnavailableError("the stage ended the stream") from None
+            raise
+
+    def close(self) -> None:
+        self._reader.cancel()
+        with suppress(pa.ArrowException, OSError):
+            self._writer.close()
 
 
 class Link:
@@ -48,7 +67,9 @@ class Link:
             ("grpc.http2.max_pings_without_data", 0),
         ]
         self._client = flight.FlightClient(uri, tls_root_certs=access.root_certificates, generic_options=options)
-        self._exchanges: dict[tuple[Any, ...], _Exchange] = {}
+        self._streams: dict[tuple[Any, ...], _FlightStream | DirectStream] = {}
+        self._direct = False
+        self._instance: str | None = None
 
     def _call_options(self, seconds: float | None) -> flight.FlightCallOptions:
         return flight.FlightCallOptions(timeout=seconds, headers=self._headers)
@@ -65,44 +86,42 @@ class Link:
         locations = info.endpoints[0].locations
         return str(locations[0].uri.decode()) if locations else self.uri
 
+    def describe(self) -> dict[str, Any]:
+        stage = self.action("describe")
+        if self._instance not in (None, stage["instance"]):
+            raise flight.FlightUnavailableError(f"the stage at {self.uri} was restarted")
+        self._instance, self._direct = stage["instance"], stage["direct"] and self.uri.startswith(_UNIX)
+        return stage
+
     def exchange(self, columns: dict[str, pa.Array], kinds: tuple[Any, ...]) -> pa.RecordBatch:
         """Send one batch and return its answer. `kinds` tells apart the schemas that have the same names."""
-        key = (*columns, kinds)
-        exchange = self._exchanges.pop(key, None) or self._open(columns)
+        if self._direct:
+            # Sending a round again is harmless, and Flight has the exception that fits the failure.
+            with suppress(OSError):
+                return self._exchange(columns, kinds, direct=True)
+        return self._exchange(columns, kinds, direct=False)
+
+    def _exchange(self, columns: dict[str, pa.Array], kinds: tuple[Any, ...], direct: bool) -> pa.RecordBatch:
+        key = (*columns, kinds, direct)
+        stream = self._streams.pop(key, None) or self._open(columns, direct)
         try:
-            exchange.writer.write_batch(pa.RecordBatch.from_arrays(list(columns.values()), schema=exchange.schema))
-            answer = exchange.reader.read_chunk().data
-        except StopIteration:
-            _finish(exchange)
-            raise flight.FlightUnavailableError(f"the stage at {self.uri} ended the stream") from None
-        except (pa.ArrowException, OSError):
-            _finish(exchange)  # If the stage gave a reason, this raises it.
-            raise
+            answer = stream.exchange(pa.RecordBatch.from_arrays(list(columns.values()), schema=stream.schema))
         except BaseException:
-            _abandon(exchange)
+            stream.close()
             raise
-        self._exchanges[key] = exchange
+        self._streams[key] = stream
         return answer
 
-    def _open(self, columns: dict[str, pa.Array]) -> _Exchange:
-        if len(self._exchanges) == _MOST_EXCHANGES:
-            _abandon(self._exchanges.pop(next(iter(self._exchanges))))
+    def _open(self, columns: dict[str, pa.Array], direct: bool) -> _FlightStream | DirectStream:
+        self.describe()  # gRPC would connect to a new stage without a word, and that has neither requests nor regions.
+        if len(self._streams) == _MOST_STREAMS:
+            self._streams.pop(next(iter(self._streams))).close()
         schema = pa.schema([(name, column.type) for name, column in columns.items()])
-        writer, reader = self._client.do_exchange(_VERIFY, self._call_options(None))
-        writer.begin(schema)
-        return _Exchange(schema, writer, reader)
+        if direct:
+            return DirectStream(self.uri.removeprefix(_UNIX), schema)
+        return _FlightStream(self._client, self._call_options(None), schema)
 
     def close(self) -> None:
-        while self._exchanges:
-            _abandon(self._exchanges.popitem()[1])
+        while self._streams:
+            self._streams.popitem()[1].close()
         self._client.close()
-
-
-def _finish(exchange: _Exchange) -> None:
-    exchange.writer.close()
-
-
-def _abandon(exchange: _Exchange) -> None:
-    exchange.reader.cancel()
-    with suppress(pa.ArrowException, OSError):
-        exchange.writer.close()

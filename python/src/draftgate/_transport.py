@@ -37,7 +37,7 @@ class Transport:
 
     def __init__(self, link: Link, blocks: list[Block]) -> None:
         self._link, self._blocks = link, blocks
-        stage = link.action("describe")
+        stage = link.describe()
         self._local: bool = stage["regions"]
         self._has_gpu = any(device["name"].startswith("cuda") for device in stage["devices"])
         self._host_regions: dict[Block, str] = {}
