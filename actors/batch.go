@@ -202,10 +202,11 @@ func (b *batch) doneReading() {
 
 // copyVerdict reuses the memory of dst, and shares none with src.
 func copyVerdict(dst, src *kernels.Verdict) {
-	tokens, path, logprobs := dst.Tokens[:0], dst.Path[:0], dst.Logprobs[:0]
+	dst.Tokens, dst.Path = append(dst.Tokens[:0], src.Tokens...), append(dst.Path[:0], src.Path...)
+	dst.Logprobs = append(dst.Logprobs[:0], src.Logprobs...)
+	tokens, path, logprobs := dst.Tokens, dst.Path, dst.Logprobs
 	*dst = *src
-	dst.Tokens, dst.Path, dst.Logprobs = append(tokens, src.Tokens...), append(path, src.Path...), append(logprobs, src.Logprobs...)
-	dst.TopLogprobs = nil
+	dst.Tokens, dst.Path, dst.Logprobs, dst.TopLogprobs = tokens, path, logprobs, nil
 	for _, top := range src.TopLogprobs {
 		dst.TopLogprobs = append(dst.TopLogprobs, append([]kernels.TokenLogprob{}, top...))
 	}

@@ -126,7 +126,8 @@ func (g *grouped) over(whole *grouped) (e Estimate) {
 		}
 		e.Mean = top / bottom
 		for i, w := range whole[way] {
-			squares += math.Pow(g[way][i]-e.Mean*w, 2)
+			deviation := g[way][i] - e.Mean*w
+			squares += deviation * deviation
 		}
 		if filled >= leastRequests || way == 1 && filled > 1 {
 			e.Margin = max(e.Margin, studentT(filled-1)*math.Sqrt(squares*filled/(filled-1))/bottom)

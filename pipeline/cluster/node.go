@@ -94,14 +94,10 @@ func (n *Node) register() error {
 	} else if err != nil {
 		return n.store.blame(err)
 	}
-	renewals, err := n.store.KeepAlive(n.life, n.leaseID())
-	if err != nil {
+	// The client goes on renewing, and drops the answers that no one reads.
+	if _, err := n.store.KeepAlive(n.life, n.leaseID()); err != nil {
 		return n.store.blame(err)
 	}
-	go func() {
-		for range renewals { //nolint:revive // Unread renewals would only be logged.
-		}
-	}()
 	record, _ := json.Marshal(NodeInfo{URI: n.options.URI, Devices: n.options.Devices}) // Strings always marshal.
 	if _, err := n.store.Put(ctx, n.store.nodeKey(n.options.URI), string(record), clientv3.WithLease(n.leaseID())); err != nil {
 		return n.store.blame(err)

@@ -16,7 +16,13 @@ Kernel = Callable[..., None]
 
 
 def compare(device: str, kernel: Kernel, prepare: Callable[[Call], Call], *flags: str) -> None:
-    command = [os.environ.get("DRAFTGATE_BINARY", "pipeline"), "bench", "--suite=bitmask", "--json", "--log-level=error"]
+    command = [
+        os.environ.get("DRAFTGATE_BINARY", "pipeline"),
+        "bench",
+        "--suite=bitmask",
+        "--json",
+        "--log-level=error",
+    ]
     lines = subprocess.run([*command, "--device", device, *flags], check=True, stdout=subprocess.PIPE).stdout
     print(f"{'bitmask':44}{'draftgate':>10}{'XGrammar':>10}{'ratio':>7}")
     for ours in map(json.loads, lines.splitlines()):
@@ -25,7 +31,7 @@ def compare(device: str, kernel: Kernel, prepare: Callable[[Call], Call], *flags
         dtype, rows, width = getattr(torch, shape[1]), int(shape[3]), int(shape[4])
         indices = torch.arange(0, rows, 2, dtype=torch.int32, device=device) if shape[2] else None
         mask = packed(torch.rand(width, device=device) < float(shape[5]) / 100)
-        calls = []
+        calls: list[Call] = []
         for _ in range(max(2, min(256, 1280 // rows))):
             logits = torch.ones(rows, width, dtype=dtype, device=device)
             masks = torch.stack([mask.roll(row + len(calls)) for row in range(rows)])

@@ -98,10 +98,14 @@ def main() -> None:
     with stage.client:
         for mode, settings in MODES.items():
             batches = everything.drafted(settings["temperature"]).batches(1)
-            ours, baseline = stage.time(batches, settings).call, median_micros([partial(torch_round, rows, settings) for rows in batches], 1)
+            ours, baseline = (
+                stage.time(batches, settings).call,
+                median_micros([partial(torch_round, rows, settings) for rows in batches], 1),
+            )
             plain, llama = stage.time(batches, settings, with_q=False), llama_micros(library, batches, settings)
             token = plain.call / plain.tokens_per_round
-            print(f"{mode:9}{ours:9.1f}{baseline:9.0f}{baseline / ours:7.1f}{token:11.1f}{llama:11.1f}{llama / token:7.1f}")
+            with_q = f"{ours:9.1f}{baseline:9.0f}{baseline / ours:7.1f}"
+            print(f"{mode:9}{with_q}{token:11.1f}{llama:11.1f}{llama / token:7.1f}")
 
     def kernel(logits: torch.Tensor, mask: torch.Tensor, indices: torch.Tensor | None) -> None:
         xgrammar.apply_token_bitmask_inplace(logits, mask, indices=None if indices is None else indices.tolist())

@@ -92,7 +92,9 @@ def graphed(work: Callable[[], object]) -> Callable[[], None]:
     return replay
 
 
-def time_peer(peer: Callable[[Rows, draftgate.Settings], Step], batches: list[Rows], settings: draftgate.Settings) -> float:
+def time_peer(
+    peer: Callable[[Rows, draftgate.Settings], Step], batches: list[Rows], settings: draftgate.Settings
+) -> float:
     def to_host(step: Step) -> Callable[[], None]:
         on_host = torch.empty_like(step()[0], device="cpu").pin_memory()
         return graphed(lambda: on_host.copy_(step()[0], non_blocking=True))
@@ -117,8 +119,10 @@ def main() -> None:
                 ours = stage.time(batches, settings)
                 peers = [time_peer(peer, batches, settings) for peer in (vllm_step, flashinfer_step)]
                 best = min((micros for micros in peers if not math.isnan(micros)), default=math.nan)
-                line = f"{mode:9}{requests:8}{ours.tokens_per_round:14.2f}{ours.call:11.1f}{peers[0]:10.1f}{peers[1]:12.1f}"
-                print(f"{line}{best / ours.call:7.2f}{ours.round_trip:13.1f}", flush=True)
+                line = f"{mode:9}{requests:8}{ours.tokens_per_round:14.2f}{ours.call:11.1f}"
+                print(
+                    f"{line}{peers[0]:10.1f}{peers[1]:12.1f}{best / ours.call:7.2f}{ours.round_trip:13.1f}", flush=True
+                )
     bitmask.compare("cuda:0", apply_mask, graphed)
 
 

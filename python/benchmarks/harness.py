@@ -42,7 +42,7 @@ class Rows(NamedTuple):
 
 
 def packed(allowed: torch.Tensor) -> torch.Tensor:
-    bits = torch.nn.functional.pad(allowed, (0, -allowed.shape[-1] % 32)).unflatten(-1, (-1, 32))
+    bits = torch.nn.functional.pad(allowed, (0, -allowed.shape[-1] % 32)).reshape(*allowed.shape[:-1], -1, 32)
     return (bits.long() << torch.arange(32, device=allowed.device)).sum(-1).int()
 
 

@@ -39,7 +39,9 @@ def plain_socket_micros(payload: bytes) -> float:
 def inline_micros(rows: Rows, device: str) -> float:
     command = [os.environ.get("DRAFTGATE_BINARY", "pipeline"), "serve", "--listen=127.0.0.1:0", f"--device={device}"]
     pipe = subprocess.PIPE
-    with subprocess.Popen([*command, "--json", "--exit-with-stdin", "--log-level=error"], stdin=pipe, stdout=pipe) as server:
+    with subprocess.Popen(
+        [*command, "--json", "--exit-with-stdin", "--log-level=error"], stdin=pipe, stdout=pipe
+    ) as server:
         assert server.stdout is not None
         with draftgate.connect(json.loads(server.stdout.readline())["flight"][0]) as client:
             requests = len(rows.logits)
@@ -57,7 +59,9 @@ def main() -> None:
         for requests in (1, 64):
             timing = stage.time(rows.batches(requests), MODES["top_p"])
             over = timing.round_trip - timing.call
-            print(f"shared memory, {requests:2} requests: {timing.round_trip:.0f} us, {over:.0f} more than the device's call")
+            print(
+                f"shared memory, {requests:2} requests: {timing.round_trip:.0f} us, {over:.0f} over the device's call"
+            )
     batch = rows.batches(8)[0]
     inline, plain = inline_micros(batch, device), plain_socket_micros(bytes(batch.logits.nbytes))
     print(f"inline, {batch.logits.nbytes / 1e6:.0f} MB: {inline:.0f} us, {inline / plain:.2f} times a plain socket")

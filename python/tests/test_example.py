@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import jsonschema
 import pytest
@@ -6,6 +7,7 @@ import xgrammar
 
 import draftgate
 from generate_json import PROMPT, SCHEMA, Models, generate, last_rows
+from record_transformers import record
 
 
 @pytest.fixture(scope="module")
@@ -31,3 +33,10 @@ def test_greedy_text_equals_plain_decoding(binary, models):
 def test_sampled_text_fits_the_schema(binary, models):
     with draftgate.start(binary=binary) as stage:
         jsonschema.validate(json.loads(generate(stage, models, temperature=1, seed=7)[0]), SCHEMA)
+
+
+def test_transformers_passes_its_audit(binary, tmp_path):
+    record(str(tmp_path / "steps.arrow"), rounds=20)
+    audit = subprocess.run([binary, "audit", tmp_path / "steps.arrow", "--json"], capture_output=True, check=True)
+    findings = json.loads(audit.stdout)
+    assert findings["passed"] and findings["too_few_rounds"] and findings["rounds"] >= 20
