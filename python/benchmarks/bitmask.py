@@ -1,31 +1,20 @@
 """XGrammar's in-place bitmask beside `pipeline bench`'s, on its shapes, each from the call until it is done."""
 
-import json
-import os
 import re
-import subprocess
 from collections.abc import Callable
 from functools import partial
 
 import torch
 
-from harness import median_micros, packed
+from harness import bench, median_micros, packed
 
 Call = Callable[[], object]
 Kernel = Callable[..., None]
 
 
 def compare(device: str, kernel: Kernel, prepare: Callable[[Call], Call], *flags: str) -> None:
-    command = [
-        os.environ.get("DRAFTGATE_BINARY", "pipeline"),
-        "bench",
-        "--suite=bitmask",
-        "--json",
-        "--log-level=error",
-    ]
-    lines = subprocess.run([*command, "--device", device, *flags], check=True, stdout=subprocess.PIPE).stdout
     print(f"{'bitmask':44}{'draftgate':>10}{'XGrammar':>10}{'ratio':>7}")
-    for ours in map(json.loads, lines.splitlines()):
+    for ours in bench("bitmask", device, *flags):
         shape = re.fullmatch(r"(\w+), (\d+ of )?(\d+) \S (\d+), ([\d.]+)% allowed", ours["case"])
         assert shape is not None
         dtype, rows, width = getattr(torch, shape[1]), int(shape[3]), int(shape[4])

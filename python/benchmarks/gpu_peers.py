@@ -2,6 +2,9 @@
 
 Each peer's whole step, XGrammar's mask included, is replayed as a CUDA graph, and timed from
 the call until its tokens are on the host. A peer that cannot run is named, with the reason.
+
+draftgate is timed three ways: its Go call in `pipeline bench`, which draws rows of its own
+from the same law; that call inside a stage, on the peers' tensors; and from Python.
 """
 
 import math
@@ -16,7 +19,7 @@ from xgrammar.kernels.apply_token_bitmask_inplace_cuda import apply_token_bitmas
 
 import bitmask
 import draftgate
-from harness import DRAFTS, MODES, VOCAB, Rows, Stage, median_micros, workload
+from harness import DRAFTS, MODES, VOCAB, Rows, Stage, bench, median_micros, workload
 
 # A step returns its tokens first.
 Step = Callable[[], tuple[torch.Tensor, torch.Tensor]]
@@ -107,10 +110,11 @@ def time_peer(
 
 
 def main() -> None:
+    in_process = {result["case"]: result["micros"] for result in bench("verify", "cuda:0")}
     stage = Stage("cuda:0")
     everything = workload(256, "cuda", lambda shape, dtype: torch.empty(tuple(shape), dtype=dtype, device="cuda"))
     print(torch.cuda.get_device_name())
-    print("mode     requests  tokens/round  draftgate      vLLM  FlashInfer  ratio  from Python")
+    print("mode     requests  tokens/round    vLLM  FlashInfer  Go call  ratio  in stage  from Python")
     with stage.client:
         for mode, settings in MODES.items():
             rows = everything.drafted(settings["temperature"])
@@ -119,10 +123,9 @@ def main() -> None:
                 ours = stage.time(batches, settings)
                 peers = [time_peer(peer, batches, settings) for peer in (vllm_step, flashinfer_step)]
                 best = min((micros for micros in peers if not math.isnan(micros)), default=math.nan)
-                line = f"{mode:9}{requests:8}{ours.tokens_per_round:14.2f}{ours.call:11.1f}"
-                print(
-                    f"{line}{peers[0]:10.1f}{peers[1]:12.1f}{best / ours.call:7.2f}{ours.round_trip:13.1f}", flush=True
-                )
+                call = in_process[f"{mode}, {requests} request{'s' * (requests > 1)}"]
+                line = f"{mode:9}{requests:8}{ours.tokens_per_round:14.2f}{peers[0]:8.1f}{peers[1]:12.1f}"
+                print(f"{line}{call:9.1f}{best / call:7.2f}{ours.call:10.1f}{ours.round_trip:13.1f}", flush=True)
     bitmask.compare("cuda:0", apply_mask, graphed)
 
 

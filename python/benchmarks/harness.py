@@ -1,8 +1,11 @@
 """The standard workload, a stage to run it on, and the way that both are timed."""
 
+import json
+import os
 import re
 import socket
 import statistics
+import subprocess
 import time
 import urllib.request
 from collections.abc import Callable, Sequence
@@ -72,6 +75,12 @@ def median_micros(calls: Sequence[Callable[[], object]], passes: int = 7) -> flo
             if number > 0:
                 times.append(time.perf_counter() - began)
     return statistics.median(times) * 1e6
+
+
+def bench(suite: str, device: str, *flags: str) -> list[dict[str, Any]]:
+    command = [os.environ.get("DRAFTGATE_BINARY", "pipeline"), "bench", "--json", "--log-level=error", *flags]
+    done = subprocess.run([*command, "--suite", suite, "--device", device], check=True, stdout=subprocess.PIPE)
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 class Timing(NamedTuple):

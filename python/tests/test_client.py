@@ -76,6 +76,38 @@ def test_shared_arrays_are_read_in_place_and_released(serve, socket, steps):
         assert metric(server, "draftgate_regions") == 0
 
 
+@pytest.mark.parametrize("where", ["shared memory", pytest.param("cuda", marks=needs_gpu)])
+def test_a_loop_over_the_same_buffers(serve, socket, steps, where):
+    """From its third step on, such a loop sends its last message again, unless something else has changed."""
+    server = serve("--listen", socket)
+
+    def loop(client, allocate, number):
+        step = steps(number)
+        if number % 9 == 0:
+            buffers.update({name: allocate(client, torch.from_numpy(step[name])) for name in ROWS})
+        step |= {name: buffers[name].copy_(torch.from_numpy(step[name])) for name in ROWS}
+        if 5 <= number < 9:
+            settings["temperature"] = 0 if number == 8 else 2
+            step["settings"] = settings
+        if number == 13:
+            step["draft_token_ids"][0] = 10**6
+        verdicts = client.verify(**step, check=False)
+        return verdicts.tokens, verdicts.error_code, verdicts.batch["round"].to_pylist()
+
+    def in_place(client, like):
+        return torch.empty_like(like, device="cuda") if where == "cuda" else client.empty(like.shape, like.dtype)
+
+    buffers, settings = {}, {}
+    with draftgate.connect(server.uri) as client:
+        expected = [loop(client, lambda _, like: torch.empty_like(like), number) for number in range(16)]
+    with draftgate.connect(socket, resume=True) as client:
+        got = [loop(client, in_place, number) for number in range(15)]
+        assert client._repeat is not None
+        server.kill()
+        serve(listen=socket)
+        assert [*got, loop(client, in_place, 15)] == expected
+
+
 @needs_gpu
 @pytest.mark.parametrize("device", ["cuda:0", "cpu"])
 def test_cuda_tensors(serve, socket, steps, replay, tmp_path, device):

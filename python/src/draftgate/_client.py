@@ -14,6 +14,7 @@ import pyarrow as pa
 from ._link import Access, Link
 from ._matrix import Array
 from ._process import LocalStage
+from ._repeat import Repeat, outline
 from ._route import LOST, Route
 from ._settings import SettingsArgument
 from ._shared import SharedBlock
@@ -37,6 +38,8 @@ class Client:
         self._states: dict[str, bytes] = {}
         # The requests that the present stage may never have heard of.
         self._moved: set[str] = set()
+        self._shape: list[Any] | None = None
+        self._repeat: Repeat | None = None
         self._closed = False
 
     def __enter__(self) -> "Client":
@@ -77,14 +80,40 @@ class Client:
         A failed round raises RoundError, which holds every verdict, unless `check` is false.
         """
         matrices = {"logits": logits, "draft_probs": draft_probs, "draft_logits": draft_logits, "mask": mask}
+        plain = last is False and draft_parents is None and logit_ids is None and draft_ids is None
+        shape = outline(request_ids, num_draft_tokens, matrices) if plain else None
+        if (repeated := self._repeated(shape, settings, draft_token_ids)) is not None:
+            return self._conclude(*repeated, (), check)
         ids = {"logit_ids": logit_ids, "draft_ids": draft_ids}
         step = make_step(request_ids, draft_token_ids, num_draft_tokens, matrices, ids, draft_parents, settings, last)
-        verdicts = Verdicts(self._deliver(step))
-        failed = verdicts.batch.column("error_code").null_count < len(step.ids)
-        self._advance(step, verdicts, failed)
-        if failed and check:
-            raise RoundError(verdicts)
-        return verdicts
+        answer = self._deliver(step)
+        link, transport = self._connect()
+        # A message is kept only once its shape has come twice, so that steps which all differ pay nothing for it.
+        if (
+            shape
+            and shape == self._shape
+            and link.latest
+            and self._moved.isdisjoint(step.ids)
+            and transport.still_in_place()
+        ):
+            self._repeat = Repeat(shape, settings, step.ids, link.latest)
+        self._shape = shape
+        return self._conclude(step.ids, answer, step.last, check)
+
+    def _repeated(
+        self, shape: list[Any] | None, settings: SettingsArgument, draft_token_ids: Array
+    ) -> tuple[tuple[str, ...], pa.RecordBatch] | None:
+        repeat, self._repeat = self._repeat, None
+        if repeat is None or shape is None or not repeat.fill(shape, settings, draft_token_ids, self._rounds):
+            return None
+        link, transport = self._connect()
+        if not transport.still_in_place():
+            return None
+        transport.await_rows()
+        if (answer := link.repeat(repeat.message)) is None:
+            return None
+        self._repeat = repeat
+        return repeat.ids, answer
 
     def _deliver(self, step: Step) -> pa.RecordBatch:
         deadline = math.inf
@@ -113,21 +142,27 @@ class Client:
                 columns["state"] = pa.array(states, pa.binary())
         return link.exchange(columns, kinds)
 
-    def _advance(self, step: Step, verdicts: Verdicts, failed: bool) -> None:
-        rounds = self._rounds
-        if not (failed or self._resume or any(step.last)) and verdicts.batch.column("finish").null_count == len(
-            verdicts
-        ):
-            for name in step.ids:
+    def _conclude(self, ids: tuple[str, ...], answer: pa.RecordBatch, last: Sequence[bool], check: bool) -> Verdicts:
+        verdicts, rounds = Verdicts(answer), self._rounds
+        failed = verdicts._any("error_code")
+        if failed or self._resume or any(last) or verdicts._any("finish"):
+            self._advance_each(ids, verdicts, last)
+        else:
+            for name in ids:
                 rounds[name] = rounds.get(name, 0) + 1
-            return
-        for i, name in enumerate(step.ids):
+        if failed and check:
+            raise RoundError(verdicts)
+        return verdicts
+
+    def _advance_each(self, ids: tuple[str, ...], verdicts: Verdicts, last: Sequence[bool]) -> None:
+        rounds = self._rounds
+        for i, name in enumerate(ids):
             code = verdicts.error_code[i]
             if code in _UNPLACED or verdicts.seed[i] is None:
                 continue
             rounds[name] = rounds.get(name, 0) + 1
             self._moved.discard(name)
-            if code is None and (step.last[i] or verdicts.finish[i] is not None):
+            if code is None and ((last and last[i]) or verdicts.finish[i] is not None):
                 self._forget(name)
             elif (state := verdicts.state[i]) is not None:
                 self._states[name] = state

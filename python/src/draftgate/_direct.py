@@ -23,7 +23,10 @@ class DirectStream:
             raise
 
     def exchange(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        self._socket.sendall(batch.serialize())
+        return self.send(batch.serialize())
+
+    def send(self, message: pa.Buffer | bytearray) -> pa.RecordBatch:
+        self._socket.sendall(message)
         if self._verdict_schema is None:
             self._verdict_schema = pa.ipc.read_schema(self._message())
         return pa.ipc.read_record_batch(self._message(), self._verdict_schema)

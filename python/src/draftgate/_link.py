@@ -70,6 +70,8 @@ class Link:
         self._streams: dict[tuple[Any, ...], _FlightStream | DirectStream] = {}
         self._direct = False
         self._instance: str | None = None
+        # The batch that was sent last, if it went on a direct stream.
+        self.latest: pa.RecordBatch | None = None
 
     def _call_options(self, seconds: float | None) -> flight.FlightCallOptions:
         return flight.FlightCallOptions(timeout=seconds, headers=self._headers)
@@ -105,9 +107,24 @@ class Link:
         key = (*columns, kinds, direct)
         stream = self._streams.pop(key, None) or self._open(columns, direct)
         try:
-            answer = stream.exchange(pa.RecordBatch.from_arrays(list(columns.values()), schema=stream.schema))
+            batch = pa.RecordBatch.from_arrays(list(columns.values()), schema=stream.schema)
+            answer = stream.exchange(batch)
         except BaseException:
             stream.close()
+            raise
+        self._streams[key], self.latest = stream, batch if direct else None
+        return answer
+
+    def repeat(self, message: bytearray) -> pa.RecordBatch | None:
+        """Send a message like `latest` on its stream. Return None if that fails."""
+        key, stream = self._streams.popitem()
+        assert isinstance(stream, DirectStream)
+        try:
+            answer = stream.send(message)
+        except BaseException as error:
+            stream.close()
+            if isinstance(error, OSError):
+                return None
             raise
         self._streams[key] = stream
         return answer

@@ -45,11 +45,14 @@ class Transport:
         self._gpu_regions: dict[_cuda.Allocation, str | None] = {}
         self._locator = _cuda.Locator()
         self._staging: dict[str, SharedBlock] = {}
+        # What the latest step was read from in place, or None if any of its rows were copied.
+        self._in_place: list[Block | _cuda.Allocation] | None = None
+        self._gpus: set[int] = set()
 
     def columns(self, rows: dict[str, Rows]) -> tuple[dict[str, pa.Array], tuple[str, ...]]:
         """Return a column for each matrix, and the types of those that are inline."""
         self._release_freed()
-        columns, kinds, gpus = {}, [], set()
+        columns, kinds, self._gpus, self._in_place = {}, [], set(), []
         for name, (matrix, counts) in rows.items():
             if (place := self._place(name, matrix)) is None:
                 columns[name] = inline(matrix.on_host(), counts)
@@ -58,24 +61,40 @@ class Transport:
             region, offset, stride = place
             columns[name + "_ref"] = reference(region, offset, matrix.width, stride, matrix.dtype, counts)
             if matrix.on_gpu:
-                gpus.add(matrix.source.get_device())
-        for gpu in gpus:
+                self._gpus.add(matrix.source.get_device())
+        if len(self._in_place) < len(rows) or any(given.matrix.is_copy for given in rows.values()):
+            self._in_place = None
+        self.await_rows()
+        return columns, tuple(kinds)
+
+    def await_rows(self) -> None:
+        """The rows must be written before the stage hears of them."""
+        for gpu in self._gpus:
             import torch
 
-            torch.cuda.current_stream(gpu).synchronize()  # The rows must be written before the stage hears of them.
-        return columns, tuple(kinds)
+            torch.cuda.current_stream(gpu).synchronize()
+
+    def still_in_place(self) -> bool:
+        """Return whether the latest step's references would do again, for rows at the same addresses."""
+        return self._in_place is not None and all(
+            memory.lifetime.alive if isinstance(memory, Block) else self._locator.allocation(memory.start) == memory
+            for memory in self._in_place
+        )
 
     def _place(self, name: str, matrix: Matrix) -> tuple[str, int, int] | None:
         """Return the region, offset and stride of the rows, or None to send them inline."""
+        assert self._in_place is not None
         if not self._local or matrix.span == 0:
             return None
         if matrix.on_gpu and self._has_gpu:
             allocation = self._locator.allocation(matrix.address)
             if (region := self._gpu_region(allocation, matrix)) is not None:
+                self._in_place.append(allocation)
                 return region, matrix.address - allocation.start, matrix.stride
         elif not matrix.on_gpu:
             for block in self._blocks:
                 if 0 <= matrix.address - block.address <= block.size - matrix.span:
+                    self._in_place.append(block)
                     return self._host_region(block), matrix.address - block.address, matrix.stride
         return self._stage(name, matrix) if matrix.span > _INLINE_BYTES else None
 

@@ -7,6 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+# Finding a column by its name takes longer than reading it.
+_PLACES = {"tokens": 2, "path": 4, "finish": 5, "error_code": 8}
+
 
 class Verdicts:
     """The verdicts of one step, in the order of its requests. Each attribute has an entry for each."""
@@ -18,11 +21,14 @@ class Verdicts:
     def __len__(self) -> int:
         return int(self.batch.num_rows)
 
+    def _any(self, column: str) -> bool:
+        return bool(self.batch.column(_PLACES[column]).null_count < self.batch.num_rows)
+
     def _list(self, column: str) -> list[Any]:
         return cast(list[Any], self.batch.column(column).to_pylist())
 
     def _ragged(self, name: str) -> list[list[int]]:
-        column = self.batch.column(name)
+        column = self.batch.column(_PLACES[name])
         if not len(self):
             return []
         _, offsets, _, values = column.buffers()
