@@ -4,7 +4,8 @@ Each peer's whole step, XGrammar's mask included, is replayed as a CUDA graph, a
 the call until its tokens are on the host. A peer that cannot run is named, with the reason.
 
 draftgate is timed three ways: its Go call in `pipeline bench`, which draws rows of its own
-from the same law; that call inside a stage, on the peers' tensors; and from Python.
+from the same law; that call inside a stage, on the peers' tensors; and from Python, with the
+same buffers at each step, as a graph has them, and with changing ones.
 """
 
 import math
@@ -114,18 +115,21 @@ def main() -> None:
     stage = Stage("cuda:0")
     everything = workload(256, "cuda", lambda shape, dtype: torch.empty(tuple(shape), dtype=dtype, device="cuda"))
     print(torch.cuda.get_device_name())
-    print("mode     requests  tokens/round    vLLM  FlashInfer  Go call  ratio  in stage  from Python")
+    print("mode     requests  tokens/round    vLLM  FlashInfer  Go call  ratio  in stage  from Python  changing")
     with stage.client:
         for mode, settings in MODES.items():
             rows = everything.drafted(settings["temperature"])
             for requests in (1, 8, 64, 256):
                 batches = rows.batches(requests)[:32]  # Even the smallest of these exceeds the card's cache.
-                ours = stage.time(batches, settings)
+                ours, steady = stage.time(batches, settings), stage.time(batches[:1], settings).round_trip
                 peers = [time_peer(peer, batches, settings) for peer in (vllm_step, flashinfer_step)]
                 best = min((micros for micros in peers if not math.isnan(micros)), default=math.nan)
                 call = in_process[f"{mode}, {requests} request{'s' * (requests > 1)}"]
                 line = f"{mode:9}{requests:8}{ours.tokens_per_round:14.2f}{peers[0]:8.1f}{peers[1]:12.1f}"
-                print(f"{line}{call:9.1f}{best / call:7.2f}{ours.call:10.1f}{ours.round_trip:13.1f}", flush=True)
+                print(
+                    f"{line}{call:9.1f}{best / call:7.2f}{ours.call:10.1f}{steady:13.1f}{ours.round_trip:10.1f}",
+                    flush=True,
+                )
     bitmask.compare("cuda:0", apply_mask, graphed)
 
 

@@ -54,14 +54,14 @@ def inline_micros(rows: Rows, device: str) -> float:
 def main() -> None:
     device = sys.argv[1] if len(sys.argv) > 1 else "cpu"
     stage = Stage(device)
-    rows = workload(64, "cpu", stage.client.empty).drafted(1)
+    rows = workload(128, "cpu", stage.client.empty).drafted(1)
     with stage.client:
         for requests in (1, 64):
-            timing = stage.time(rows.batches(requests), MODES["top_p"])
-            over = timing.round_trip - timing.call
-            print(
-                f"shared memory, {requests:2} requests: {timing.round_trip:.0f} us, {over:.0f} over the device's call"
-            )
+            batches = rows.batches(requests)
+            for buffers, used in (("the same", batches[:1]), ("changing", batches)):
+                timing = stage.time(used, MODES["top_p"])
+                over = f"{timing.round_trip - timing.call:.0f} us over the device's {timing.call:.0f}"
+                print(f"shared memory, {requests:2} requests, {buffers} buffers: {over}")
     batch = rows.batches(8)[0]
     inline, plain = inline_micros(batch, device), plain_socket_micros(bytes(batch.logits.nbytes))
     print(f"inline, {batch.logits.nbytes / 1e6:.0f} MB: {inline:.0f} us, {inline / plain:.2f} times a plain socket")
