@@ -104,10 +104,17 @@ func (w *workspace) readRef(c col, cell column.Cell) (ref Ref, ok bool) {
 		w.failValue(c.String()+"."+refNames[f], field(f), expected)
 		return ref, false
 	}
-	if ref.Region, ok = w.name(field(refRegion)); !ok {
-		return refuse(refRegion, "the name or number of a region")
+	// A column's rows tend to lie in one region, and to have one type.
+	latest := &w.latestRefs[c]
+	if region := field(refRegion); latest.Region == "" || !spells(region, latest.Region) {
+		if latest.Region, ok = w.name(region); !ok {
+			return refuse(refRegion, "the name or number of a region")
+		}
 	}
-	if ref.Type = parseDType(field(refType)); c == colMaskRef && ref.Type != kernels.MaskWord {
+	if dtype := field(refType); latest.Type == 0 || !spells(dtype, latest.Type.String()) {
+		latest.Type = parseDType(dtype)
+	}
+	if ref.Region, ref.Type = latest.Region, latest.Type; c == colMaskRef && ref.Type != kernels.MaskWord {
 		return refuse(refType, "int32")
 	} else if c != colMaskRef && !ref.Type.IsFloat() {
 		return refuse(refType, "float32, float16 or bfloat16")
@@ -124,12 +131,17 @@ func (w *workspace) readRef(c col, cell column.Cell) (ref Ref, ok bool) {
 		return refuse(refWidth, "a count of elements")
 	}
 	size := int64(ref.Type.Size())
-	if ref.Stride, ok = integer(field(refStride), 0, mostBytes); field(refStride).IsNull() || ok && ref.Stride == 0 {
+	stride := field(refStride)
+	if ref.Stride, ok = integer(stride, 0, mostBytes); stride.IsNull() || ok && ref.Stride == 0 {
 		ref.Stride = ref.Width * size
 	} else if !ok || ref.Stride < ref.Width*size || ref.Stride%size != 0 {
 		return refuse(refStride, "a count of bytes that holds a row and a whole number of elements")
 	}
 	return ref, true
+}
+
+func spells(c column.Cell, text string) bool {
+	return !c.IsNull() && c.Kind() == column.Text && string(c.Bytes()) == text
 }
 
 func parseDType(c column.Cell) kernels.DType {

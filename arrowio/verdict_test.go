@@ -93,3 +93,22 @@ func TestAFileIsWholeOrAbsent(t *testing.T) {
 	_, err = arrowio.Create(folder, record.Schema())
 	assert.ErrorContains(t, err, "not a regular file")
 }
+
+// The file was written by `pipeline run --out` in format 1, and must open for ever.
+func TestAVerdictFileOfVersionOneOpensWhole(t *testing.T) {
+	want, err := os.ReadFile("../pipeline/replay/testdata/recording-v1/verdicts.jsonl")
+	require.NoError(t, err)
+	reader, err := arrowio.Open("testdata/verdicts-v1.arrow", arrowio.Limits{})
+	require.NoError(t, err)
+	defer reader.Close()
+	var got []byte
+	for record, err := reader.Next(); err == nil; record, err = reader.Next() {
+		verdicts, err := arrowio.DecodeVerdicts(record)
+		require.NoError(t, err)
+		for i := range verdicts {
+			got = append(verdicts[i].AppendJSON(got, arrowio.TextID), '\n')
+		}
+		record.Release()
+	}
+	assert.Equal(t, string(want), string(got))
+}

@@ -17,9 +17,10 @@ type workspace struct {
 	plan    *plan
 	regions Regions
 	// views is nil for a column that is absent.
-	views     [numColumns]*column.View
-	refFields [numColumns]refFields
-	settings  []col
+	views      [numColumns]*column.View
+	refFields  [numColumns]refFields
+	latestRefs [numColumns]Ref
+	settings   []col
 
 	// row and entry are being decoded.
 	row   int

@@ -36,7 +36,7 @@ func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
-	got, err := Load(Sources{File: file(t, "\uFEFFDevice = 'cpu, cuda:0'\r\n\r\n[TIMEOUTS]\r\nJoin = '2s'\r\n[Limits]\r\nBatch_Bytes = '1.5 gb'\r\nrequests = 1e3\r\n")})
+	got, err := Load(Sources{File: file(t, "\uFEFFDevice = 'CPU, cuda:0'\r\nlog.level = 'INFO'\r\n\r\n[TIMEOUTS]\r\nJoin = '2s'\r\n[Limits]\r\nBatch_Bytes = '1.5 gb'\r\nrequests = 1e3\r\n")})
 	require.NoError(t, err)
 	want := Default()
 	want.Devices, want.Timeouts.Join, want.Limits.BatchBytes, want.Limits.Requests = []string{"cpu", "cuda:0"}, 2*time.Second, 1_500_000_000, 1000

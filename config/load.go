@@ -51,6 +51,10 @@ func Load(from Sources) (Config, error) {
 	for _, key := range slices.Sorted(maps.Keys(from.Flags)) {
 		l.set(key, key, from.Flags[key])
 	}
+	c.Log.Level, c.Log.Format = strings.ToLower(c.Log.Level), strings.ToLower(c.Log.Format)
+	for i, name := range c.Devices {
+		c.Devices[i] = strings.ToLower(name)
+	}
 	err := errors.Join(append(l.faults, c.Validate())...)
 	return c, err
 }

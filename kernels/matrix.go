@@ -1,5 +1,10 @@
 package kernels
 
+import (
+	"slices"
+	"unsafe"
+)
+
 // Matrix views equally wide rows that lie in one block of memory.
 type Matrix struct {
 	// Data is the whole block, from the first element of row 0.
@@ -40,8 +45,23 @@ func (m Matrix) Row(i int) Row {
 
 // AppendRows appends a view of each row to dst.
 func (m Matrix) AppendRows(dst []Row) []Row {
-	for i := range m.Rows {
-		dst = append(dst, m.Row(i))
+	if m.Rows <= 0 {
+		return dst
+	}
+	start := len(dst)
+	dst = slices.Grow(dst, m.Rows)[:start+m.Rows]
+	dst[start+m.Rows-1] = m.Row(m.Rows - 1) // If the last row is in range, so are the others.
+	first, pitch := m.Row(0), m.Pitch()*m.Data.dtype.Size()
+	for i := range m.Rows - 1 {
+		row := &dst[start+i]
+		switch *row = first; {
+		case first.sparse || first.length == 0:
+			*row = m.Row(i)
+		case first.device != "":
+			row.addr += uint64(i * pitch)
+		default:
+			row.host = unsafe.Add(row.host, i*pitch)
+		}
 	}
 	return dst
 }

@@ -32,8 +32,10 @@ func (t DType) String() string {
 	if t > MaskWord {
 		return fmt.Sprintf("DType(%d)", uint8(t))
 	}
-	return [...]string{"null", "float32", "float16", "bfloat16", "int32"}[t]
+	return dtypeNames[t]
 }
+
+var dtypeNames = [...]string{"null", "float32", "float16", "bfloat16", "int32"}
 
 // Row is a view of one vector of logits, probabilities or mask words, in host
 // or accelerator memory. It never owns or copies that memory, which must stay

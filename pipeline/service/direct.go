@@ -1,6 +1,7 @@
 package service
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"encoding/binary"
@@ -21,6 +22,8 @@ import (
 const (
 	arrowStreamStart = 0xff
 	lengthBytes      = 4
+	// readBytes takes in a batch of references with one read.
+	readBytes = 64 << 10
 )
 
 func (s *Service) serveDirect(conn net.Conn) {
@@ -50,7 +53,7 @@ func (s *Service) exchangeDirectly(conn net.Conn, out *directWriter) error {
 		return err
 	}
 	defer session.Close()
-	reader, err := arrowio.NewReader(conn, arrowio.Limits{BatchBytes: int64(s.config.Limits.BatchBytes)})
+	reader, err := arrowio.NewReader(bufio.NewReaderSize(conn, readBytes), arrowio.Limits{BatchBytes: int64(s.config.Limits.BatchBytes)})
 	if err != nil {
 		return err
 	}

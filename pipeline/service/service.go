@@ -82,11 +82,11 @@ func New(stage *pipeline.Stage, cfg config.Config, options ...Option) *Service {
 // of 4 MB, receive batches without further copies, and notice vanished clients. Other services work as before.
 func (s *Service) ServerOptions() []grpc.ServerOption {
 	// With the slack, a batch a little over the limit is refused by the stage, which can name that limit.
-	const slack, window, readBytes = 64 << 20, 16 << 20, 256 << 10
+	const slack, window, bufferBytes = 64 << 20, 16 << 20, 256 << 10
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(wire.NewCodec(s.bodies)),
 		grpc.MaxRecvMsgSize(int(min(s.config.Limits.BatchBytes+slack, math.MaxUint32))),
-		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window), grpc.ReadBufferSize(readBytes),
+		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window), grpc.ReadBufferSize(bufferBytes),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	}
