@@ -3,7 +3,6 @@ package cpu
 import (
 	"slices"
 
-	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/cpu/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
@@ -13,9 +12,8 @@ func (r *row) edit(s *scratch, values []float32, blocks []int32) {
 	e, runs := &r.law.Edits, s.runs[:0]
 	for start, end := 0, 1; start < len(blocks); end++ {
 		if end == len(blocks) || blocks[end] != blocks[end-1]+1 {
-			first := blocks[start] * tile.Block
-			s.seenAt = seenBelow(e.Seen, first, s.seenAt)
-			runs, start = append(runs, tile.Run{first, int32(end-start) * tile.Block, int32(s.seenAt)}), end
+			below := r.seenBelow[min(int(blocks[start]), len(r.seenBelow)-1)] // A narrow q is asked for blocks past its end.
+			runs, start = append(runs, tile.Run{blocks[start] * tile.Block, int32(end-start) * tile.Block, below}), end
 		}
 	}
 	if len(e.Seen) > 0 {
@@ -24,20 +22,23 @@ func (r *row) edit(s *scratch, values []float32, blocks []int32) {
 	r.editOwn(values, blocks)
 }
 
-// seenBelow counts the entries below a token, soonest if hint is a little less. The
-// history is seldom in cache, and striding lets the misses overlap, as bisecting would not.
-func seenBelow(seen []kernels.TokenCount, token int32, hint int) int {
-	if hint >= len(seen) || seen[hint].Token > token {
-		hint = 0
+// indexSeen counts the history's entries below each block. One sweep without
+// branches costs less than a search for each run of blocks in each pass.
+func (r *row) indexSeen() {
+	seen := r.law.Edits.Seen
+	r.seenBelow = resized(r.seenBelow, r.law.Values.Len()/tile.Block+2)
+	below := r.seenBelow
+	if clear(below); len(seen) == 0 {
+		return
 	}
-	at, stride := hint, max(16, len(seen)/64)
-	for at+stride < len(seen) && seen[at+stride].Token < token {
-		at += stride
+	for i, c := range seen {
+		below[uint32(c.Token)/tile.Block+1] = int32(i + 1)
 	}
-	for span := min(stride, len(seen)-at); span > 0; span /= 2 {
-		at += (span + 1) / 2 & -tile.One(seen[at+(span-1)/2].Token < token)
+	var most int32
+	for block, count := range below {
+		most = max(most, count)
+		below[block] = most
 	}
-	return at
 }
 
 // editOwn starts again from the elements, as a row's own edit replaces the history's.

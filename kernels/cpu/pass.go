@@ -22,9 +22,7 @@ type scratch struct {
 	maxima         []float32
 	band           band
 	runs           [tileBlocks]tile.Run
-	// seenAt is where the last run started in the history. The next tends to start soon after.
-	seenAt   int
-	tailCopy tailBlock
+	tailCopy       tailBlock
 }
 
 func newScratch() *scratch {

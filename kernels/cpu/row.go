@@ -28,6 +28,8 @@ type row struct {
 	maxima []float32
 	// loose is set if penalties may have taken a block's values below its entry in maxima.
 	loose bool
+	// seenBelow has, for each block of a law with edits, how many entries of the history lie below it.
+	seenBelow []int32
 	// dirty is set if a lenient law has invalid elements.
 	dirty bool
 	// tally holds the law's weights, once tallied is set.
@@ -79,6 +81,9 @@ func (r *row) open(set *tile.Set, law *rowop.Law) {
 	}
 	r.maxima = resized(r.maxima, blocks+tile.Block)[:blocks]
 	fillAbsent(padded(r.maxima)[blocks:])
+	if !law.Edits.None() {
+		r.indexSeen()
+	}
 }
 
 func firstBits(n int) (mask [tile.MaskBytes]byte) {
