@@ -27,6 +27,11 @@ linters:
     generated: strict
     presets:
       - std-error-handling
+    rules:
+      # avo's packages are made to be dot-imported, so that a generator reads as assembly.
+      - linters: [revive]
+        text: dot-imports
+        source: github.com/mmcloughlin/avo/
 formatters:
   enable:
     - gofmt

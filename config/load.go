@@ -20,6 +20,8 @@ import (
 const (
 	envPrefix    = "DRAFTGATE_"
 	maxFileBytes = MiB
+	// clientVariable tells the Python package where this program is.
+	clientVariable = envPrefix + "BINARY"
 )
 
 // Sources are the places that options come from. Each beats those before it.
@@ -140,7 +142,7 @@ func (l *loader) setVariables(environ []string, unknown func(string)) {
 	for _, variable := range environ {
 		name, text, _ := strings.Cut(variable, "=")
 		switch key, known := keys[name]; {
-		case text == "":
+		case text == "" || name == clientVariable:
 		case known:
 			l.set(name, key, text)
 		case unknown != nil && strings.HasPrefix(name, envPrefix):

@@ -27,7 +27,6 @@ class LocalStage:
 
     def _launch(self) -> "subprocess.Popen[bytes]":
         environment = {"DRAFTGATE_LOG_LEVEL": "warn", **os.environ}
-        environment.pop(_BINARY_VARIABLE, None)
         pipe = subprocess.PIPE
         # In a session of its own, it outlasts a Ctrl-C that the engine survives.
         process = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)

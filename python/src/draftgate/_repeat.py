@@ -15,7 +15,7 @@ from ._matrix import Array, integers
 
 
 def _listed(values: Any) -> list[Any]:
-    return values.tolist() if hasattr(values, "tolist") else list(values)  # type: ignore[no-any-return]
+    return values.tolist() if hasattr(values, "tolist") else list(values)
 
 
 def _layout(array: Array | None) -> object:
