@@ -23,14 +23,32 @@ func (r *runner) featureSuite() error {
 				return err
 			}
 		}
-		if name := m.name + ", sparse rows of 64"; r.wants(name) {
-			rounds := r.standard.sparse(plain)
-			if err := sampleDrafts(r.single, rounds); err != nil {
-				return err
-			}
-			if err := r.time(verifying(name, r.single, rounds, 1)); err != nil {
-				return err
-			}
+		if err := r.timeSparse(m.name, plain); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// timeSparse times sparse rounds with and without their masks, whose scattered words can cost more than all the rest.
+func (r *runner) timeSparse(mode string, dense []kernels.Round) error {
+	for _, masked := range [...]bool{false, true} {
+		name := mode + ", sparse rows of 64"
+		if masked {
+			name += ", masked"
+		}
+		if !r.wants(name) {
+			continue
+		}
+		rounds := r.standard.sparse(dense)
+		if !masked {
+			rounds = edited(rounds, func(_ int, round *kernels.Round) { round.Mask = nil })
+		}
+		if err := sampleDrafts(r.single, rounds); err != nil {
+			return err
+		}
+		if err := r.time(verifying(name, r.single, rounds, 1)); err != nil {
+			return err
 		}
 	}
 	return nil
