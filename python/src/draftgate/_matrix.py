@@ -78,6 +78,10 @@ def matrix(name: str, array: Array) -> Matrix:
     return Matrix(array, array.data_ptr(), rows, width, pitch * size, dtype, size, array.is_cuda, array is not given)
 
 
+def listed(values: Any) -> list[Any]:
+    return values.tolist() if hasattr(values, "tolist") else list(values)
+
+
 def integers(name: str, values: Array) -> NDArray[np.int64]:
     array = np.asarray(values.cpu() if hasattr(values, "data_ptr") else values)
     if array.size and array.dtype.kind not in "iu":

@@ -11,11 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ._matrix import Array, integers
-
-
-def _listed(values: Any) -> list[Any]:
-    return values.tolist() if hasattr(values, "tolist") else list(values)
+from ._matrix import Array, integers, listed
 
 
 def _layout(array: Array | None) -> object:
@@ -28,7 +24,7 @@ def _layout(array: Array | None) -> object:
 
 def outline(request_ids: Sequence[Any], num_draft_tokens: Array, matrices: dict[str, Array | None]) -> list[Any]:
     """Return what two steps must share, besides their settings."""
-    return [_listed(request_ids), _listed(num_draft_tokens), *map(_layout, matrices.values())]
+    return [listed(request_ids), listed(num_draft_tokens), *map(_layout, matrices.values())]
 
 
 class Repeat:

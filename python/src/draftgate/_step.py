@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from . import _settings
-from ._matrix import Array, Matrix, integers, matrix
+from ._matrix import Array, Matrix, integers, listed, matrix
 
 RequestId = str | int
 
@@ -44,7 +44,7 @@ def make_step(
     last: bool | Sequence[bool],
 ) -> Step:
     names = tuple(map(spelled, request_ids))
-    drafts = tuple(num_draft_tokens.tolist() if hasattr(num_draft_tokens, "tolist") else num_draft_tokens)
+    drafts = tuple(listed(num_draft_tokens))
     if len(drafts) != len(names) or min(drafts, default=0) < 0:
         raise ValueError(f"num_draft_tokens is {list(drafts)}, expected a count for each of the {len(names)} requests")
     if len(set(names)) != len(names):
