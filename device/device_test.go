@@ -2,6 +2,7 @@ package device
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"testing"
 
@@ -90,7 +91,8 @@ func TestVerifyAllocatesNothingInSteadyState(t *testing.T) {
 		verify := func() { _ = d.Verify(rounds, verdicts) }
 		verify()
 		require.NotEmpty(t, verdicts[0].Tokens)
-		assert.Zero(t, testing.AllocsPerRun(10, verify), name)
+		// The runtime allocates once for each thread that sleeps, so the runs must outnumber the cores.
+		assert.Zero(t, testing.AllocsPerRun(10+2*runtime.NumCPU(), verify), name)
 	}
 }
 

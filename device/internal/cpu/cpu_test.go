@@ -88,8 +88,8 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 	verdicts := make([]kernels.Verdict, len(rounds))
 	for _, threads := range []int{1, 4} {
 		d := open(t, "", threads)
-		// Any lane may get any round, so each must have met them all.
-		require.NoError(t, d.arrange(threads, threads))
+		// The scheduler decides which lane gets a round, so each must have met them all, with the threads that the call deals it.
+		require.NoError(t, d.Verify(rounds, verdicts))
 		for _, l := range d.lanes {
 			for i := range rounds {
 				require.NoError(t, l.verifier.Verify(rounds[i:i+1], verdicts[i:i+1]))
