@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/draftgate/draftgate/kernels/cpu/internal/tile"
+	"github.com/draftgate/draftgate/kernels/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
@@ -43,13 +43,12 @@ type Kernels struct {
 	// everyBlock counts from 0, as the list of a row that has no block to skip.
 	everyBlock []int32
 
-	listed       []int32
-	peaks        []float32
-	listedValues []float32
-	residual     tally
-	selection    selection
-	best         rowop.List
-	bitmask      rowop.Bitmask
+	listed    []int32
+	peaks     []float32
+	residual  tally
+	selection selection
+	best      rowop.List
+	bitmask   rowop.Bitmask
 
 	// These are methods, bound once so that a pass allocates nothing.
 	doPass, doBitmask func(part int)

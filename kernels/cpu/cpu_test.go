@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,11 +15,37 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/draftgate/draftgate/kernels"
-	"github.com/draftgate/draftgate/kernels/cpu/internal/tile"
+	"github.com/draftgate/draftgate/kernels/internal/awkward"
+	"github.com/draftgate/draftgate/kernels/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
 var effort = flag.Int("effort", 1, "multiplies the number of random rows")
+
+// goroutines is a crew that starts one for each part.
+type goroutines int
+
+func (g goroutines) Size() int { return int(g) }
+
+func (goroutines) Run(parts int, do func(int)) {
+	var running sync.WaitGroup
+	for part := range parts {
+		running.Go(func() { do(part) })
+	}
+	running.Wait()
+}
+
+// everyKernels returns the kernels of each instruction set, alone and with a crew.
+func everyKernels(t *testing.T) (all []*Kernels) {
+	for _, set := range InstructionSets() {
+		for _, crew := range []Crew{nil, goroutines(3)} {
+			k, err := New(set, crew)
+			require.NoError(t, err)
+			all = append(all, k)
+		}
+	}
+	return all
+}
 
 // outcome is all that a device gives for a set of jobs, but for what it is free to choose.
 type outcome struct {
@@ -39,16 +66,16 @@ func exercise(t *testing.T, device rowop.Device, p, q rowop.Law, seed int) (o ou
 	if p.Invalid >= 0 || p.Kind != rowop.Logits {
 		return o
 	}
-	in := newInputs(t, seed)
+	in := awkward.New(t, seed)
 	batch := rowop.Batch{Tops: []*rowop.Top{{Law: &p, N: 1 + in.IntN(kernels.MaxLogprobs)}}}
 	for i := 0; i < 2 && !p.Empty(); i++ {
-		draw := &rowop.Draw{P: &p, Random: oneOf(in, 0, math.MaxUint64, in.Uint64(), in.Uint64(), in.Uint64())}
+		draw := &rowop.Draw{P: &p, Random: awkward.OneOf(in, 0, math.MaxUint64, in.Uint64(), in.Uint64(), in.Uint64())}
 		if i == 0 && q.Invalid < 0 && !q.Empty() {
-			draw.Q, draw.Beta = &q, oneOf(in, rowop.Saturate(float64(p.Total)/float64(q.Total)), 1, 0.3, leastNormal, math.MaxFloat32)
+			draw.Q, draw.Beta = &q, awkward.OneOf(in, rowop.Saturate(float64(p.Total)/float64(q.Total)), 1, 0.3, leastNormal, math.MaxFloat32)
 		}
-		for _, token := range in.tokens(p.Values.Len(), oneOf(in, 0, 2, 200)) {
+		for _, token := range in.Tokens(p.Values.Len(), awkward.OneOf(in, 0, 2, 200)) {
 			value, _ := p.ValueAt(token)
-			draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: token, Weight: p.Weight(value) >> oneOf(in, 0, 1, 31)})
+			draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: token, Weight: p.Weight(value) >> awkward.OneOf(in, 0, 1, 31)})
 		}
 		batch.Draws = append(batch.Draws, draw)
 	}
@@ -87,16 +114,16 @@ func TestRowOperationsEqualPlain(t *testing.T) {
 			all, plain := everyKernels(t), new(rowop.Plain)
 			for i := range size.rows * *effort {
 				seed := size.most<<20 + i
-				in := newInputs(t, seed)
+				in := awkward.New(t, seed)
 				width := size.least + in.IntN(size.most-size.least)
-				width = oneOf(in, width, width, (width+tile.Block-1)/tile.Block*tile.Block)
-				p := in.law(oneOf(in, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Greedy), width)
-				q := in.law(oneOf(in, rowop.Logits, rowop.Probs), oneOf(in, width, width, 1+in.IntN(width)))
+				width = awkward.OneOf(in, width, width, (width+tile.Block-1)/tile.Block*tile.Block)
+				p := in.Law(awkward.OneOf(in, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Greedy), width)
+				q := in.Law(awkward.OneOf(in, rowop.Logits, rowop.Probs), awkward.OneOf(in, width, width, 1+in.IntN(width)))
 				want := exercise(t, plain, p, q, seed)
 				for _, k := range all {
 					require.Equal(t, want, exercise(t, k, p, q, seed), "row %d on %s, crew %v", i, k.set.Name, k.crew)
 				}
-				in.free()
+				in.Free()
 			}
 		})
 	}
@@ -105,7 +132,7 @@ func TestRowOperationsEqualPlain(t *testing.T) {
 // The sample of such a row says nothing of the rest, so the search must fall back on halving.
 func TestCutoffOfARowThatMisleadsTheSample(t *testing.T) {
 	const stride, width = 16, 16 * 32 * tile.Block
-	in := newInputs(t, 1)
+	in := awkward.New(t, 1)
 	for _, offset := range []float32{-2, 2} {
 		values := make([]float32, width)
 		for i := range values {
@@ -129,15 +156,15 @@ func TestCutoffOfARowThatMisleadsTheSample(t *testing.T) {
 func TestBitmaskChangesOnlyForbiddenLogits(t *testing.T) {
 	all := everyKernels(t)
 	for seed := range 150 * *effort {
-		in := newInputs(t, seed)
-		dtype, rows, width := in.dtype(), 1+in.IntN(4), 1+in.IntN(oneOf(in, 70, 600, 600, 5000, 30_000))
-		words := in.maskWords(width)
+		in := awkward.New(t, seed)
+		dtype, rows, width := in.DType(), 1+in.IntN(4), 1+in.IntN(awkward.OneOf(in, 70, 600, 600, 5000, 30_000))
+		words := in.MaskWords(width)
 		job := rowop.Bitmask{
-			Logits: kernels.Matrix{Rows: rows, Width: width, Stride: width + oneOf(in, 0, 1, 200)},
-			Mask:   kernels.Matrix{Rows: rows, Width: words, Stride: words + oneOf(in, 0, 3)},
-			Rows:   oneOf(in, nil, in.tokens(rows, 2)),
+			Logits: kernels.Matrix{Rows: rows, Width: width, Stride: width + awkward.OneOf(in, 0, 1, 200)},
+			Mask:   kernels.Matrix{Rows: rows, Width: words, Stride: words + awkward.OneOf(in, 0, 3)},
+			Rows:   awkward.OneOf(in, nil, in.Tokens(rows, 2)),
 		}
-		job.Mask.Data = kernels.BytesRow(kernels.MaskWord, in.guarded(in.maskBytes((rows-1)*job.Mask.Stride+words), unix.PROT_READ))
+		job.Mask.Data = kernels.BytesRow(kernels.MaskWord, in.Guarded(in.MaskBytes((rows-1)*job.Mask.Stride+words), unix.PROT_READ))
 		before := make([]byte, ((rows-1)*job.Logits.Stride+width)*dtype.Size())
 		for i := range before {
 			before[i] = byte(in.Uint32())
@@ -151,11 +178,11 @@ func TestBitmaskChangesOnlyForbiddenLogits(t *testing.T) {
 			}
 		}
 		for _, k := range all {
-			job.Logits.Data = kernels.BytesRow(dtype, in.guarded(before, unix.PROT_READ|unix.PROT_WRITE))
+			job.Logits.Data = kernels.BytesRow(dtype, in.Guarded(before, unix.PROT_READ|unix.PROT_WRITE))
 			k.ApplyBitmask(job)
 			require.True(t, bytes.Equal(want, job.Logits.Data.Bytes()), "seed %d on %s, crew %v", seed, k.set.Name, k.crew)
 		}
-		in.free()
+		in.Free()
 	}
 }
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/draftgate/draftgate/kernels/cpu/internal/tile"
+	"github.com/draftgate/draftgate/kernels/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 

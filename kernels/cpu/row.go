@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 
-	"github.com/draftgate/draftgate/kernels/cpu/internal/tile"
+	"github.com/draftgate/draftgate/kernels/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
@@ -158,7 +158,7 @@ func (r *row) load(s *scratch, blocks []int32) []float32 {
 		}
 	}
 	if r.dirty {
-		least := leastValid(r.law.Kind)
+		least := tile.LeastValid(r.law.Kind)
 		for i, x := range values {
 			if !(x >= least && x <= math.MaxFloat32) {
 				values[i] = rowop.Absent
@@ -169,12 +169,4 @@ func (r *row) load(s *scratch, blocks []int32) []float32 {
 		r.edit(s, values, blocks)
 	}
 	return values
-}
-
-// leastValid returns the lowest element that a law may hold.
-func leastValid(kind rowop.Kind) float32 {
-	if kind == rowop.Probs {
-		return -(leastNormal - math.SmallestNonzeroFloat32)
-	}
-	return rowop.Absent
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/draftgate/draftgate/kernels"
-	"github.com/draftgate/draftgate/kernels/cpu/internal/tile"
+	"github.com/draftgate/draftgate/kernels/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
@@ -34,14 +34,6 @@ func (k *Kernels) summarize(r *row) {
 	}
 }
 
-// depth is the parameter of [tile.Format.Maxima] under which the elements that are invalid in a kind of law stand out.
-func depth(dtype kernels.DType, kind rowop.Kind) uint32 {
-	if kind == rowop.Probs {
-		return tile.LayoutOf(dtype).Negligible
-	}
-	return tile.LayoutOf(dtype).Infinity
-}
-
 func (k *Kernels) findMaxima(r *row) {
 	blocks := k.firstBlocks(r.whole)
 	if r.seemsSparse() {
@@ -56,18 +48,18 @@ func (k *Kernels) findMaxima(r *row) {
 	}
 	k.spread(pass{row: r, blocks: blocks, step: (*Kernels).maximaPart})
 	if len(r.maxima) > r.whole {
-		r.format.Maxima(r.maxima[r.whole:], r.tail.values[:], r.tail.mask[:], onlyBlock, depth(r.law.Values.Type(), r.law.Kind))
+		r.format.Maxima(r.maxima[r.whole:], r.tail.values[:], r.tail.mask[:], onlyBlock, tile.Depth(r.law.Values.Type(), r.law.Kind))
 	}
 }
 
 func (k *Kernels) maximaPart(_ *scratch, blocks []int32, _ int) {
 	r := k.pass.row
-	r.format.Maxima(r.maxima, r.values, r.mask, blocks, depth(r.law.Values.Type(), r.law.Kind))
+	r.format.Maxima(r.maxima, r.values, r.mask, blocks, tile.Depth(r.law.Values.Type(), r.law.Kind))
 }
 
 // maximaOf finds the maxima of whole blocks of values, for which everyBlock must be long enough.
 func (k *Kernels) maximaOf(out, values []float32, kind rowop.Kind) {
-	k.set.Float32.Maxima(out, kernels.Float32Row(values).Bytes(), nil, k.everyBlock[:len(values)/tile.Block], depth(kernels.Float32, kind))
+	k.set.Float32.Maxima(out, kernels.Float32Row(values).Bytes(), nil, k.everyBlock[:len(values)/tile.Block], tile.Depth(kernels.Float32, kind))
 }
 
 // peak returns the largest of a row's maxima, and whether all are valid in a kind of law.
@@ -75,7 +67,7 @@ func (k *Kernels) peak(r *row, kind rowop.Kind) (top float32, valid bool) {
 	groups := len(k.firstBlocks(len(r.maxima) / tile.Block))
 	k.peaks = append(resized(k.peaks, groups), r.maxima[groups*tile.Block:]...)
 	k.maximaOf(k.peaks, r.maxima[:groups*tile.Block], kind)
-	top, least := rowop.Absent, leastValid(kind)
+	top, least := rowop.Absent, tile.LeastValid(kind)
 	for _, x := range k.peaks {
 		if !(x >= least && x <= math.MaxFloat32) {
 			return rowop.Absent, false
@@ -89,7 +81,7 @@ func (k *Kernels) peak(r *row, kind rowop.Kind) (top float32, valid bool) {
 
 // repair returns the first invalid token. If bans or leniency excuse them all, it corrects the maxima and returns -1.
 func (k *Kernels) repair(r *row) int32 {
-	least, blocks := leastValid(r.law.Kind), k.listed[:0]
+	least, blocks := tile.LeastValid(r.law.Kind), k.listed[:0]
 	for block, x := range r.maxima {
 		if x >= least && x <= math.MaxFloat32 {
 			continue

@@ -16,11 +16,11 @@ func (p *Plain) Run(batch *Batch) error {
 		return errors.New("rowop: the plain device has no memory of its own to read")
 	}
 	for _, law := range batch.Laws {
-		p.list.Load(law)
-		p.list.Summarize(law)
+		p.list.load(law)
+		p.list.summarize(law)
 	}
 	for _, top := range batch.Tops {
-		p.list.Load(top.Law)
+		p.list.load(top.Law)
 		p.list.Top(top)
 	}
 	for _, draw := range batch.Draws {

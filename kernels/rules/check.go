@@ -108,7 +108,7 @@ func (w *walk) checkValues(column, idColumn string, i int, row kernels.Row) *ker
 	case row.IsSparse() && len(row.IDs()) != row.Len():
 		return kernels.Errorf(kernels.BadShape, "%s row %d has %d ids, expected one for each of the %d values in %s", idColumn, i, len(row.IDs()), row.Len(), column)
 	}
-	if id, found := w.firstBadID(row.IDs()); found {
+	if id, found := w.shared.sparse.FirstBadID(row.IDs(), w.vocab); found {
 		return cmp.Or(kernels.CheckTokens(idColumn, w.vocab, id),
 			kernels.Errorf(kernels.BadValue, "%s row %d holds %d twice, expected each id once", idColumn, i, id))
 	}

@@ -15,7 +15,7 @@ type (
 	setting = kernels.Settings
 )
 
-func sparse(ids []int32, values ...float32) kernels.Row {
+func sparseRow(ids []int32, values ...float32) kernels.Row {
 	return kernels.Float32Row(values).WithIDs(ids)
 }
 
@@ -49,10 +49,10 @@ var faults = map[string]func(*round, *setting){
 	"bad_shape: draft_probs has 4 rows":                    func(r *round, _ *setting) { r.DraftProbs = rows(4, 1) },
 	"bad_shape: draft_probs row 0 is 4 wide":               func(r *round, _ *setting) { r.DraftProbs = rows(2, 1, 1, 1, 1) },
 	"bad_shape: the round has both":                        func(r *round, _ *setting) { r.DraftLogits = r.DraftProbs },
-	"bad_shape: logit_ids makes the rows sparse":           func(r *round, _ *setting) { r.Logits[1] = sparse([]int32{0}, 1) },
-	"bad_shape: draft_ids row 1 has 1 ids":                 func(r *round, _ *setting) { r.DraftProbs[1] = sparse([]int32{0}, 1, 1) },
-	"bad_value: draft_ids holds 3,":                        func(r *round, _ *setting) { r.DraftProbs[1] = sparse([]int32{3}, 1) },
-	"bad_value: logit_ids row 2 holds 1 twice":             func(r *round, s *setting) { r.Logits[2], s.VocabSize = sparse([]int32{1, 0, 1}, 1, 2, 3), 3 },
+	"bad_shape: logit_ids makes the rows sparse":           func(r *round, _ *setting) { r.Logits[1] = sparseRow([]int32{0}, 1) },
+	"bad_shape: draft_ids row 1 has 1 ids":                 func(r *round, _ *setting) { r.DraftProbs[1] = sparseRow([]int32{0}, 1, 1) },
+	"bad_value: draft_ids holds 3,":                        func(r *round, _ *setting) { r.DraftProbs[1] = sparseRow([]int32{3}, 1) },
+	"bad_value: logit_ids row 2 holds 1 twice":             func(r *round, s *setting) { r.Logits[2], s.VocabSize = sparseRow([]int32{1, 0, 1}, 1, 2, 3), 3 },
 	"bad_value: allowed_tokens holds 7,":                   func(_ *round, s *setting) { s.AllowedTokens = []int32{0, 7} },
 	"bad_value: stop_tokens holds -4,":                     func(_ *round, s *setting) { s.StopTokens = []int32{-4} },
 	"bad_value: bad_words holds 9,":                        func(_ *round, s *setting) { s.BadWords = [][]int32{{0}, {9, 1}} },
@@ -63,7 +63,7 @@ var faults = map[string]func(*round, *setting){
 	"bad_value: rule is magicmtp and draft_parents":        func(r *round, s *setting) { r.Parents, s.Rule = []int32{-1, -1}, kernels.MagicMTP },
 	"bad_value: threshold_single is 0.5":                   func(_ *round, s *setting) { s.ThresholdSingle = 0.5 },
 	"bad_value: logits row 0 has NaN for token 1,":         func(r *round, _ *setting) { r.Logits, r.DraftProbs = rows(3, 0, nan, nan), rows(2, -1) },
-	"bad_value: draft_probs row 0 has -2 for token 2,":     func(r *round, _ *setting) { r.DraftProbs[0] = sparse([]int32{2, 0}, -2, 1) },
+	"bad_value: draft_probs row 0 has -2 for token 2,":     func(r *round, _ *setting) { r.DraftProbs[0] = sparseRow([]int32{2, 0}, -2, 1) },
 	"bad_value: draft_logits row 0 gives every token":      func(r *round, _ *setting) { r.DraftProbs, r.DraftLogits = nil, rows(2, float32(math.Inf(-1))) },
 	"no_token_allowed: logits row 0":                       func(_ *round, s *setting) { s.AllowedTokens, s.BadWords = []int32{1}, [][]int32{{1}} },
 	"device_failed: logits lies in the memory of cuda:3":   func(r *round, _ *setting) { r.Logits[1] = kernels.DeviceRow("cuda:3", 256, kernels.Float32, 3) },
@@ -115,7 +115,7 @@ func TestFormsThatMeanTheSameRound(t *testing.T) {
 		"null and full masks":     func(r *round, _ *setting) { r.Mask = []kernels.Row{{}, kernels.MaskRow([]int32{-1, -1}), {}} },
 		"top_k past the width":    func(_ *round, s *setting) { s.TopK = math.MaxInt },
 		"sparse rows": func(r *round, s *setting) {
-			r.Logits[2], r.DraftProbs[0], s.VocabSize = sparse([]int32{2, 0, 1}, 0, 0, 0), sparse([]int32{1, 2, 0}, 1, 1, 1), 3
+			r.Logits[2], r.DraftProbs[0], s.VocabSize = sparseRow([]int32{2, 0, 1}, 0, 0, 0), sparseRow([]int32{1, 2, 0}, 1, 1, 1), 3
 		},
 	} {
 		r := soundRound()

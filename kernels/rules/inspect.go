@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/internal/sparse"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
@@ -27,9 +28,8 @@ func (g *givenBits) bits(int32) uint64 { return g.random }
 
 // NewInspector returns an inspector that has the device to itself.
 func NewInspector(device rowop.Device) *Inspector {
-	in := &Inspector{device: device}
+	in := &Inspector{device: device, shared: shared{sparse: sparse.New("")}}
 	in.walk.shared, in.shared.dice = &in.shared, &in.bits
-	in.shared.weigher, _ = device.(rowop.Weigher)
 	return in
 }
 

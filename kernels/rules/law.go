@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/internal/sparse"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
@@ -19,10 +20,8 @@ type law struct {
 	// in order, or the wanted tokens of a dense row in rising order.
 	cells []cell
 	// list holds a sparse law once listed is set.
-	list   rowop.List
+	list   sparse.Row
 	listed bool
-	// index is empty, or a hash table of the list: each entry's position plus one.
-	index []int32
 }
 
 // cell is an element and the mask word that governs it.
@@ -39,7 +38,7 @@ func (l *law) reset(common *rowop.Law, values, mask kernels.Row, vocab int) {
 		values = values.Slice(0, vocab)
 	}
 	l.Values, l.Mask, l.Edits.Own = values, mask, own
-	l.ticket, l.cells, l.listed, l.index = 0, l.cells[:0], false, l.index[:0]
+	l.ticket, l.cells, l.listed = 0, l.cells[:0], false
 }
 
 func (l *law) remote() bool { return l.Values.Device() != "" || l.Mask.Device() != "" }
@@ -73,11 +72,14 @@ func (w *walk) summarized(l *law) bool {
 	if !w.done(l.ticket) {
 		return false
 	}
-	if l.Values.IsSparse() && !l.listed {
-		l.fillList()
-		l.list.Weigher = w.shared.weigher
-		l.list.Summarize(&l.Law)
+	switch {
+	case !l.Values.IsSparse() || l.listed:
+	case l.remote():
+		w.shared.sparse.SummarizeEach(&l.list, &l.Law, func(i int) (float32, bool) { return l.cellValue(&l.cells[i]) })
+	default:
+		w.shared.sparse.Summarize(&l.list, &l.Law)
 	}
+	l.listed = true
 	return true
 }
 
@@ -142,10 +144,7 @@ func (l *law) cellValue(c *cell) (value float32, valid bool) {
 func (l *law) value(token int32) (value float32) {
 	switch {
 	case l.Values.IsSparse():
-		if i := l.position(token); i >= 0 {
-			return l.list.Entries[i].Value
-		}
-		return rowop.Absent
+		return l.list.Value(token)
 	case int(token) >= l.Values.Len():
 		return rowop.Absent
 	case l.remote():
@@ -157,13 +156,10 @@ func (l *law) value(token int32) (value float32) {
 }
 
 func (l *law) weight(token int32) uint32 {
-	if !l.Values.IsSparse() {
-		return l.Weight(l.value(token))
+	if l.Values.IsSparse() {
+		return l.list.Weight(token)
 	}
-	if i := l.position(token); i >= 0 {
-		return l.list.Weights[i]
-	}
-	return 0
+	return l.Weight(l.value(token))
 }
 
 // element returns a token's element as it arrived, for an error to quote.

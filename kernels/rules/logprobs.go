@@ -100,7 +100,7 @@ func (w *walk) prepareReport(row, token int32) bool {
 		switch {
 		case report.top.N == 0:
 		case l.Values.IsSparse():
-			l.list.Top(&report.top)
+			w.shared.sparse.Top(&l.list, &report.top)
 		default:
 			report.topTicket++
 			w.shared.batch.Tops = append(w.shared.batch.Tops, &report.top)

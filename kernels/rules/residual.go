@@ -35,7 +35,10 @@ func (w *walk) sample(row int32, from residual) bool {
 	}
 	work.drawnFrom, work.drawTicket = from, w.wave
 	if work.p.Values.IsSparse() {
-		w.drawSparse(work)
+		if draw.Q != nil && draw.Q.Values.IsSparse() {
+			work.q.list.Index()
+		}
+		w.shared.sparse.Draw(&work.p.list, work.q.weight, draw)
 		return true
 	}
 	if draw.Q != nil && draw.Q.Values.IsSparse() {
@@ -45,6 +48,17 @@ func (w *walk) sample(row int32, from residual) bool {
 	work.drawTicket++
 	w.shared.batch.Draws = append(w.shared.batch.Draws, draw)
 	return false
+}
+
+// subtractSparse turns a sparse q into fixed weights, so that the device draws from p alone.
+func (work *rowWork) subtractSparse() {
+	draw, taken := &work.draw, work.q.list.Weights()
+	for i, token := range work.q.Values.IDs() {
+		if taken[i] > 0 {
+			draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: token, Weight: rowop.ResidualWeight(work.p.weight(token), taken[i], draw.Beta)})
+		}
+	}
+	draw.Q, draw.Beta = nil, 0
 }
 
 // odds returns min(1, weight · p/q) for a token, with p and q as the failed

@@ -89,6 +89,9 @@ func (w *walk) open(row int32) {
 		work.report.started = false
 	}
 
+	if n.firstChild != 0 {
+		w.prefetchMask(n.firstChild)
+	}
 	var mask kernels.Row
 	if len(w.round.Mask) > 0 {
 		mask = w.round.Mask[row]
@@ -107,6 +110,13 @@ func (w *walk) open(row int32) {
 		w.summarize(q)
 	}
 	w.summarize(p)
+}
+
+// prefetchMask is for a row that may be read soon. The round need not have been checked.
+func (w *walk) prefetchMask(row int32) {
+	if r := w.round; int(row) < min(len(r.Logits), len(r.Mask)) && r.Logits[row].IsSparse() {
+		w.shared.sparse.Prefetch(r.Mask[row].Bytes(), r.Logits[row].IDs())
+	}
 }
 
 func (w *walk) wantChildren(l *law, row int32) {

@@ -3,7 +3,10 @@
 package rules
 
 import (
+	"strings"
+
 	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/internal/sparse"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
@@ -30,21 +33,14 @@ type shared struct {
 	batch     rowop.Batch
 	slots     int
 	// dice overrides the generator, for tests that enumerate every outcome.
-	dice dice
-	// weigher is nil unless the device has one.
-	weigher rowop.Weigher
-	// weights is scratch for draws on the host.
-	weights []rowop.TokenWeight
-	// stamps holds, for each token, the stamp of the last sparse row that listed it.
-	stamps []uint8
-	stamp  uint8
+	dice   dice
+	sparse *sparse.Kernels
 }
 
 // NewVerifier returns a verifier for a device. Rounds with rows in the memory
 // of a device that has another name fail.
 func NewVerifier(name string, device rowop.Device) *Verifier {
-	weigher, _ := device.(rowop.Weigher)
-	return &Verifier{device: device, shared: shared{place: name, weigher: weigher}}
+	return &Verifier{device: device, shared: shared{place: name, sparse: sparse.New(strings.TrimPrefix(name, "cpu:"))}}
 }
 
 // Verify overwrites verdicts[i] with the outcome of rounds[i]. All the rounds

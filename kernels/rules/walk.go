@@ -69,6 +69,7 @@ func (w *walk) start(round *kernels.Round, out *kernels.Verdict) bool {
 	w.round, w.settings, w.out = round, &round.Request.Settings, out
 	w.rowsUsed, w.wave, w.at, w.weighed, w.decided = 0, 0, 0, false, false
 	out.Generator = round.Request.Generator
+	w.prefetchMask(0)
 	if out.Err = w.check(); out.Err != nil {
 		return false
 	}

@@ -197,6 +197,31 @@ func TestReachingListsIndices(t *testing.T) {
 	})
 }
 
+func TestBisectFindsTheKeyThatMeetsTheNeed(t *testing.T) {
+	eachSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
+		heaviest := rowop.LogitWeight(0, 0, 1)
+		for range 300 {
+			keys, shift := make([]int32, Lanes*(1+random.IntN(9))), random.IntN(32)
+			weights, total := make([]uint32, len(keys)), uint64(0)
+			for i := range keys {
+				keys[i], weights[i] = int32(random.Uint32()>>shift<<shift), heaviest>>(random.IntN(3)*random.IntN(17))
+				total += uint64(weights[i])
+			}
+			upTo := func(key int64) (sum uint64) {
+				for i := range keys {
+					sum += uint64(weights[i]) * uint64(One(int64(keys[i]) <= key))
+				}
+				return sum
+			}
+			for _, need := range []uint64{1, 1 + random.Uint64N(total), total} {
+				key := int64(set.Bisect(keys, weights, need, math.MinInt32, 1<<31, 1<<shift))
+				require.GreaterOrEqual(t, upTo(key), need)
+				require.Less(t, upTo(key-1), need)
+			}
+		}
+	})
+}
+
 func TestPenalizeEqualsTheNorm(t *testing.T) {
 	eachSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
 		for _, p := range [][4]float32{{1, 1, 0, 0}, {1.1, 1 / 1.1, 0.1, 0.3}, {0.5, 2, -2, -0x1p-126}, {math.MaxFloat32, 0x1p-126, 0x1p-126, 2}} {

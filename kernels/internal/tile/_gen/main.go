@@ -21,5 +21,7 @@ func main() {
 		set.reaching()
 	}
 	penalize()
+	bisect()
+	prefetchBits()
 	Generate()
 }

@@ -10,16 +10,18 @@ import (
 )
 
 var portable = Set{
-	Name:        "portable",
-	Float32:     portableFormat[uint32](kernels.Float32),
-	Float16:     portableFormat[uint16](kernels.Float16),
-	BFloat16:    portableFormat[uint16](kernels.BFloat16),
-	Penalize:    penalizeGo,
-	WeighLogits: weighLogitsGo,
-	WeighProbs:  weighProbsGo,
-	Subtract:    subtractGo,
-	Sift:        siftGo,
-	Reaching:    reachingGo,
+	Name:         "portable",
+	Float32:      portableFormat[uint32](kernels.Float32),
+	Float16:      portableFormat[uint16](kernels.Float16),
+	BFloat16:     portableFormat[uint16](kernels.BFloat16),
+	Penalize:     penalizeGo,
+	WeighLogits:  weighLogitsGo,
+	WeighProbs:   weighProbsGo,
+	Subtract:     subtractGo,
+	Sift:         siftGo,
+	Reaching:     reachingGo,
+	Bisect:       bisectGo,
+	PrefetchBits: func([]byte, []int32) {},
 }
 
 // element is the bits of a float.
@@ -185,6 +187,20 @@ func reachingGo(out []int32, values []float32, least float32) (n int) {
 		n += One(x >= least)
 	}
 	return n
+}
+
+func bisectGo(keys []int32, weights []uint32, need uint64, least int32, highBit, lowBit uint32) int32 {
+	weights = weights[:len(keys)]
+	for bit := highBit; bit >= lowBit; bit /= 2 {
+		trial, below := least+int32(bit), uint64(0)
+		for i, key := range keys {
+			below += uint64(weights[i]) & -uint64(One(key < trial))
+		}
+		if below < need {
+			least = trial
+		}
+	}
+	return least
 }
 
 // One is 1 for true and 0 for false. It compiles to no branch.

@@ -60,22 +60,31 @@ func (s summer) loop(label string, weigh func() *group) {
 			for _, v := range g[i+1 : min(i+3, len(g))] {
 				VPADDD(v, g[i], g[i])
 			}
-			VPADDQ(g[i], s.pairs, s.pairs)
-			VPSRLQ(U8(32), g[i], g[i])
-			VPADDQ(g[i], s.uppers, s.uppers)
+			s.add(g[i])
 		}
 		advance(len(g)*s.bytes, s.in, s.weights)
 	})
 }
 
-func (s summer) finish() {
+// add overwrites v.
+func (s summer) add(v VecVirtual) {
+	VPADDQ(v, s.pairs, s.pairs)
+	VPSRLQ(U8(32), v, v)
+	VPADDQ(v, s.uppers, s.uppers)
+}
+
+func (s summer) total() Register {
 	pairs, uppers := s.pairs, s.uppers
 	VPADDQ(uppers, pairs, pairs)
 	VPSLLQ(U8(32), uppers, uppers)
 	VPSUBQ(uppers, pairs, pairs)
 	total := GP64()
 	VMOVQ(s.foldLanes(pairs, 8, VPADDQ), total)
-	Store(total, ReturnIndex(0))
+	return total
+}
+
+func (s summer) finish() {
+	Store(s.total(), ReturnIndex(0))
 	leave()
 }
 

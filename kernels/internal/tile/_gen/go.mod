@@ -1,4 +1,4 @@
-module github.com/draftgate/draftgate/kernels/cpu/_gen
+module github.com/draftgate/draftgate/kernels/internal/tile/_gen
 
 go 1.26.0
 

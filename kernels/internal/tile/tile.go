@@ -1,13 +1,18 @@
-// Package tile holds the innermost loops of the CPU device, once for each
+// Package tile holds the innermost loops over rows in host memory, once for each
 // instruction set. The portable ones define what the others must do.
 //
 // Kernels check nothing. Every slice of values or weights is a whole number of
 // blocks long, and a row and its mask hold all of each block that is listed.
 package tile
 
-import "github.com/draftgate/draftgate/kernels"
+import (
+	"math"
 
-//go:generate go run -C ../../_gen . -pkg tile -out ../internal/tile/kernels_amd64.s -stubs ../internal/tile/kernels_amd64.go
+	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/rowop"
+)
+
+//go:generate go run -C _gen . -pkg tile -out ../kernels_amd64.s -stubs ../kernels_amd64.go
 
 const (
 	// Block is the number of tokens that kernels take or skip together.
@@ -16,6 +21,8 @@ const (
 	MaskBytes = Block / 8
 	// PaceValues is how many values a kernel weighs for each step that it prefetches.
 	PaceValues = 16
+	// Lanes is the number of keys that are compared together.
+	Lanes = 16
 )
 
 // Set is the kernels of one instruction set. They read subnormals and -0 as +0, but may
@@ -40,6 +47,11 @@ type Set struct {
 	// Reaching lists in out, which is as long as values, the indices of those that
 	// are least or more, and counts them. It alone takes subnormals as they are.
 	Reaching func(out []int32, values []float32, least float32) int
+	// Bisect returns the lowest key up to which the weights sum to need, as all of them do. Each key
+	// is least plus some of the bits from highBit down to lowBit. Keys is a multiple of Lanes long.
+	Bisect func(keys []int32, weights []uint32, need uint64, least int32, highBit, lowBit uint32) int32
+	// PrefetchBits may prefetch the bit of a mask for each id, which need not lie within it.
+	PrefetchBits func(mask []byte, ids []int32)
 }
 
 // Run is some neighbouring tokens: the first, how many they are, and how many entries of the history lie below them.
@@ -90,4 +102,20 @@ func LayoutOf(dtype kernels.DType) Layout {
 	default:
 		return Layout{Infinity: 0x7f800000, Absent: 0xff800000, Negligible: 0x7fffff}
 	}
+}
+
+// Depth is the parameter of [Format.Maxima] under which the elements that are invalid in a kind of law stand out.
+func Depth(dtype kernels.DType, kind rowop.Kind) uint32 {
+	if kind == rowop.Probs {
+		return LayoutOf(dtype).Negligible
+	}
+	return LayoutOf(dtype).Infinity
+}
+
+// LeastValid returns the lowest element that a kind of law may hold.
+func LeastValid(kind rowop.Kind) float32 {
+	if kind == rowop.Probs {
+		return -(0x1p-126 - math.SmallestNonzeroFloat32)
+	}
+	return rowop.Absent
 }

@@ -1,4 +1,5 @@
-package cpu
+// Package awkward makes seeded rows, masks and laws that are hard on kernels. It is for tests.
+package awkward
 
 import (
 	"encoding/binary"
@@ -6,7 +7,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,46 +16,23 @@ import (
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
-// goroutines is a crew that starts one for each part.
-type goroutines int
-
-func (g goroutines) Size() int { return int(g) }
-
-func (goroutines) Run(parts int, do func(int)) {
-	var running sync.WaitGroup
-	for part := range parts {
-		running.Go(func() { do(part) })
-	}
-	running.Wait()
-}
-
-// everyKernels returns the kernels of each instruction set, alone and with a crew.
-func everyKernels(t *testing.T) (all []*Kernels) {
-	for _, set := range InstructionSets() {
-		for _, crew := range []Crew{nil, goroutines(3)} {
-			k, err := New(set, crew)
-			require.NoError(t, err)
-			all = append(all, k)
-		}
-	}
-	return all
-}
-
-// inputs makes awkward rows.
-type inputs struct {
+// Inputs is a source of them. Its rows lie beside pages that fault.
+type Inputs struct {
 	*rand.Rand
 	t        *testing.T
 	mappings [][]byte
 }
 
-func newInputs(t *testing.T, seed int) *inputs {
-	return &inputs{Rand: rand.New(rand.NewPCG(uint64(seed), 1)), t: t}
+// New returns the inputs of a seed.
+func New(t *testing.T, seed int) *Inputs {
+	return &Inputs{Rand: rand.New(rand.NewPCG(uint64(seed), 1)), t: t}
 }
 
-func oneOf[T any](in *inputs, choices ...T) T { return choices[in.IntN(len(choices))] }
+// OneOf picks a choice.
+func OneOf[T any](in *Inputs, choices ...T) T { return choices[in.IntN(len(choices))] }
 
-// guarded copies data up against a page that faults, or nearly so and unaligned.
-func (in *inputs) guarded(data []byte, protection int) []byte {
+// Guarded copies data up against a page that faults, or nearly so and unaligned.
+func (in *Inputs) Guarded(data []byte, protection int) []byte {
 	page := os.Getpagesize()
 	size := (len(data)/page + 2) * page
 	mapping, err := unix.Mmap(-1, 0, size+2*page, unix.PROT_NONE, unix.MAP_ANON|unix.MAP_PRIVATE)
@@ -63,24 +40,26 @@ func (in *inputs) guarded(data []byte, protection int) []byte {
 	in.mappings = append(in.mappings, mapping)
 	inner := mapping[page : page+size]
 	require.NoError(in.t, unix.Mprotect(inner, unix.PROT_READ|unix.PROT_WRITE))
-	placed := inner[oneOf(in, 0, size-len(data), size-len(data), size-len(data)-1):][:len(data)]
+	placed := inner[OneOf(in, 0, size-len(data), size-len(data), size-len(data)-1):][:len(data)]
 	copy(placed, data)
 	require.NoError(in.t, unix.Mprotect(inner, protection))
 	return placed
 }
 
-func (in *inputs) free() {
+// Free unmaps every row.
+func (in *Inputs) Free() {
 	for _, mapping := range in.mappings {
 		require.NoError(in.t, unix.Munmap(mapping))
 	}
 }
 
-func (in *inputs) dtype() kernels.DType {
-	return oneOf(in, kernels.Float32, kernels.Float16, kernels.BFloat16)
+// DType picks a type of float.
+func (in *Inputs) DType() kernels.DType {
+	return OneOf(in, kernels.Float32, kernels.Float16, kernels.BFloat16)
 }
 
 // row truncates values to a type.
-func (in *inputs) row(dtype kernels.DType, values []float32) kernels.Row {
+func (in *Inputs) row(dtype kernels.DType, values []float32) kernels.Row {
 	var data []byte
 	for _, x := range values {
 		switch bits := math.Float32bits(x); dtype {
@@ -96,13 +75,13 @@ func (in *inputs) row(dtype kernels.DType, values []float32) kernels.Row {
 			data = binary.LittleEndian.AppendUint16(data, uint16(bits>>16&0x8000|half))
 		}
 	}
-	return kernels.BytesRow(dtype, in.guarded(data, unix.PROT_READ))
+	return kernels.BytesRow(dtype, in.Guarded(data, unix.PROT_READ))
 }
 
-func (in *inputs) logits(width int) []float32 {
+func (in *Inputs) logits(width int) []float32 {
 	// Striped rows hide their best values from an evenly spread sample of blocks, or show it nothing else.
 	stripe := max(1, width/128/32)
-	shape := oneOf(in,
+	shape := OneOf(in,
 		func(int) float64 { return -1.5 * math.Log(1+float64(in.IntN(width))) },
 		func(int) float64 { return in.NormFloat64() * 3 },
 		func(int) float64 { return in.NormFloat64() * 0.05 },
@@ -113,7 +92,7 @@ func (in *inputs) logits(width int) []float32 {
 		func(i int) float64 { return in.Float64() + float64(min(1, (i/128+stripe/2)%stripe)) },
 		func(i int) float64 { return in.Float64() - float64(min(1, (i/128+stripe/2)%stripe)) },
 		func(int) float64 { return float64(in.IntN(6)-4) * 0x1p-127 },
-		func(int) float64 { return oneOf(in, -0x1p-126, -0x1p-126, -1) },
+		func(int) float64 { return OneOf(in, -0x1p-126, -0x1p-126, -1) },
 		func(int) float64 { return (2*in.Float64() - 1) * math.MaxFloat32 },
 		func(int) float64 { return math.Log(max(0, in.Float64()-0.99)) },
 	)
@@ -124,8 +103,8 @@ func (in *inputs) logits(width int) []float32 {
 	return values
 }
 
-func (in *inputs) probs(width int) []float32 {
-	values, spread, factor := make([]float32, width), oneOf(in, 0.0, 5, 110, 5000), oneOf(in, 1, 1, 1e30, 1e-30, math.Copysign(0, -1))
+func (in *Inputs) probs(width int) []float32 {
+	values, spread, factor := make([]float32, width), OneOf(in, 0.0, 5, 110, 5000), OneOf(in, 1, 1, 1e30, 1e-30, math.Copysign(0, -1))
 	for i := range values {
 		values[i] = float32(factor * math.Exp(-spread*in.Float64()))
 	}
@@ -134,17 +113,18 @@ func (in *inputs) probs(width int) []float32 {
 }
 
 // spoil puts in a few elements that are invalid in some kind of law, and returns their tokens.
-func (in *inputs) spoil(values []float32) (tokens []int32) {
+func (in *Inputs) spoil(values []float32) (tokens []int32) {
 	nan := float32(math.NaN())
 	for range 1 + in.IntN(3) {
 		at := in.IntN(len(values))
-		values[at], tokens = oneOf(in, nan, -nan, infinity, -infinity, -1), append(tokens, int32(at))
+		values[at], tokens = OneOf(in, nan, -nan, float32(math.Inf(1)), rowop.Absent, -1), append(tokens, int32(at))
 	}
 	return tokens
 }
 
-func (in *inputs) maskBytes(words int) []byte {
-	mask, density := make([]byte, 4*words), oneOf(in, 0.0005, 0.02, 0.5, 0.5, 0.999, 1)
+// MaskBytes returns a mask of some density.
+func (in *Inputs) MaskBytes(words int) []byte {
+	mask, density := make([]byte, 4*words), OneOf(in, 0.0005, 0.02, 0.5, 0.5, 0.999, 1)
 	for bit := range 32 * words {
 		if in.Float64() < density {
 			mask[bit/8] |= 1 << (bit % 8)
@@ -153,18 +133,18 @@ func (in *inputs) maskBytes(words int) []byte {
 	return mask
 }
 
-// maskWords returns the width of a mask that fits a row, or is wider or narrower.
-func (in *inputs) maskWords(width int) int {
+// MaskWords returns the width of a mask that fits a row, or is wider or narrower.
+func (in *Inputs) MaskWords(width int) int {
 	words := (width + 31) / 32
-	return oneOf(in, words, words, words, words+5, words-1, in.IntN(words+1))
+	return OneOf(in, words, words, words, words+5, words-1, in.IntN(words+1))
 }
 
-func (in *inputs) mask(width int) kernels.Row {
-	return kernels.BytesRow(kernels.MaskWord, in.guarded(in.maskBytes(in.maskWords(width)), unix.PROT_READ))
+func (in *Inputs) mask(width int) kernels.Row {
+	return kernels.BytesRow(kernels.MaskWord, in.Guarded(in.MaskBytes(in.MaskWords(width)), unix.PROT_READ))
 }
 
-// tokens returns up to n more, all different and in rising order.
-func (in *inputs) tokens(width, n int, tokens ...int32) []int32 {
+// Tokens returns up to n more, all different and in rising order.
+func (in *Inputs) Tokens(width, n int, tokens ...int32) []int32 {
 	for range n {
 		tokens = append(tokens, in.Int32N(int32(width)))
 	}
@@ -172,25 +152,26 @@ func (in *inputs) tokens(width, n int, tokens ...int32) []int32 {
 	return slices.Compact(tokens)
 }
 
-func (in *inputs) edits(width int, spoiled []int32) (e rowop.Edits) {
-	repetition := oneOf(in, 1, 1.1, 1.1, 3, 1e38, 0.7)
+func (in *Inputs) edits(width int, spoiled []int32) (e rowop.Edits) {
+	repetition := OneOf(in, 1, 1.1, 1.1, 3, 1e38, 0.7)
 	e.Penalties = rowop.Penalties{
 		Repetition: rowop.Saturate(repetition), InverseRepetition: rowop.Saturate(1 / repetition),
-		Frequency: oneOf[float32](in, 0, 0, 0.1, 2, -0.1), Presence: oneOf[float32](in, 0, 0, 0.1, 2, -0.1),
+		Frequency: OneOf[float32](in, 0, 0, 0.1, 2, -0.1), Presence: OneOf[float32](in, 0, 0, 0.1, 2, -0.1),
 	}
-	for _, token := range in.tokens(width, oneOf(in, 0, 3, width/30, 2*width)) {
+	for _, token := range in.Tokens(width, OneOf(in, 0, 3, width/30, 2*width)) {
 		e.Seen = append(e.Seen, kernels.TokenCount{Token: token, Count: in.Int32N(3)})
 	}
-	for _, token := range in.tokens(width, oneOf(in, 0, 4, 60), spoiled...) {
-		bias := oneOf(in, rowop.Absent, rowop.Absent, rowop.Absent, 0, 5, -5)
+	for _, token := range in.Tokens(width, OneOf(in, 0, 4, 60), spoiled...) {
+		bias := OneOf(in, rowop.Absent, rowop.Absent, rowop.Absent, 0, 5, -5)
 		e.Own = append(e.Own, rowop.Edit{Token: token, Count: in.Int32N(4) - 1, Bias: bias})
 	}
 	return e
 }
 
-func (in *inputs) law(kind rowop.Kind, width int) rowop.Law {
+// Law returns a dense law that is not yet summarised.
+func (in *Inputs) Law(kind rowop.Kind, width int) rowop.Law {
 	law := rowop.Law{Kind: kind, Floor: rowop.Absent, Lenient: kind != rowop.Greedy && in.IntN(10) == 0}
-	law.Scale = oneOf[float32](in, math.Log2E, math.Log2E, math.Log2E, 0.3, 40, leastNormal, math.MaxFloat32)
+	law.Scale = OneOf[float32](in, math.Log2E, math.Log2E, math.Log2E, 0.3, 40, 0x1p-126, math.MaxFloat32)
 	makeValues := in.logits
 	if kind == rowop.Probs {
 		makeValues = in.probs
@@ -200,7 +181,7 @@ func (in *inputs) law(kind rowop.Kind, width int) rowop.Law {
 	if law.Lenient || in.IntN(8) == 0 {
 		spoiled = in.spoil(values)
 	}
-	if law.Values = in.row(in.dtype(), values); law.Lenient || kind == rowop.Probs {
+	if law.Values = in.row(in.DType(), values); law.Lenient || kind == rowop.Probs {
 		return law
 	}
 	if in.IntN(2) == 0 {
@@ -213,9 +194,9 @@ func (in *inputs) law(kind rowop.Kind, width int) rowop.Law {
 		law.Edits = in.edits(width, spoiled)
 	}
 	if kind == rowop.Logits {
-		law.Floor = oneOf(in, rowop.Absent, rowop.Absent, rowop.Absent, rowop.Absent, 0, -0.7, -8)
-		law.TopK = oneOf(in, 0, 0, 0, 2, 50, in.Int32N(int32(width)+9), in.Int32N(int32(width)/8+1))
-		law.TopP = oneOf(in, 0, 0, 0, 1, 1<<63, math.MaxUint64/20*19, math.MaxUint64/1000*999, math.MaxUint64, in.Uint64())
+		law.Floor = OneOf(in, rowop.Absent, rowop.Absent, rowop.Absent, rowop.Absent, 0, -0.7, -8)
+		law.TopK = OneOf(in, 0, 0, 0, 2, 50, in.Int32N(int32(width)+9), in.Int32N(int32(width)/8+1))
+		law.TopP = OneOf(in, 0, 0, 0, 1, 1<<63, math.MaxUint64/20*19, math.MaxUint64/1000*999, math.MaxUint64, in.Uint64())
 	}
 	return law
 }

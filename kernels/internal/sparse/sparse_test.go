@@ -1,0 +1,135 @@
+package sparse
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/internal/awkward"
+	"github.com/draftgate/draftgate/kernels/internal/tile"
+	"github.com/draftgate/draftgate/kernels/rowop"
+)
+
+// twins is one law in both forms.
+type twins struct{ dense, sparse rowop.Law }
+
+// newTwins keeps some tokens of an awkward law, in no order.
+func newTwins(in *awkward.Inputs, kind rowop.Kind, width int) twins {
+	law := in.Law(kind, width)
+	dtype, size := law.Values.Type(), law.Values.Type().Size()
+	absent := binary.LittleEndian.AppendUint32(nil, tile.LayoutOf(dtype).Absent)[:size]
+	if kind == rowop.Probs {
+		clear(absent)
+	}
+	ids := in.Tokens(width, awkward.OneOf(in, 1, 5, 16, 64, 130, width, 4*width))
+	in.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
+	dense, kept := bytes.Repeat(absent, width), []byte{}
+	for _, id := range ids {
+		element := law.Values.Bytes()[int(id)*size:][:size]
+		copy(dense[int(id)*size:], element)
+		kept = append(kept, element...)
+	}
+	both := twins{law, law}
+	both.dense.Values, both.sparse.Values = kernels.BytesRow(dtype, dense), kernels.BytesRow(dtype, kept).WithIDs(ids)
+	return both
+}
+
+// summarize requires that both forms have one summary, and reports whether it has weights.
+func (l *twins) summarize(t *testing.T, k *Kernels, r *Row, each bool) (weighed bool) {
+	want, got := &l.dense, &l.sparse
+	require.NoError(t, new(rowop.Plain).Run(&rowop.Batch{Laws: []*rowop.Law{want}}))
+	if each {
+		k.SummarizeEach(r, got, func(i int) (float32, bool) { return want.ValueAt(got.Values.IDs()[i]) })
+	} else {
+		k.Summarize(r, got)
+	}
+	if require.Equal(t, want.Invalid, got.Invalid); want.Invalid >= 0 {
+		return false
+	}
+	if require.Equal(t, want.Empty(), got.Empty()); want.Empty() {
+		return false
+	}
+	require.Equal(t, math.Float32bits(want.Max), math.Float32bits(got.Max))
+	if want.Kind == rowop.Greedy {
+		require.Equal(t, want.Argmax, got.Argmax)
+		return false
+	}
+	require.Equal(t, want.Total, got.Total)
+	if each {
+		r.Index()
+	}
+	for token := range int32(want.Values.Len()) {
+		value, _ := want.ValueAt(token)
+		if weight := want.Weight(value); weight != r.Weight(token) || weight != got.Weight(r.Value(token)) {
+			t.Fatalf("token %d weighs %d, and %d by its value, expected %d", token, r.Weight(token), got.Weight(r.Value(token)), weight)
+		}
+	}
+	return true
+}
+
+func TestOperationsEqualPlainOnTheDenseRow(t *testing.T) {
+	for _, set := range tile.Sets() {
+		t.Run(set.Name, func(t *testing.T) {
+			k, plain := New(set.Name), new(rowop.Plain)
+			require.Equal(t, set.Name, k.set.Name)
+			var pRow, qRow Row
+			draws := 0
+			for seed := range 1500 {
+				in := awkward.New(t, seed)
+				width := 1 + in.IntN(awkward.OneOf(in, 20, 300, 300, 1500))
+				p := newTwins(in, awkward.OneOf(in, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Greedy), width)
+				q := newTwins(in, awkward.OneOf(in, rowop.Logits, rowop.Probs), width)
+				hasQ := q.summarize(t, k, &qRow, in.IntN(4) == 0)
+				if p.summarize(t, k, &pRow, in.IntN(4) == 0) {
+					top := rowop.Top{Law: &p.dense, N: 1 + in.IntN(kernels.MaxLogprobs)}
+					draw := rowop.Draw{P: &p.dense, Random: awkward.OneOf(in, 0, math.MaxUint64, in.Uint64(), in.Uint64())}
+					if hasQ && in.IntN(4) > 0 {
+						draw.Q, draw.Beta = &q.dense, awkward.OneOf(in, rowop.Saturate(float64(p.dense.Total)/float64(q.dense.Total)), 0.3, math.MaxFloat32)
+					}
+					for _, token := range in.Tokens(width, awkward.OneOf(in, 0, 0, 2, 30)) {
+						draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: token})
+					}
+					gotTop, gotDraw := top, draw
+					gotTop.Law, gotDraw.P = &p.sparse, &p.sparse
+					require.NoError(t, plain.Run(&rowop.Batch{Tops: []*rowop.Top{&top}, Draws: []*rowop.Draw{&draw}}))
+					k.Top(&pRow, &gotTop)
+					k.Draw(&pRow, qRow.Weight, &gotDraw)
+					require.Equal(t, top.Best[:top.Found], gotTop.Best[:gotTop.Found], "seed %d", seed)
+					require.Equal(t, []any{draw.Total, draw.Token}, []any{gotDraw.Total, gotDraw.Token}, "seed %d", seed)
+					draws++
+				}
+				in.Free()
+			}
+			require.Greater(t, draws, 500)
+		})
+	}
+}
+
+func TestFirstBadID(t *testing.T) {
+	k, in := New(""), awkward.New(t, 1)
+	// More rows than there are stamps.
+	for range 3000 {
+		vocab := awkward.OneOf(in, 1, 7, 1000, 151_936)
+		// Multiples of a power of two share their classes.
+		stride := awkward.OneOf(in, 1, 1, 1024)
+		ids := in.Tokens((vocab+stride-1)/stride, awkward.OneOf(in, 0, 1, 8, 64, 500))
+		for i := range ids {
+			ids[i] *= int32(stride)
+		}
+		_, found := k.FirstBadID(ids, vocab)
+		require.False(t, found)
+
+		at := in.IntN(len(ids) + 1)
+		bad := awkward.OneOf(in, -1, math.MinInt32, int32(vocab), math.MaxInt32)
+		if at > 0 && in.IntN(2) == 0 {
+			bad = ids[in.IntN(at)]
+		}
+		id, found := k.FirstBadID(slices.Insert(ids, at, bad), vocab)
+		require.Equal(t, []any{bad, true}, []any{id, found})
+	}
+}
