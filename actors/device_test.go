@@ -195,3 +195,38 @@ func TestActorThatKeepsPanickingGivesUpOneRound(t *testing.T) {
 		r.finish()
 	})
 }
+
+func TestALockstepCallerRunsOneSmallLaunchOnAnIdleCPU(t *testing.T) {
+	for _, c := range []struct {
+		device string
+		rounds int
+		lends  bool
+	}{{"cpu:0", maxLentRounds, true}, {"cpu:0", maxLentRounds + 1, false}, {"cuda:0", 1, false}} {
+		bubble(t, fmt.Sprint(c), func(t *testing.T) {
+			gate := make(chan struct{})
+			r := newRig(t, nil, newFake(c.device, func([]kernels.Round) error { <-gate; return nil }))
+			defer r.finish()
+			session, err := r.Open(SessionOptions{Lockstep: true})
+			require.NoError(t, err)
+			defer session.Close()
+			synctest.Wait()
+			own, returned := byRound(c.rounds, 1), make(chan struct{}, 1)
+			go func() {
+				r.put(session, arrowio.AllStreams, own...)
+				returned <- struct{}{}
+			}()
+			synctest.Wait()
+			require.Equal(t, c.lends, len(returned) == 0, "whether Put is inside the launch")
+
+			// The caller is not kept for a round that came meanwhile.
+			other, late := r.open(0), steps("late", 1)
+			defer other.Close()
+			r.put(other, arrowio.AllStreams, late...)
+			gate <- struct{}{}
+			<-returned
+			r.requireTokens(r.next(session), own...)
+			gate <- struct{}{}
+			r.requireTokens(r.next(other), late...)
+		})
+	}
+}

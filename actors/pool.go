@@ -82,7 +82,8 @@ func (p *pool) close() (err error) {
 }
 
 // submit gives each worker all of its rounds at once, so that they share a launch. It reorders them.
-func submit(rounds []*round) {
+// The caller may lend its goroutine to the last worker.
+func submit(rounds []*round, lend bool) {
 	for len(rounds) > 0 {
 		worker, n := rounds[0].worker, 0
 		for i, r := range rounds {
@@ -91,7 +92,7 @@ func submit(rounds []*round) {
 				n++
 			}
 		}
-		worker.enqueue(rounds[:n])
+		worker.enqueue(rounds[:n], lend && n == len(rounds))
 		rounds = rounds[n:]
 	}
 }

@@ -37,14 +37,45 @@ func (s *System) checkpoint() {
 var onSender = actor.WithDispatcher(actor.NewSynchronizedDispatcher(math.MaxInt))
 
 // ownGoroutine runs one actor on a long-lived goroutine, whose stack has grown already.
-// It has room for the one turn that a mailbox schedules at a time, and for the nil that stops it.
-type ownGoroutine chan func()
+type ownGoroutine struct {
+	// turns has room for the one turn that a mailbox schedules at a time, and for the nil that stops it.
+	turns chan func()
 
-func (g ownGoroutine) Schedule(turn func()) { g <- turn }
-func (ownGoroutine) Throughput() int        { return math.MaxInt }
+	mu sync.Mutex
+	// While holding is set, a turn goes to held, for a stand-in to run.
+	holding bool
+	held    func()
+}
 
-func (g ownGoroutine) run() {
-	for turn := <-g; turn != nil; turn = <-g {
+func (g *ownGoroutine) Schedule(turn func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.holding {
+		g.held = turn
+	} else {
+		g.turns <- turn
+	}
+}
+
+func (*ownGoroutine) Throughput() int { return math.MaxInt }
+
+func (g *ownGoroutine) run() {
+	for turn := <-g.turns; turn != nil; turn = <-g.turns {
+		turn()
+	}
+}
+
+// standIn runs on the caller's goroutine the turn that send schedules. There is none if the actor is running already.
+func (g *ownGoroutine) standIn(send func()) {
+	g.mu.Lock()
+	g.holding = true
+	g.mu.Unlock()
+	send()
+	g.mu.Lock()
+	turn := g.held
+	g.holding, g.held = false, nil
+	g.mu.Unlock()
+	if turn != nil {
 		turn()
 	}
 }

@@ -20,6 +20,8 @@ type SessionOptions struct {
 	Separate arrowio.Stream
 	// Elastic goes over a budget where waiting could not make room, and keeps timing out of the limit on requests.
 	Elastic bool
+	// Lockstep lets Put lend its goroutine to an idle CPU, for one small launch.
+	Lockstep bool
 	// Uncounted keeps the session out of the limit on streams.
 	Uncounted bool
 }
@@ -31,6 +33,7 @@ type Session struct {
 	streams  int
 	budget   int64
 	elastic  bool
+	lockstep bool
 	deadline alarm
 
 	// closed is set once no one will read a verdict, and spent once no round is left to claim a part.
@@ -70,7 +73,7 @@ func (s *System) Open(options SessionOptions) (*Session, error) {
 		return nil, fmt.Errorf("the separate streams are %v, expected targets, masks, both or neither", options.Separate)
 	}
 	cfg := &s.options.Config
-	session := &Session{system: s, separate: options.Separate, budget: int64(cfg.Limits.BytesInFlight), elastic: options.Elastic}
+	session := &Session{system: s, separate: options.Separate, budget: int64(cfg.Limits.BytesInFlight), elastic: options.Elastic, lockstep: options.Lockstep}
 	if !options.Uncounted {
 		session.streams = 1 + bits.OnesCount8(uint8(options.Separate))
 	}
@@ -119,6 +122,7 @@ func (s *Session) Put(ctx context.Context, in Input) error {
 			gather(b.wave, &b.wave.dropped, p)
 		}
 	}
+	b.wave.lends = s.lockstep
 	b.wave.finish()
 	s.deadline.set()
 	b.partDone()

@@ -66,7 +66,7 @@ func (s *simulation) run(t *testing.T) Stats {
 	s.cancels, s.shutdown = plan.IntN(3) == 0, plan.IntN(4) == 0
 	s.rig = newRig(t, func(o *Options) {
 		o.Config.Timeouts.Launch, o.sabotage = simulatedDeadline, saboteur(s.random(1))
-	}, s.faultyDevice(t, 2), s.faultyDevice(t, 3))
+	}, s.faultyDevice(t, "gpu:0", 2), s.faultyDevice(t, "cpu:0", 3))
 
 	var all sync.WaitGroup
 	for client := range uint64(3) {
@@ -99,9 +99,9 @@ func saboteur(random *rand.Rand) func() {
 	}
 }
 
-func (s *simulation) faultyDevice(t *testing.T, purpose uint64) Device {
+func (s *simulation) faultyDevice(t *testing.T, name string, purpose uint64) Device {
 	random, dead := s.random(purpose), false
-	d := newFake(fmt.Sprint("device", purpose), func([]kernels.Round) error {
+	d := newFake(name, func([]kernels.Round) error {
 		pause(random, 2)
 		switch fault := random.IntN(40); {
 		case dead || fault == 0:
@@ -166,7 +166,7 @@ func interleave(random *rand.Rand, ids []string, left map[string][]step) (order 
 
 func (s *simulation) connect(random *rand.Rand, ids []string, left map[string][]step, disconnect bool) {
 	separate := []arrowio.Stream{0, arrowio.Targets, both, both}[random.IntN(4)]
-	session, err := s.Open(SessionOptions{Separate: separate})
+	session, err := s.Open(SessionOptions{Separate: separate, Lockstep: random.IntN(2) == 0})
 	if err != nil {
 		assert.True(s.t, s.shutdown && errors.Is(err, ErrClosed), err)
 		return

@@ -4,8 +4,9 @@
 // One actor for each request joins the three streams, keeps order and owns the
 // request's state. It runs on the goroutine of whoever sends to it, and never
 // blocks. One actor for each device has a goroutine of its own, and launches
-// whatever is waiting. Messages go out in waves: the sender waits until all of
-// a wave's messages are handled, then passes on what they made ready.
+// whatever is waiting; an idle CPU may borrow that of a caller who would only
+// wait. Messages go out in waves: the sender waits until all of a wave's
+// messages are handled, then passes on what they made ready.
 package actors
 
 import (

@@ -13,6 +13,8 @@ type wave struct {
 	system    *System
 	now       time.Duration
 	unhandled sync.WaitGroup
+	// lends is set if the goroutine that finishes the wave would only wait afterwards.
+	lends bool
 
 	mu sync.Mutex
 	// ready rounds go to their workers, done ones have their verdict, and dropped parts were claimed by no round.
@@ -24,7 +26,7 @@ var waves = sync.Pool{New: func() any { return new(wave) }}
 
 func (s *System) newWave() *wave {
 	w := waves.Get().(*wave)
-	w.system, w.now = s, s.now()
+	w.system, w.now, w.lends = s, s.now(), false
 	return w
 }
 
@@ -54,7 +56,7 @@ func (w *wave) answered(r *round) {
 // It reports whether any round or part was let go.
 func (w *wave) finish() (freed bool) {
 	w.unhandled.Wait()
-	submit(w.ready)
+	submit(w.ready, w.lends && len(w.ready) <= maxLentRounds)
 	for _, r := range w.done {
 		r.letGo()
 	}

@@ -2,6 +2,7 @@ package actors
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,9 @@ import (
 // maxLaunchRounds bounds a device's scratch memory, and how long one launch can take.
 const maxLaunchRounds = 1024
 
+// maxLentRounds keeps short the time for which a lent goroutine cannot heed its context.
+const maxLentRounds = 8
+
 // worker is the actor of one device. Its rounds wait beside the mailbox, not in
 // it, so that they can be taken away from an actor that hangs.
 type worker struct {
@@ -23,6 +27,8 @@ type worker struct {
 	info   device.Info
 	// lastResort marks the fallback. Having no one to hand over to, it has no deadline and is never given up.
 	lastResort bool
+	// borrows is set for a CPU. Any other device may hang, and would take a lent goroutine with it.
+	borrows bool
 
 	pid       *actor.PID
 	goroutine ownGoroutine
@@ -50,14 +56,19 @@ type worker struct {
 	verdicts []kernels.Verdict
 }
 
-type wakeUp struct{}
+// wakeUp has a worker launch until nothing waits, and launchOnce has it launch once.
+type (
+	wakeUp     struct{}
+	launchOnce struct{}
+)
 
 func startWorker(system *System, d Device, lastResort bool) *worker {
-	w := &worker{system: system, device: d, info: d.Info(), lastResort: lastResort, goroutine: make(ownGoroutine, 2), stopped: make(chan error, 1)}
+	w := &worker{system: system, device: d, info: d.Info(), lastResort: lastResort, stopped: make(chan error, 1)}
+	w.borrows, w.goroutine.turns = strings.HasPrefix(w.info.Name, "cpu:"), make(chan func(), 2)
 	if !lastResort {
 		w.watchdog.period, w.watchdog.ring = system.options.Config.Timeouts.Launch, w.checkDeadline
 	}
-	w.pid = system.spawn(w, actor.WithDispatcher(w.goroutine))
+	w.pid = system.spawn(w, actor.WithDispatcher(&w.goroutine))
 	go func() {
 		w.goroutine.run()
 		w.stopped <- d.Close()
@@ -67,7 +78,7 @@ func startWorker(system *System, d Device, lastResort bool) *worker {
 
 func (w *worker) stop() error {
 	w.watchdog.stop()
-	w.goroutine <- nil
+	w.goroutine.turns <- nil
 	w.mu.Lock()
 	hung := w.hung
 	w.mu.Unlock()
@@ -77,7 +88,7 @@ func (w *worker) stop() error {
 	return <-w.stopped
 }
 
-func (w *worker) enqueue(rounds []*round) {
+func (w *worker) enqueue(rounds []*round, lend bool) {
 	w.mu.Lock()
 	if w.failed.Load() {
 		w.mu.Unlock()
@@ -88,28 +99,45 @@ func (w *worker) enqueue(rounds []*round) {
 	asleep := !w.awake
 	w.awake = true
 	w.mu.Unlock()
+	if asleep && lend && w.borrows {
+		w.goroutine.standIn(func() { w.system.protoActor.Root.Send(w.pid, launchOnce{}) })
+		// What came meanwhile is for the worker's own goroutine.
+		w.mu.Lock()
+		asleep = len(w.queue) > 0
+		w.awake = asleep
+		w.mu.Unlock()
+	}
 	if asleep {
 		w.system.protoActor.Root.Send(w.pid, wakeUp{})
 	}
 }
 
-// Receive launches until nothing waits. After a restart it begins with the rounds in hand.
+// Receive launches what waits. After a restart it begins with the rounds in hand.
 func (w *worker) Receive(ctx actor.Context) {
 	switch ctx.Message().(type) {
+	case launchOnce:
+		w.launchWaiting()
 	case wakeUp, *actor.Started:
-	default:
-		return
-	}
-	for w.take() {
-		if w.crashes++; w.crashes > maxCrashes {
-			markSuspect(w.inHand, w.info.Name, fmt.Errorf("its actor panicked %d times", maxCrashes))
-		} else if !w.verifyInHand() {
-			return
+		for w.launchWaiting() {
+			continue
 		}
-		w.crashes = 0
-		w.handBack(w.inHand)
-		w.inHand = emptied(w.inHand)
 	}
+}
+
+// launchWaiting reports whether there were rounds, and the device still works.
+func (w *worker) launchWaiting() bool {
+	if !w.take() {
+		return false
+	}
+	if w.crashes++; w.crashes > maxCrashes {
+		markSuspect(w.inHand, w.info.Name, fmt.Errorf("its actor panicked %d times", maxCrashes))
+	} else if !w.verifyInHand() {
+		return false
+	}
+	w.crashes = 0
+	w.handBack(w.inHand)
+	w.inHand = emptied(w.inHand)
+	return true
 }
 
 // take reports whether there are rounds in hand, after taking what waits if there were none.

@@ -75,6 +75,20 @@ var verdictPackers [len(verdictSchemas)]sync.Pool
 // recur, such as those of nothing but nulls, are shared between records.
 // A request id that the integer type cannot spell is null.
 func EncodeVerdicts(mem memory.Allocator, id IDType, verdicts []Verdict) arrow.Record {
+	p := packVerdicts(id, verdicts)
+	defer verdictPackers[id].Put(p)
+	return p.Record(mem)
+}
+
+// AppendVerdictMessage appends the record of [EncodeVerdicts] as it would lie in an
+// IPC stream, after the schema. It allocates nothing in steady state.
+func AppendVerdictMessage(out []byte, id IDType, verdicts []Verdict) []byte {
+	p := packVerdicts(id, verdicts)
+	defer verdictPackers[id].Put(p)
+	return p.AppendMessage(out)
+}
+
+func packVerdicts(id IDType, verdicts []Verdict) *pack.Packer {
 	p, _ := verdictPackers[id].Get().(*pack.Packer)
 	if p == nil {
 		p = pack.New(VerdictSchema(id))
@@ -82,14 +96,13 @@ func EncodeVerdicts(mem memory.Allocator, id IDType, verdicts []Verdict) arrow.R
 			p.Columns[c].Repeats = true
 		}
 	}
-	defer verdictPackers[id].Put(p)
 	out := (*[numVerdictColumns]pack.Column)(p.Columns)
 	for i := range verdicts {
 		verdicts[i].packKey(out, id)
 		verdicts[i].packOutcome(out)
 		verdicts[i].packOptional(out)
 	}
-	return p.Record(mem)
+	return p
 }
 
 // idBits returns an integer request id in two's complement.

@@ -1,6 +1,7 @@
 package arrowio_test
 
 import (
+	"bytes"
 	"math"
 	"os"
 	"path/filepath"
@@ -42,6 +43,28 @@ func TestVerdictsSurviveEncoding(t *testing.T) {
 			assert.Equal(t, want[len(want)/2:], got)
 			slice.Release()
 		}
+	}
+}
+
+func TestArrowReadsVerdictMessages(t *testing.T) {
+	for _, id := range []arrowio.IDType{arrowio.TextID, arrowio.Int64ID, arrowio.Uint64ID} {
+		var schema bytes.Buffer
+		require.NoError(t, ipc.NewWriter(&schema, ipc.WithSchema(arrowio.VerdictSchema(id))).Close())
+		stream := schema.Bytes()[:schema.Len()-8]
+		batches := [][]arrowio.Verdict{verdicts, verdicts[:0], verdicts[:1], verdicts[2:], slices.Repeat(verdicts, 11), slices.Concat(verdicts[2:], slices.Repeat(verdicts[:1], 20))}
+		for _, batch := range batches {
+			stream = arrowio.AppendVerdictMessage(stream, id, batch)
+		}
+		reader, err := ipc.NewReader(bytes.NewReader(stream))
+		require.NoError(t, err)
+		for _, want := range batches {
+			require.True(t, reader.Next(), reader.Err())
+			got, err := arrowio.DecodeVerdicts(reader.Record())
+			require.NoError(t, err)
+			assert.Equal(t, want, got)
+		}
+		assert.False(t, reader.Next())
+		reader.Release()
 	}
 }
 

@@ -19,6 +19,9 @@ type SessionOptions struct {
 	// Elastic is for trusted input whose streams are all fed by one goroutine, as in a replay.
 	// Put then waits only while a device or Next can make room, and otherwise goes over the budget.
 	Elastic bool
+	// Lockstep is for a caller that waits for each batch's verdicts before it does anything else.
+	// Put may then verify a few rounds on an idle CPU itself, which saves waking two threads.
+	Lockstep bool
 	// Regions, if set, resolves this session's *_ref columns in place of those of [WithRegions].
 	Regions arrowio.Regions
 }
@@ -42,7 +45,7 @@ func (s *Stage) Open(ctx context.Context, options SessionOptions) (*Session, err
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
-	inner, err := s.system.Open(actors.SessionOptions{Separate: options.Separate, Elastic: options.Elastic})
+	inner, err := s.system.Open(actors.SessionOptions{Separate: options.Separate, Elastic: options.Elastic, Lockstep: options.Lockstep})
 	if err != nil {
 		return nil, err
 	}

@@ -119,6 +119,7 @@ func New(cfg config.Config, options ...Option) (*Stage, error) {
 // Verify answers a batch that has all the columns with a batch of verdicts,
 // which the caller releases. A bad round has its error in its verdict; an error
 // from Verify means that the batch as a whole was refused, or that ctx ended.
+// A few rounds for an idle CPU run on the caller's goroutine, where ctx cannot interrupt them.
 //
 // The record stays the caller's, and is retained for as long as a device may read it.
 func (s *Stage) Verify(ctx context.Context, record arrow.Record) (arrow.Record, error) {
@@ -126,7 +127,7 @@ func (s *Stage) Verify(ctx context.Context, record arrow.Record) (arrow.Record, 
 	if err != nil {
 		return nil, err
 	}
-	session, err := s.system.Open(actors.SessionOptions{Uncounted: true})
+	session, err := s.system.Open(actors.SessionOptions{Uncounted: true, Lockstep: true})
 	if err != nil {
 		in.Owner.Release()
 		return nil, err

@@ -2,15 +2,16 @@ package service
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"io"
 	"net"
+	"syscall"
 	"time"
 
-	"github.com/apache/arrow/go/v17/arrow/ipc"
+	"github.com/apache/arrow/go/v17/arrow/flight"
+	"github.com/apache/arrow/go/v17/arrow/memory"
 
 	"github.com/draftgate/draftgate/arrowio"
 	"github.com/draftgate/draftgate/pipeline"
@@ -22,11 +23,12 @@ import (
 const (
 	arrowStreamStart = 0xff
 	lengthBytes      = 4
+	endOfStreamBytes = 8
 	// readBytes takes in a batch of references with one read.
 	readBytes = 64 << 10
 )
 
-func (s *Service) serveDirect(conn net.Conn) {
+func (s *Service) serveDirect(conn *net.UnixConn) {
 	defer conn.Close()
 	s.mu.Lock()
 	closed := s.open.Err() != nil
@@ -42,13 +44,12 @@ func (s *Service) serveDirect(conn net.Conn) {
 	defer context.AfterFunc(s.open, func() { _ = conn.SetDeadline(time.Now().Add(time.Second / 10)) })()
 	out := &directWriter{conn: conn, stall: s.config.Serve.Stall}
 	if err := s.exchangeDirectly(conn, out); !errors.Is(err, io.EOF) {
-		out.begin().WriteString(err.Error())
-		_ = out.send(-1) // The client may have gone.
+		_ = out.send(append(out.begin(), err.Error()...), -1) // The client may have gone.
 	}
 }
 
 func (s *Service) exchangeDirectly(conn net.Conn, out *directWriter) error {
-	session, err := s.stage.Open(s.open, pipeline.SessionOptions{Regions: s.regions})
+	session, err := s.stage.Open(s.open, pipeline.SessionOptions{Regions: s.regions, Lockstep: true})
 	if err != nil {
 		return err
 	}
@@ -60,8 +61,7 @@ func (s *Service) exchangeDirectly(conn net.Conn, out *directWriter) error {
 	if err := session.Expect(arrowio.AllStreams, reader.Schema()); err != nil {
 		return err
 	}
-	writer := ipc.NewWriterWithPayloadWriter(out, ipc.WithSchema(arrowio.VerdictSchema(session.IDType())))
-	for {
+	for first := true; ; first = false {
 		rounds, err := reader.Next()
 		if err != nil {
 			return err
@@ -70,55 +70,53 @@ func (s *Service) exchangeDirectly(conn net.Conn, out *directWriter) error {
 		if rounds.Release(); err != nil {
 			return err
 		}
-		verdicts, err := session.Next(s.open)
+		answer, err := session.NextAnswer(s.open)
 		if err != nil {
 			return err
 		}
-		err = writer.Write(verdicts)
-		if verdicts.Release(); err != nil {
+		if first {
+			schema := flight.SerializeSchema(arrowio.VerdictSchema(session.IDType()), memory.DefaultAllocator)
+			if err := out.send(append(out.begin(), schema[:len(schema)-endOfStreamBytes]...), 1); err != nil {
+				return err
+			}
+		}
+		if err := out.send(arrowio.AppendVerdictMessage(out.begin(), session.IDType(), answer.Verdicts), 1); err != nil {
 			return err
 		}
 	}
 }
 
-// directWriter is an ipc.PayloadWriter that sends each message with one write.
+// directWriter sends each answer with one write.
 type directWriter struct {
-	conn   net.Conn
-	stall  time.Duration
-	buffer bytes.Buffer
+	conn  *net.UnixConn
+	stall time.Duration
+	frame []byte
 }
 
-func (*directWriter) Start() error { return nil }
-func (*directWriter) Close() error { return nil }
+// begin returns a frame to append to.
+func (w *directWriter) begin() []byte { return append(w.frame[:0], make([]byte, lengthBytes)...) }
 
-func (w *directWriter) begin() *bytes.Buffer {
-	w.buffer.Reset()
-	w.buffer.Write(make([]byte, lengthBytes))
-	return &w.buffer
-}
-
-func (w *directWriter) WritePayload(payload ipc.Payload) error {
-	meta := payload.Meta()
-	defer meta.Release()
-	padding := -meta.Len() & 7
-	var prefix [8]byte
-	binary.LittleEndian.PutUint64(prefix[:], uint64(meta.Len()+padding)<<32|0xffffffff)
-	message := w.begin()
-	message.Write(prefix[:])
-	message.Write(meta.Bytes())
-	message.Write(make([]byte, padding))
-	if err := payload.SerializeBody(message); err != nil {
-		return err
-	}
-	return w.send(1)
-}
-
-func (w *directWriter) send(sign int) error {
-	frame := w.buffer.Bytes()
+func (w *directWriter) send(frame []byte, sign int) error {
+	w.frame = frame
 	binary.LittleEndian.PutUint32(frame, uint32(sign*(len(frame)-lengthBytes)))
+	// Setting a timer wakes a thread, so it is left until the socket is full.
+	if frame = frame[w.writeWithoutWaiting(frame):]; len(frame) == 0 {
+		return nil
+	}
 	if w.stall > 0 {
 		defer time.AfterFunc(w.stall, func() { _ = w.conn.Close() }).Stop()
 	}
 	_, err := w.conn.Write(frame)
 	return err
+}
+
+// writeWithoutWaiting leaves any error for the next write to meet.
+func (w *directWriter) writeWithoutWaiting(data []byte) (written int) {
+	if raw, err := w.conn.SyscallConn(); err == nil {
+		_ = raw.Write(func(fd uintptr) bool {
+			written, _ = syscall.Write(int(fd), data)
+			return true
+		})
+	}
+	return max(written, 0)
 }

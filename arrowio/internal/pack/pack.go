@@ -23,6 +23,8 @@ type Packer struct {
 	// shared holds, for each column, arrays on the Go heap by their contents. Records with equal contents share one.
 	shared []map[string]arrow.Array
 	key    []byte
+
+	message message
 }
 
 // New returns a packer for a schema of numbers, booleans, strings, binaries, lists and structs.
