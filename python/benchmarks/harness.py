@@ -9,6 +9,7 @@ import subprocess
 import time
 import urllib.request
 from collections.abc import Callable, Sequence
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ import torch
 import draftgate
 
 VOCAB, DRAFTS = 151_936, 4
+RUNS, STEPS_PER_RUN = 21, 16
 MODES: dict[str, draftgate.Settings] = {
     "greedy": {"temperature": 0},
     "temp": {"temperature": 1},
@@ -35,6 +37,10 @@ class Rows(NamedTuple):
     def batches(self, requests: int) -> list["Rows"]:
         starts = range(0, len(self.logits) - requests + 1, requests)
         return [Rows(*(tensor[start : start + requests] for tensor in self)) for start in starts]
+
+    def narrowed(self, vocab: int) -> "Rows":
+        logits, draft_logits = self.logits[..., :vocab], self.draft_logits[..., :vocab]
+        return self._replace(logits=logits, draft_logits=draft_logits, mask=self.mask[..., : vocab // 32])
 
     def drafted(self, temperature: float) -> "Rows":
         draws = [
@@ -84,10 +90,14 @@ def bench(suite: str, device: str, *flags: str) -> list[dict[str, Any]]:
 
 
 class Timing(NamedTuple):
-    """Microseconds for a step: the stage's synchronous call (a mean), and the whole way from Python (a median)."""
+    """Microseconds for a step: the stage's synchronous call (a mean), and the whole way from Python (a median).
+
+    `added` is the median over short runs of their mean difference, as the call's own time varies by more than that.
+    """
 
     call: float
     round_trip: float
+    added: float
     tokens_per_round: float
 
 
@@ -118,7 +128,16 @@ class Stage:
         call_for(batches[0], settings=settings | {"rule": "token"})()
         calls = [call_for(rows) for rows in batches]
         median_micros(calls, passes=1)
-        before = self._counters()
-        round_trip = median_micros(calls, passes=max(5, 200 // len(calls)))
-        seconds, steps, tokens, rounds = (self._counters() - before).tolist()
-        return Timing(1e6 * seconds / steps, round_trip, tokens / rounds)
+        first = before = self._counters()
+        times, added, turns = [], [], cycle(calls)
+        for _ in range(RUNS):
+            for call in islice(turns, STEPS_PER_RUN):
+                began = time.perf_counter()
+                call()
+                times.append(time.perf_counter() - began)
+            after = self._counters()
+            added.append((sum(times[-STEPS_PER_RUN:]) - (after - before)[0].item()) / STEPS_PER_RUN)
+            before = after
+        seconds, steps, tokens, rounds = (before - first).tolist()
+        round_trip, extra = 1e6 * statistics.median(times), 1e6 * statistics.median(added)
+        return Timing(1e6 * seconds / steps, round_trip, extra, tokens / rounds)

@@ -9,10 +9,11 @@ import socket
 import subprocess
 import sys
 from functools import partial
+from itertools import product
 from multiprocessing import get_context
 
 import draftgate
-from harness import DRAFTS, MODES, Rows, Stage, median_micros, workload
+from harness import DRAFTS, MODES, VOCAB, Rows, Stage, median_micros, workload
 
 
 def answer(listener: socket.socket, size: int) -> None:
@@ -56,12 +57,13 @@ def main() -> None:
     stage = Stage(device)
     rows = workload(128, "cpu", stage.client.empty).drafted(1)
     with stage.client:
-        for requests in (1, 64):
-            batches = rows.batches(requests)
+        # Whole rows push all else out of the processor's caches. Short ones leave it there, as rows on a GPU do.
+        for vocab, requests in product((VOCAB, 1024), (1, 64)):
+            batches = rows.narrowed(vocab).drafted(1).batches(requests)
             for buffers, used in (("the same", batches[:1]), ("changing", batches)):
                 timing = stage.time(used, MODES["top_p"])
-                over = f"{timing.round_trip - timing.call:.0f} us over the device's {timing.call:.0f}"
-                print(f"shared memory, {requests:2} requests, {buffers} buffers: {over}")
+                over = f"{timing.added:.0f} us over the device's {timing.call:.0f}"
+                print(f"shared memory, rows of {vocab:6}, {requests:2} requests, {buffers} buffers: {over}")
     batch = rows.batches(8)[0]
     inline, plain = inline_micros(batch, device), plain_socket_micros(bytes(batch.logits.nbytes))
     print(f"inline, {batch.logits.nbytes / 1e6:.0f} MB: {inline:.0f} us, {inline / plain:.2f} times a plain socket")

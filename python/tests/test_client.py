@@ -1,5 +1,6 @@
 import gc
 import math
+import pickle
 import shutil
 import subprocess
 import urllib.request
@@ -36,7 +37,8 @@ def test_greedy_step(binary):
         logits = [[0, 9, 0], [0, 0, 9], [9, 0, 0], [0, 0, 9]]
         verdicts = client.verify(["a", "b"], [1, 1], [2, 0], logits, settings={"temperature": 0, "stop_tokens": [2]})
         assert (verdicts.tokens, verdicts.accepted.tolist(), verdicts.path) == ([[1, 2], [2]], [1, 0], [[0], []])
-        assert verdicts.finish == ["stop", "stop"]
+        assert (verdicts.finish, verdicts.error) == (["stop", "stop"], [None, None])
+        assert pickle.loads(pickle.dumps(verdicts)).batch["tokens"].to_pylist() == verdicts.tokens
         again = client.verify(["a"], [], [0], [[0, math.log(3)]], settings={"temperature": 0, "logprobs": 1})
         assert again.top_logprobs == [[{1: pytest.approx(-0.2877, abs=1e-4)}]]
         assert client.verify([], [], [], np.empty((0, 3), np.float32)).tokens == []
@@ -106,6 +108,37 @@ def test_a_loop_over_the_same_buffers(serve, socket, steps, where):
         server.kill()
         serve(listen=socket)
         assert [*got, loop(client, in_place, 15)] == expected
+
+
+@pytest.mark.parametrize("where", ["shared memory", "ordinary memory", pytest.param("cuda", marks=needs_gpu)])
+def test_a_loop_over_rows_that_move_or_change_their_form(serve, socket, steps, where):
+    server = serve("--listen", socket)
+
+    def loop(client, number):
+        step = steps(number, vocab=20_000 if number < 12 else 19_000)
+        for name in ROWS:
+            rows = torch.from_numpy(step[name])
+            rows = rows.half() if number >= 9 and name != "mask" else rows
+            shape = (len(rows) + 3, rows.shape[1] + (number >= 6))
+            if number % 2 == 0 or number == 9:
+                shared = where == "shared memory"
+                room[name] = client.empty(shape, rows.dtype) if shared else rows.new_empty(shape, device=device)
+            step[name] = room[name][number % 3 :][: len(rows), : rows.shape[1]].copy_(rows)
+        if number >= 15:
+            del step["mask"]
+        kept = client._repeat
+        verdicts = client.verify(**step)
+        return verdicts.tokens, verdicts.path, verdicts.accepted.tolist(), kept is not None and kept is client._repeat
+
+    room, device = {}, "cuda" if where == "cuda" else "cpu"
+    with draftgate.connect(server.uri) as client:
+        expected = [loop(client, number)[:3] for number in range(18)]
+    with draftgate.connect(socket) as client:
+        got = [loop(client, number) for number in range(18)]
+        with pytest.raises(ValueError, match="expected integers"):
+            client.verify(**steps(1) | {"draft_token_ids": [0.5] * 6})
+    assert [step[:3] for step in got] == expected
+    assert sum(step[3] for step in got) >= 10, "most steps take the short way"
 
 
 @needs_gpu

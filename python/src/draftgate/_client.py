@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ._answer import Answer
 from ._link import Access, Link
-from ._matrix import Array
+from ._matrix import Array, listed
 from ._process import LocalStage
-from ._repeat import Repeat, outline
+from ._repeat import Repeat
 from ._route import LOST, Route
 from ._settings import SettingsArgument
 from ._shared import SharedBlock
 from ._step import RequestId, Step, flat, make_step, spelled
-from ._transport import Block, Transport, describe
+from ._transport import Block, Transport, await_rows, describe
 from ._verdicts import RoundError, Verdicts
 
 _RETRY_SECONDS = 0.2
@@ -81,41 +82,38 @@ class Client:
         """
         matrices = {"logits": logits, "draft_probs": draft_probs, "draft_logits": draft_logits, "mask": mask}
         plain = last is False and draft_parents is None and logit_ids is None and draft_ids is None
-        shape = outline(request_ids, num_draft_tokens, matrices) if plain else None
-        if (repeated := self._repeated(shape, settings, draft_token_ids)) is not None:
-            return self._conclude(*repeated, (), check)
+        shape = [listed(request_ids), listed(num_draft_tokens)] if plain else None
+        repeat, self._repeat = self._repeat, None
+        alike, self._shape = shape is not None and shape == self._shape, shape
+        if (
+            alike
+            and repeat is not None
+            and repeat.fill(settings, draft_token_ids, self._rounds)
+            and (answer := self._send_again(repeat, matrices)) is not None
+        ):
+            self._repeat = repeat
+            return self._conclude(repeat.ids, answer, (), check)
         ids = {"logit_ids": logit_ids, "draft_ids": draft_ids}
         step = make_step(request_ids, draft_token_ids, num_draft_tokens, matrices, ids, draft_parents, settings, last)
         answer = self._deliver(step)
-        link, transport = self._connect()
         # A message is kept only once its shape has come twice, so that steps which all differ pay nothing for it.
-        if (
-            shape
-            and shape == self._shape
-            and link.latest
-            and self._moved.isdisjoint(step.ids)
-            and transport.still_in_place()
-        ):
-            self._repeat = Repeat(shape, settings, step.ids, link.latest)
-        self._shape = shape
+        sent = self._connect()[0].latest
+        if alike and sent and self._moved.isdisjoint(step.ids) and step.rows.keys().isdisjoint(sent.schema.names):
+            self._repeat = Repeat(step, settings, sent)
         return self._conclude(step.ids, answer, step.last, check)
 
-    def _repeated(
-        self, shape: list[Any] | None, settings: SettingsArgument, draft_token_ids: Array
-    ) -> tuple[tuple[str, ...], pa.RecordBatch] | None:
-        repeat, self._repeat = self._repeat, None
-        if repeat is None or shape is None or not repeat.fill(shape, settings, draft_token_ids, self._rounds):
-            return None
+    def _send_again(self, repeat: Repeat, matrices: dict[str, Array | None]) -> Answer | None:
         link, transport = self._connect()
-        if not transport.still_in_place():
+        try:
+            rows = repeat.point_at(matrices, transport)
+        except LOST:
             return None
-        transport.await_rows()
-        if (answer := link.repeat(repeat.message)) is None:
+        if rows is None:
             return None
-        self._repeat = repeat
-        return repeat.ids, answer
+        await_rows(rows)
+        return link.repeat(repeat.message)
 
-    def _deliver(self, step: Step) -> pa.RecordBatch:
+    def _deliver(self, step: Step) -> Answer:
         deadline = math.inf
         while True:
             try:
@@ -130,7 +128,7 @@ class Client:
             if self._stage is not None:
                 self._stage.revive()
 
-    def _send(self, step: Step) -> pa.RecordBatch:
+    def _send(self, step: Step) -> Answer:
         link, transport = self._connect()
         rows, kinds = transport.columns(step.rows)
         rounds = np.array([self._rounds.get(name, 0) for name in step.ids], np.int64)
@@ -142,10 +140,10 @@ class Client:
                 columns["state"] = pa.array(states, pa.binary())
         return link.exchange(columns, kinds)
 
-    def _conclude(self, ids: tuple[str, ...], answer: pa.RecordBatch, last: Sequence[bool], check: bool) -> Verdicts:
+    def _conclude(self, ids: tuple[str, ...], answer: Answer, last: Sequence[bool], check: bool) -> Verdicts:
         verdicts, rounds = Verdicts(answer), self._rounds
-        failed = verdicts._any("error_code")
-        if failed or self._resume or any(last) or verdicts._any("finish"):
+        failed = answer.has_any("error_code")
+        if failed or self._resume or any(last) or answer.has_any("finish"):
             self._advance_each(ids, verdicts, last)
         else:
             for name in ids:

@@ -4,6 +4,8 @@ import socket
 
 import pyarrow as pa
 
+from ._answer import Answer, Layout
+
 _LENGTH_BYTES = 4
 
 
@@ -12,7 +14,7 @@ class DirectStream:
 
     def __init__(self, path: str, schema: pa.Schema) -> None:
         self.schema = schema
-        self._verdict_schema: pa.Schema | None = None
+        self._layout: Layout | None = None
         self._socket = socket.socket(socket.AF_UNIX)
         self._unread = b""
         try:
@@ -22,16 +24,16 @@ class DirectStream:
             self.close()
             raise
 
-    def exchange(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def exchange(self, batch: pa.RecordBatch) -> Answer:
         return self.send(batch.serialize())
 
-    def send(self, message: pa.Buffer | bytearray) -> pa.RecordBatch:
+    def send(self, message: pa.Buffer | bytearray) -> Answer:
         self._socket.sendall(message)
-        if self._verdict_schema is None:
-            self._verdict_schema = pa.ipc.read_schema(self._message())
-        return pa.ipc.read_record_batch(self._message(), self._verdict_schema)
+        if self._layout is None:
+            self._layout = Layout(pa.ipc.read_schema(pa.py_buffer(self._message())))
+        return Answer(self._message(), self._layout)
 
-    def _message(self) -> pa.Buffer:
+    def _message(self) -> bytes:
         data = self._unread
         while len(data) < _LENGTH_BYTES:
             data += self._receive(1 << 16)
@@ -42,7 +44,7 @@ class DirectStream:
         message, self._unread = data[_LENGTH_BYTES:end], data[end:]
         if length < 0:
             raise ConnectionError(message.decode(errors="replace"))
-        return pa.py_buffer(message)
+        return message
 
     def _receive(self, most: int, flags: int = 0) -> bytes:
         if data := self._socket.recv(most, flags):

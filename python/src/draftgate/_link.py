@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from pyarrow import flight
 
+from ._answer import Answer, Layout
 from ._direct import DirectStream
 
 _VERIFY = flight.FlightDescriptor.for_command(b"verify")
@@ -33,16 +34,19 @@ class _FlightStream:
         self.schema = schema
         self._writer, self._reader = client.do_exchange(_VERIFY, options)
         self._writer.begin(schema)
+        self._layout: Layout | None = None
 
-    def exchange(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def exchange(self, batch: pa.RecordBatch) -> Answer:
         try:
             self._writer.write_batch(batch)
-            return self._reader.read_chunk().data
+            verdicts = self._reader.read_chunk().data
         except (StopIteration, pa.ArrowException, OSError) as error:
             self._writer.close()  # If the stage gave a reason, this raises it.
             if isinstance(error, StopIteration):
                 raise flight.FlightUnavailableError("the stage ended the stream") from None
             raise
+        self._layout = self._layout or Layout(verdicts.schema)
+        return Answer(verdicts.serialize().to_pybytes(), self._layout)
 
     def close(self) -> None:
         self._reader.cancel()
@@ -95,7 +99,7 @@ class Link:
         self._instance, self._direct = stage["instance"], stage["direct"] and self.uri.startswith(_UNIX)
         return stage
 
-    def exchange(self, columns: dict[str, pa.Array], kinds: tuple[Any, ...]) -> pa.RecordBatch:
+    def exchange(self, columns: dict[str, pa.Array], kinds: tuple[Any, ...]) -> Answer:
         """Send one batch and return its answer. `kinds` tells apart the schemas that have the same names."""
         if self._direct:
             # Sending a round again is harmless, and Flight has the exception that fits the failure.
@@ -103,7 +107,7 @@ class Link:
                 return self._exchange(columns, kinds, direct=True)
         return self._exchange(columns, kinds, direct=False)
 
-    def _exchange(self, columns: dict[str, pa.Array], kinds: tuple[Any, ...], direct: bool) -> pa.RecordBatch:
+    def _exchange(self, columns: dict[str, pa.Array], kinds: tuple[Any, ...], direct: bool) -> Answer:
         key = (*columns, kinds, direct)
         stream = self._streams.pop(key, None) or self._open(columns, direct)
         try:
@@ -115,7 +119,7 @@ class Link:
         self._streams[key], self.latest = stream, batch if direct else None
         return answer
 
-    def repeat(self, message: bytearray) -> pa.RecordBatch | None:
+    def repeat(self, message: bytearray) -> Answer | None:
         """Send a message like `latest` on its stream. Return None if that fails."""
         key, stream = self._streams.popitem()
         assert isinstance(stream, DirectStream)

@@ -35,7 +35,6 @@ class Matrix(NamedTuple):
     dtype: str
     item_bytes: int
     on_gpu: bool
-    is_copy: bool
 
     @property
     def span(self) -> int:
@@ -54,7 +53,7 @@ class Matrix(NamedTuple):
 
 def matrix(name: str, array: Array) -> Matrix:
     """View an array of two dimensions. It is copied only if the stage could not read it as it lies."""
-    given, is_tensor = array, hasattr(array, "data_ptr")
+    is_tensor = hasattr(array, "data_ptr")
     if not is_tensor and not isinstance(array, np.ndarray):
         array = np.asarray(array, np.int32 if name == "mask" else np.float32)
     dtype = dtype_name(array.dtype)
@@ -68,14 +67,15 @@ def matrix(name: str, array: Array) -> Matrix:
         if array.strides[1] != array.itemsize or array.strides[0] < width * array.itemsize or not array.flags.aligned:
             array = np.array(array, order="C")
         stride = max(array.strides[0], width * array.itemsize)
-        return Matrix(array, array.ctypes.data, rows, width, stride, dtype, array.itemsize, False, array is not given)
-    if not array.is_cuda and not array.is_cpu:
+        return Matrix(array, array.ctypes.data, rows, width, stride, dtype, array.itemsize, False)
+    on_gpu = array.is_cuda
+    if not on_gpu and not array.is_cpu:
         array = array.cpu()
     pitch, step = array.stride()
     if step != 1 or pitch < width:
         array, pitch = array.contiguous(), width
     size = array.element_size()
-    return Matrix(array, array.data_ptr(), rows, width, pitch * size, dtype, size, array.is_cuda, array is not given)
+    return Matrix(array, array.data_ptr(), rows, width, pitch * size, dtype, size, on_gpu)
 
 
 def listed(values: Any) -> list[Any]:

@@ -1,54 +1,88 @@
 """The short way for a step that is laid out as the one before it, as most steps of a decode loop are.
 
-Such a step differs only in its drafts and round numbers, so those are written into the message that was last sent.
+Such a step differs only in its drafts, its round numbers and where its rows lie, so those are written into the message
+that was last sent.
 """
 
 import copy
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable
+from itertools import accumulate, chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from ._matrix import Array, integers, listed
-
-
-def _layout(array: Array | None) -> object:
-    if isinstance(array, np.ndarray):
-        return array.ctypes.data, array.shape, array.strides, array.dtype
-    if array is not None and hasattr(array, "data_ptr"):
-        return array.data_ptr(), array.shape, array.stride(), array.dtype
-    return None if array is None else object()
+from ._matrix import Array, Matrix, listed, matrix
+from ._step import Rows, Step
+from ._transport import Place, Transport
 
 
-def outline(request_ids: Sequence[Any], num_draft_tokens: Array, matrices: dict[str, Array | None]) -> list[Any]:
-    """Return what two steps must share, besides their settings."""
-    return [listed(request_ids), listed(num_draft_tokens), *map(_layout, matrices.values())]
+class _Reference:
+    """A *_ref column within a message."""
+
+    def __init__(self, rows: Rows, column: pa.StructArray, start_of: Callable[[pa.Array], int]) -> None:
+        self._form = rows.matrix.rows, rows.matrix.width, rows.matrix.dtype
+        region, offset, stride = (column.field(name) for name in ("region", "offset", "stride"))
+        self._place: Place = region[0].as_py(), offset[0].as_py(), stride[0].as_py()
+        self._region_at, self._offset_at = start_of(region), start_of(offset)
+        self._starts = [row * self._place[2] for row in accumulate(rows.counts[:-1], initial=0)]
+
+    def move(self, message: bytearray, viewed: Matrix, place: Place | None) -> bool:
+        """Point the column at other rows, if they are laid out alike."""
+        if place is None or (viewed.rows, viewed.width, viewed.dtype) != self._form:
+            return False
+        if place == self._place:
+            return True
+        (region, offset, stride), (old_region, _, old_stride) = place, self._place
+        if stride != old_stride or len(region) != len(old_region):
+            return False
+        regions = region.encode() * len(self._starts)
+        message[self._region_at : self._region_at + len(regions)] = regions
+        struct.pack_into(f"{len(self._starts)}q", message, self._offset_at, *[offset + at for at in self._starts])
+        self._place = place
+        return True
 
 
 class Repeat:
-    def __init__(self, shape: list[Any], settings: Any, ids: tuple[str, ...], batch: pa.RecordBatch) -> None:
-        self._shape, self._settings, self.ids = shape, copy.deepcopy(settings), ids
+    """The message of a step that had all its rows by reference."""
+
+    def __init__(self, step: Step, settings: Any, batch: pa.RecordBatch) -> None:
+        self.ids, self._settings = step.ids, copy.deepcopy(settings)
         self.message = bytearray(batch.serialize())
         whole = pa.py_buffer(self.message)
         within = pa.ipc.read_record_batch(whole, batch.schema)
 
-        def view(column: pa.Array) -> NDArray[np.int64]:
-            offset = column.buffers()[1].address - whole.address if len(column) else 0
-            return np.frombuffer(self.message, np.int64, len(column), offset)
+        def start_of(column: pa.Array) -> int:
+            return int(column.buffers()[-1].address - whole.address) if len(column) else 0
 
-        self._drafts, self._rounds = view(within["draft_tokens"].values), view(within["round"])
+        drafts = within["draft_tokens"].values
+        self._drafts, self._drafts_at = struct.Struct(f"{len(drafts)}q"), start_of(drafts)
+        self._rounds, self._rounds_at = struct.Struct(f"{len(self.ids)}q"), start_of(within["round"])
+        self._references = {name: _Reference(rows, within[name + "_ref"], start_of) for name, rows in step.rows.items()}
 
-    def fill(self, shape: list[Any], settings: Any, draft_token_ids: Array, rounds: dict[str, int]) -> bool:
-        """Make the message that of a new step, if it is laid out alike."""
+    def fill(self, settings: Any, draft_token_ids: Array, rounds: dict[str, int]) -> bool:
+        """Write in a new step of the same requests and numbers of drafts. Return False if it differs in more."""
         try:
-            if shape != self._shape or settings != self._settings:
+            drafts = listed(draft_token_ids)
+            if drafts and isinstance(drafts[0], list):
+                drafts = list(chain.from_iterable(drafts))
+            if settings != self._settings or (drafts and isinstance(drafts[0], bool)):
                 return False
-        except (ValueError, RuntimeError):  # Settings that hold arrays cannot be compared.
+            self._drafts.pack_into(self.message, self._drafts_at, *drafts)
+        except (ValueError, RuntimeError, TypeError, struct.error):  # Settings that hold arrays, or unfit drafts.
             return False
-        drafts = integers("draft_token_ids", draft_token_ids)
-        if drafts.size != self._drafts.size:
-            return False
-        self._drafts[:], self._rounds[:] = drafts.reshape(-1), [rounds.get(name, 0) for name in self.ids]
+        self._rounds.pack_into(self.message, self._rounds_at, *[rounds.get(name, 0) for name in self.ids])
         return True
+
+    def point_at(self, matrices: dict[str, Array | None], transport: Transport) -> list[Matrix] | None:
+        """Write in where the rows lie, and return them to be kept until the answer. Return None if they differ."""
+        kept = []
+        for name, array in matrices.items():
+            reference = self._references.get(name)
+            if (array is None) != (reference is None):
+                return None
+            if reference is not None:
+                kept.append(viewed := matrix(name, array))
+                if not reference.move(self.message, viewed, transport.place(name, viewed)):
+                    return None
+        return kept

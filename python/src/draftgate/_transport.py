@@ -2,6 +2,7 @@
 
 import base64
 import warnings
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 from weakref import finalize
 
@@ -18,6 +19,9 @@ from ._step import Rows, inline, reference
 _INLINE_BYTES = 16 << 10
 _MOST_ALLOCATIONS = 64
 
+# A region, and an offset and a stride in bytes.
+Place = tuple[str, int, int]
+
 
 class Block(NamedTuple):
     """Where a shared block lies, without keeping it alive."""
@@ -30,6 +34,14 @@ class Block(NamedTuple):
 
 def describe(block: SharedBlock) -> Block:
     return Block(block.address, block.size, block.fd, block.lifetime)
+
+
+def await_rows(matrices: Iterable[Matrix]) -> None:
+    """The rows must be written before the stage hears of them."""
+    for gpu in {matrix.source.get_device() for matrix in matrices if matrix.on_gpu}:
+        import torch
+
+        torch.cuda.current_stream(gpu).synchronize()
 
 
 class Transport:
@@ -45,60 +57,37 @@ class Transport:
         self._gpu_regions: dict[_cuda.Allocation, str | None] = {}
         self._locator = _cuda.Locator()
         self._staging: dict[str, SharedBlock] = {}
-        # What the latest step was read from in place, or None if any of its rows were copied.
-        self._in_place: list[Block | _cuda.Allocation] | None = None
-        self._gpus: set[int] = set()
 
     def columns(self, rows: dict[str, Rows]) -> tuple[dict[str, pa.Array], tuple[str, ...]]:
         """Return a column for each matrix, and the types of those that are inline."""
         self._release_freed()
-        columns, kinds, self._gpus, self._in_place = {}, [], set(), []
+        columns, kinds = {}, []
         for name, (matrix, counts) in rows.items():
-            if (place := self._place(name, matrix)) is None:
+            if (place := self.place(name, matrix)) is None:
                 columns[name] = inline(matrix.on_host(), counts)
                 kinds.append(matrix.dtype)
                 continue
             region, offset, stride = place
             columns[name + "_ref"] = reference(region, offset, matrix.width, stride, matrix.dtype, counts)
-            if matrix.on_gpu:
-                self._gpus.add(matrix.source.get_device())
-        if len(self._in_place) < len(rows) or any(given.matrix.is_copy for given in rows.values()):
-            self._in_place = None
-        self.await_rows()
+        await_rows(given.matrix for given in rows.values())
         return columns, tuple(kinds)
 
-    def await_rows(self) -> None:
-        """The rows must be written before the stage hears of them."""
-        for gpu in self._gpus:
-            import torch
-
-            torch.cuda.current_stream(gpu).synchronize()
-
-    def still_in_place(self) -> bool:
-        """Return whether the latest step's references would do again, for rows at the same addresses."""
-        return self._in_place is not None and all(
-            memory.lifetime.alive if isinstance(memory, Block) else self._locator.allocation(memory.start) == memory
-            for memory in self._in_place
-        )
-
-    def _place(self, name: str, matrix: Matrix) -> tuple[str, int, int] | None:
-        """Return the region, offset and stride of the rows, or None to send them inline."""
-        assert self._in_place is not None
-        if not self._local or matrix.span == 0:
+    def place(self, name: str, matrix: Matrix) -> Place | None:
+        """Return where the stage finds the rows, after copying them there if need be, or None to send them inline."""
+        address, span = matrix.address, matrix.span
+        if not self._local or span == 0:
             return None
         if matrix.on_gpu and self._has_gpu:
-            allocation = self._locator.allocation(matrix.address)
+            allocation = self._locator.allocation(address)
             if (region := self._gpu_region(allocation, matrix)) is not None:
-                self._in_place.append(allocation)
-                return region, matrix.address - allocation.start, matrix.stride
+                return region, address - allocation.start, matrix.stride
         elif not matrix.on_gpu:
             for block in self._blocks:
-                if 0 <= matrix.address - block.address <= block.size - matrix.span:
-                    self._in_place.append(block)
-                    return self._host_region(block), matrix.address - block.address, matrix.stride
-        return self._stage(name, matrix) if matrix.span > _INLINE_BYTES else None
+                if 0 <= address - block.address <= block.size - span and block.lifetime.alive:
+                    return self._host_region(block), address - block.address, matrix.stride
+        return self._stage(name, matrix) if span > _INLINE_BYTES else None
 
-    def _stage(self, name: str, matrix: Matrix) -> tuple[str, int, int]:
+    def _stage(self, name: str, matrix: Matrix) -> Place:
         stride = matrix.width * matrix.item_bytes
         size, block = matrix.rows * stride, self._staging.get(name)
         if block is None or block.size < size:
@@ -109,6 +98,7 @@ class Transport:
 
     def _host_region(self, block: Block) -> str:
         if (region := self._host_regions.get(block)) is None:
+            self._release_freed()
             region = self._host_regions[block] = self._link.action("register_region", fd=block.fd)["region"]
         return region
 

@@ -7,49 +7,42 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-# Finding a column by its name takes longer than reading it.
-_PLACES = {"tokens": 2, "path": 4, "finish": 5, "error_code": 8}
+from ._answer import Answer
 
 
 class Verdicts:
     """The verdicts of one step, in the order of its requests. Each attribute has an entry for each."""
 
-    def __init__(self, batch: pa.RecordBatch) -> None:
-        self.batch = batch
-        """Every verdict column, in Arrow."""
+    def __init__(self, answer: Answer) -> None:
+        self._answer = answer
 
     def __len__(self) -> int:
-        return int(self.batch.num_rows)
-
-    def _any(self, column: str) -> bool:
-        return bool(self.batch.column(_PLACES[column]).null_count < self.batch.num_rows)
+        return self._answer.rows
 
     def _list(self, column: str) -> list[Any]:
+        if not self._answer.has_any(column):
+            return [None] * len(self)
         return cast(list[Any], self.batch.column(column).to_pylist())
 
-    def _ragged(self, name: str) -> list[list[int]]:
-        column = self.batch.column(_PLACES[name])
-        if not len(self):
-            return []
-        _, offsets, _, values = column.buffers()
-        ends = memoryview(offsets).cast("i")[: len(self) + 1].tolist()
-        flat = memoryview(values).cast("i")[: ends[-1]].tolist() if ends[-1] else []
-        return [flat[start:end] for start, end in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
+    @cached_property
+    def batch(self) -> pa.RecordBatch:
+        """Every verdict column, in Arrow."""
+        return self._answer.batch()
 
     @cached_property
     def tokens(self) -> list[list[int]]:
         """The accepted drafts, then one more token unless the output ended."""
-        return self._ragged("tokens")
+        return self._answer.lists("tokens")
 
     @cached_property
     def accepted(self) -> NDArray[np.int32]:
         """How many of the tokens are drafts."""
-        return cast(NDArray[np.int32], self.batch.column("accepted").to_numpy())
+        return np.array(self._answer.integers("accepted"), np.int32)
 
     @cached_property
     def path(self) -> list[list[int]]:
         """The index of each accepted draft among its request's drafts: the cache entries to keep."""
-        return self._ragged("path")
+        return self._answer.lists("path")
 
     @cached_property
     def finish(self) -> list[str | None]:
