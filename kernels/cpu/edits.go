@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"slices"
+	"sort"
 
 	"github.com/draftgate/draftgate/kernels/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
@@ -9,28 +10,36 @@ import (
 
 // edit applies the law's edits to decoded blocks.
 func (r *row) edit(s *scratch, values []float32, blocks []int32) {
-	e, runs := &r.law.Edits, s.runs[:0]
-	for start, end := 0, 1; start < len(blocks); end++ {
-		if end == len(blocks) || blocks[end] != blocks[end-1]+1 {
-			below := r.seenBelow[min(int(blocks[start]), len(r.seenBelow)-1)] // A narrow q is asked for blocks past its end.
-			runs, start = append(runs, tile.Run{blocks[start] * tile.Block, int32(end-start) * tile.Block, below}), end
+	if e, runs := &r.law.Edits, s.runs[:0]; len(e.Seen) > 0 {
+		for start, end := 0, 1; start < len(blocks); end++ {
+			if end == len(blocks) || blocks[end] != blocks[end-1]+1 {
+				runs, start = append(runs, tile.Run{blocks[start] * tile.Block, int32(end-start) * tile.Block, r.seenBefore(blocks[start])}), end
+			}
 		}
-	}
-	if len(e.Seen) > 0 {
 		r.set.Penalize(values, runs, &e.Seen[0].Token, len(e.Seen), e.Repetition, e.InverseRepetition, e.Frequency, e.Presence)
 	}
 	r.editOwn(values, blocks)
 }
 
-// indexSeen counts the history's entries below each block. One sweep without
-// branches costs less than a search for each run of blocks in each pass.
+// seenBefore counts the history's entries below a block, which for a narrow q may lie past the end.
+func (r *row) seenBefore(block int32) int32 {
+	if len(r.seenBelow) > 0 {
+		return r.seenBelow[min(int(block), len(r.seenBelow)-1)]
+	}
+	seen := r.law.Edits.Seen
+	return int32(sort.Search(len(seen), func(i int) bool { return seen[i].Token >= block*tile.Block }))
+}
+
+// indexSeen prepares seenBefore. One sweep without branches costs less than a search
+// for each run of blocks in each pass, except for a greedy law, which reads few again.
 func (r *row) indexSeen() {
 	seen := r.law.Edits.Seen
-	r.seenBelow = resized(r.seenBelow, r.law.Values.Len()/tile.Block+2)
-	below := r.seenBelow
-	if clear(below); len(seen) == 0 {
+	if r.seenBelow = r.seenBelow[:0]; len(seen) == 0 || r.law.Kind == rowop.Greedy && onlyLower(r.law.Edits.Penalties) {
 		return
 	}
+	r.seenBelow = resized(r.seenBelow, r.law.Values.Len()/tile.Block+2)
+	below := r.seenBelow
+	clear(below)
 	for i, c := range seen {
 		below[uint32(c.Token)/tile.Block+1] = int32(i + 1)
 	}

@@ -28,7 +28,7 @@ type row struct {
 	maxima []float32
 	// loose is set if penalties may have taken a block's values below its entry in maxima.
 	loose bool
-	// seenBelow has, for each block of a law with edits, how many entries of the history lie below it.
+	// seenBelow is empty, or has for each block how many entries of the history lie below it.
 	seenBelow []int32
 	// dirty is set if a lenient law has invalid elements.
 	dirty bool
@@ -81,9 +81,7 @@ func (r *row) open(set *tile.Set, law *rowop.Law) {
 	}
 	r.maxima = resized(r.maxima, blocks+tile.Block)[:blocks]
 	fillAbsent(padded(r.maxima)[blocks:])
-	if !law.Edits.None() {
-		r.indexSeen()
-	}
+	r.indexSeen()
 }
 
 func firstBits(n int) (mask [tile.MaskBytes]byte) {
