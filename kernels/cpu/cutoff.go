@@ -87,6 +87,7 @@ func (k *Kernels) allowForPenalties(r *row, g *goal) {
 		g.need += g.need/4 + 4
 		return
 	}
+	g.need += (g.weights.Total - g.need) / 16
 	k.listed = r.blocksFrom(k.listed, k.nth(r.maxima, heaviest))
 	k.tighten(r, k.listed)
 }
