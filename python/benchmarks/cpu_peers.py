@@ -17,7 +17,7 @@ import xgrammar
 
 import bitmask
 import draftgate
-from harness import DRAFTS, MODES, VOCAB, Rows, Stage, median_micros, workload
+from harness import DRAFTS, MODES, VOCAB, Rows, Stage, median_micros, recorded, workload
 
 
 class Candidates(ctypes.Structure):
@@ -58,10 +58,11 @@ def masked(rows: Rows) -> torch.Tensor:
 def llama_micros(library: ctypes.CDLL, batches: list[Rows], settings: draftgate.Settings) -> float:
     """Return the time for one token. Neither the mask nor the filling of the candidates is charged."""
     chain, times = llama_chain(library, settings), []
-    candidates = np.zeros(VOCAB, [("id", np.int32), ("logit", np.float32), ("p", np.float32)])
+    vocab = batches[0].logits.shape[-1]
+    candidates = np.zeros(vocab, [("id", np.int32), ("logit", np.float32), ("p", np.float32)])
     for rows in batches:
-        candidates["id"], candidates["logit"] = np.arange(VOCAB), masked(rows)[0].numpy()
-        array = Candidates(candidates.ctypes.data, VOCAB, -1, False)
+        candidates["id"], candidates["logit"] = np.arange(vocab), masked(rows)[0].numpy()
+        array = Candidates(candidates.ctypes.data, vocab, -1, False)
         times.append(once(partial(library.llama_sampler_apply, chain, ctypes.byref(array))))
     return statistics.median(times)
 
@@ -89,12 +90,18 @@ def torch_round(rows: Rows, settings: draftgate.Settings) -> torch.Tensor:
     return torch.cat([drafts[:kept], (p[kept] if kept == DRAFTS else (p[kept] - q[kept]).relu()).multinomial(1)])
 
 
+def per_token(library: ctypes.CDLL, stage: Stage, batches: list[Rows], settings: draftgate.Settings) -> str:
+    plain, llama = stage.time(batches, settings, with_q=False), llama_micros(library, batches, settings)
+    token = plain.call / plain.tokens_per_round
+    return f"{token:11.1f}{llama:11.1f}{llama / token:7.1f}"
+
+
 def main() -> None:
     torch.set_num_threads(1)
     library, stage = ctypes.CDLL(sys.argv[1]), Stage("cpu", "--threads", "1")
-    everything = workload(128, "cpu", stage.client.empty)
-    print("             per round, with q          per token, without q")
-    print("mode     draftgate  PyTorch  ratio  draftgate  llama.cpp  ratio")
+    everything, real = workload(128, "cpu", stage.client.empty), recorded(128, stage.client.empty)
+    print("             per round, with q          per token, without q         the same on GPT-2's rows")
+    print("mode     draftgate  PyTorch  ratio" + 2 * "  draftgate  llama.cpp  ratio")
     with stage.client:
         for mode, settings in MODES.items():
             batches = everything.drafted(settings["temperature"]).batches(1)
@@ -102,10 +109,9 @@ def main() -> None:
                 stage.time(batches, settings).call,
                 median_micros([partial(torch_round, rows, settings) for rows in batches], 1),
             )
-            plain, llama = stage.time(batches, settings, with_q=False), llama_micros(library, batches, settings)
-            token = plain.call / plain.tokens_per_round
-            with_q = f"{ours:9.1f}{baseline:9.0f}{baseline / ours:7.1f}"
-            print(f"{mode:9}{with_q}{token:11.1f}{llama:11.1f}{llama / token:7.1f}")
+            both = (batches, real.drafted(settings["temperature"]).batches(1))
+            without_q = "".join(per_token(library, stage, rows, settings) for rows in both)
+            print(f"{mode:9}{ours:9.1f}{baseline:9.0f}{baseline / ours:7.1f}{without_q}")
 
     def kernel(logits: torch.Tensor, mask: torch.Tensor, indices: torch.Tensor | None) -> None:
         xgrammar.apply_token_bitmask_inplace(logits, mask, indices=None if indices is None else indices.tolist())

@@ -10,8 +10,10 @@ import time
 import urllib.request
 from collections.abc import Callable, Sequence
 from itertools import cycle, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import torch
 
 import draftgate
@@ -69,6 +71,18 @@ def workload(rounds: int, device: str, empty: Callable[[Sequence[int], torch.dty
         rows.logits[i], rows.draft_logits[i] = logits, logits[:DRAFTS] + 0.7 * torch.randn_like(logits[:DRAFTS])
         rows.mask[i] = packed((torch.rand_like(logits) < 0.5) | (ranks <= 4))
     return rows
+
+
+def recorded(rounds: int, empty: Callable[[Sequence[int], torch.dtype], torch.Tensor]) -> Rows:
+    """Return GPT-2's rows from testdata, repeated, as targets and as their own drafter. The mask allows all."""
+    with pa.ipc.open_file(Path(__file__).parents[2] / "testdata/gpt2/targets.arrow") as file:
+        lists = file.read_all()["logits"].combine_chunks().flatten()
+    real = torch.tensor(lists.flatten().to_numpy().view("int16")).view(torch.bfloat16).reshape(len(lists), -1)
+    shape = (rounds, DRAFTS + 1)
+    logits = empty((*shape, real.shape[1]), torch.bfloat16)
+    logits.copy_(real[torch.arange(rounds * (DRAFTS + 1)).reshape(shape) % len(real)])
+    mask = empty((*shape, (real.shape[1] + 31) // 32), torch.int32).fill_(-1)
+    return Rows(logits, logits[:, :DRAFTS], mask, torch.empty(0))
 
 
 def median_micros(calls: Sequence[Callable[[], object]], passes: int = 7) -> float:
