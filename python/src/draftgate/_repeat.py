@@ -7,12 +7,12 @@ that was last sent.
 import copy
 import struct
 from collections.abc import Callable
-from itertools import accumulate, chain
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 
-from ._matrix import Array, Matrix, listed, matrix
+from ._matrix import Array, Matrix, integers, matrix
 from ._step import Rows, Step
 from ._transport import Place, Transport
 
@@ -56,21 +56,21 @@ class Repeat:
             return int(column.buffers()[-1].address - whole.address) if len(column) else 0
 
         drafts = within["draft_tokens"].values
-        self._drafts, self._drafts_at = struct.Struct(f"{len(drafts)}q"), start_of(drafts)
+        self._drafts = slice(start_of(drafts), start_of(drafts) + 8 * len(drafts))
         self._rounds, self._rounds_at = struct.Struct(f"{len(self.ids)}q"), start_of(within["round"])
         self._references = {name: _Reference(rows, within[name + "_ref"], start_of) for name, rows in step.rows.items()}
 
     def fill(self, settings: Any, draft_token_ids: Array, rounds: dict[str, int]) -> bool:
         """Write in a new step of the same requests and numbers of drafts. Return False if it differs in more."""
         try:
-            drafts = listed(draft_token_ids)
-            if drafts and isinstance(drafts[0], list):
-                drafts = list(chain.from_iterable(drafts))
-            if settings != self._settings or (drafts and isinstance(drafts[0], bool)):
+            if settings != self._settings:
                 return False
-            self._drafts.pack_into(self.message, self._drafts_at, *drafts)
-        except (ValueError, RuntimeError, TypeError, struct.error):  # Settings that hold arrays, or unfit drafts.
+        except (ValueError, RuntimeError):  # Settings that hold arrays cannot be compared.
             return False
+        drafts = integers("draft_token_ids", draft_token_ids).tobytes()
+        if len(drafts) != self._drafts.stop - self._drafts.start:
+            return False
+        self.message[self._drafts] = drafts
         self._rounds.pack_into(self.message, self._rounds_at, *[rounds.get(name, 0) for name in self.ids])
         return True
 
