@@ -23,7 +23,7 @@ func bandCapacity(r *row) int { return max(4*tileTokens, len(r.maxima)*tile.Bloc
 // gather fills the selection's band in one pass over the blocks that reach low.
 func (k *Kernels) gather(r *row, low, high float32) *band {
 	all, capacity := &k.selection.band, bandCapacity(r)
-	*all = band{low: low, high: high, between: resized(all.between, capacity+tile.Block)[:0]}
+	*all = band{low: low, high: high, between: tile.Resized(all.between, capacity+tile.Block)[:0]}
 	k.listed = r.blocksFrom(k.listed, low)
 	k.spread(pass{row: r, blocks: k.listed, step: (*Kernels).gatherPart})
 	for _, s := range k.scratch[:k.pass.parts] {
@@ -40,7 +40,7 @@ func (k *Kernels) gather(r *row, low, high float32) *band {
 func (k *Kernels) gatherPart(s *scratch, blocks []int32, _ int) {
 	r, weights := k.pass.row, k.selection.goal.weights
 	low, high, capacity := k.selection.band.low, k.selection.band.high, bandCapacity(r)
-	b := band{between: resized(s.band.between, capacity+tileTokens+tile.Block)[:0]}
+	b := band{between: tile.Resized(s.band.between, capacity+tileTokens+tile.Block)[:0]}
 	for i := range tilesIn(blocks) {
 		values, held := r.load(s, tileOf(blocks, i)), len(b.between)
 		between, fromLow, fromHigh, aboveHigh := k.set.Sift(b.between[held:cap(b.between)], values, low, high)

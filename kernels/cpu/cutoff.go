@@ -174,7 +174,7 @@ func (k *Kernels) top(job *rowop.Top) {
 		for at, x := range r.load(k.scratch[0], k.listed[i:i+1]) {
 			if x = rowop.Flush(x); x > least || x == least && ties < job.N {
 				ties += tile.One(x == least)
-				k.best.Add(block*tile.Block+int32(at), x, true)
+				k.best.Add(block*tile.Block+int32(at), x)
 			}
 		}
 	}

@@ -32,7 +32,7 @@ func (k *Kernels) tallyOf(r *row) *tally {
 func (k *Kernels) count(p pass) {
 	t := p.tally
 	t.blocks = p.row.blocksFrom(t.blocks, leastWeighty(p.row.law))
-	t.tiles, t.total = resized(t.tiles, tilesIn(t.blocks)), 0
+	t.tiles, t.total = tile.Resized(t.tiles, tilesIn(t.blocks)), 0
 	p.blocks, p.step = t.blocks, (*Kernels).countPart
 	k.spread(p)
 	for _, sum := range t.tiles {

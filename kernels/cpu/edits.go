@@ -37,7 +37,7 @@ func (r *row) indexSeen() {
 	if r.seenBelow = r.seenBelow[:0]; len(seen) == 0 || r.law.Kind == rowop.Greedy && onlyLower(r.law.Edits.Penalties) {
 		return
 	}
-	r.seenBelow = resized(r.seenBelow, r.law.Values.Len()/tile.Block+2)
+	r.seenBelow = tile.Resized(r.seenBelow, r.law.Values.Len()/tile.Block+2)
 	below := r.seenBelow
 	clear(below)
 	for i, c := range seen {

@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"slices"
-
 	"github.com/draftgate/draftgate/kernels/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
@@ -94,9 +92,6 @@ func (k *Kernels) firstBlocks(n int) []int32 {
 	}
 	return k.everyBlock[:n]
 }
-
-// resized returns a slice of n entries, in the same memory if that is enough.
-func resized[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
 
 // padded extends values to a whole number of blocks. What lies there must be -∞.
 func padded(values []float32) []float32 {

@@ -79,7 +79,7 @@ func (r *row) open(set *tile.Set, law *rowop.Law) {
 			}
 		}
 	}
-	r.maxima = resized(r.maxima, blocks+tile.Block)[:blocks]
+	r.maxima = tile.Resized(r.maxima, blocks+tile.Block)[:blocks]
 	fillAbsent(padded(r.maxima)[blocks:])
 	r.indexSeen()
 }
@@ -91,7 +91,7 @@ func firstBits(n int) (mask [tile.MaskBytes]byte) {
 }
 
 func intersect(both, a, b []byte) []byte {
-	both = resized(both, min(len(a), len(b)))
+	both = tile.Resized(both, min(len(a), len(b)))
 	for i := 0; i < len(both); i += 4 {
 		binary.LittleEndian.PutUint32(both[i:], binary.LittleEndian.Uint32(a[i:])&binary.LittleEndian.Uint32(b[i:]))
 	}
@@ -132,7 +132,7 @@ func (r *row) blocksFrom(list []int32, least float32) []int32 {
 		least = -leastNormal
 	}
 	maxima := padded(r.maxima)
-	list = resized(list, len(maxima))
+	list = tile.Resized(list, len(maxima))
 	return list[:r.set.Reaching(list, maxima, max(least, -math.MaxFloat32))]
 }
 

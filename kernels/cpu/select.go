@@ -43,7 +43,7 @@ func (k *Kernels) weighFrom(s *scratch, values []float32, law *rowop.Law, cutoff
 // returns the measure reached. If they all fall short, the value is -∞.
 func (k *Kernels) pick(values []float32, g goal) (value float32, reached uint64) {
 	s := &k.selection
-	s.spare[0], s.spare[1] = resized(s.spare[0], len(values)+2*tile.Block), resized(s.spare[1], len(values)+2*tile.Block)
+	s.spare[0], s.spare[1] = tile.Resized(s.spare[0], len(values)+2*tile.Block), tile.Resized(s.spare[1], len(values)+2*tile.Block)
 	upper, kept := s.spare[0], s.spare[1]
 	for len(values) > 0 {
 		a, b, c := s.any(values), s.any(values), s.any(values)

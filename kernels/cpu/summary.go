@@ -37,7 +37,7 @@ func (k *Kernels) summarize(r *row) {
 func (k *Kernels) findMaxima(r *row) {
 	blocks := k.firstBlocks(r.whole)
 	if r.seemsSparse() {
-		blocks = resized(k.listed, r.whole)
+		blocks = tile.Resized(k.listed, r.whole)
 		n := 0
 		for block := range r.whole {
 			r.maxima[block], blocks[n] = rowop.Absent, int32(block)
@@ -65,7 +65,7 @@ func (k *Kernels) maximaOf(out, values []float32, kind rowop.Kind) {
 // peak returns the largest of a row's maxima, and whether all are valid in a kind of law.
 func (k *Kernels) peak(r *row, kind rowop.Kind) (top float32, valid bool) {
 	groups := len(k.firstBlocks(len(r.maxima) / tile.Block))
-	k.peaks = append(resized(k.peaks, groups), r.maxima[groups*tile.Block:]...)
+	k.peaks = append(tile.Resized(k.peaks, groups), r.maxima[groups*tile.Block:]...)
 	k.maximaOf(k.peaks, r.maxima[:groups*tile.Block], kind)
 	top, least := rowop.Absent, tile.LeastValid(kind)
 	for _, x := range k.peaks {

@@ -17,11 +17,8 @@ type List struct {
 // Reset empties the list.
 func (s *List) Reset() { s.entries, s.invalid = s.entries[:0], -1 }
 
-// Add takes in a token with the results of [Law.Value].
-func (s *List) Add(token int32, value float32, valid bool) {
-	if !valid && (s.invalid < 0 || token < s.invalid) {
-		s.invalid = token
-	}
+// Add takes in a token with its valid value.
+func (s *List) Add(token int32, value float32) {
 	if value != Absent {
 		s.entries = append(s.entries, TokenValue{Token: token, Value: value})
 	}
@@ -31,8 +28,11 @@ func (s *List) Add(token int32, value float32, valid bool) {
 func (s *List) load(l *Law) {
 	s.Reset()
 	for token := range int32(l.Values.Len()) {
-		value, valid := l.ValueAt(token)
-		s.Add(token, value, valid)
+		if value, valid := l.ValueAt(token); valid {
+			s.Add(token, value)
+		} else if s.invalid < 0 {
+			s.invalid = token
+		}
 	}
 }
 

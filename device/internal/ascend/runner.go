@@ -109,7 +109,7 @@ func (r *runner) findTops(batch *rowop.Batch) error {
 		for tile := range l.tiling.tiles {
 			for words, i := got.next(), 0; i < top.N; i++ {
 				best := l.found(tile, words[2*i:])
-				r.best.Add(best.Token, best.Value, true)
+				r.best.Add(best.Token, best.Value)
 			}
 		}
 		r.best.Top(top)

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/draftgate/draftgate/kernels/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
@@ -49,7 +50,7 @@ func (r *Row) Index() {
 	if len(r.index) > 0 {
 		return
 	}
-	r.index = resized(r.index, 4<<bits.Len(uint(len(r.ids))))
+	r.index = tile.Resized(r.index, 4<<bits.Len(uint(len(r.ids))))
 	clear(r.index)
 	for i, token := range r.ids {
 		*r.slot(token) = int32(i + 1)

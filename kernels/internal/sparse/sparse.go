@@ -72,7 +72,7 @@ func (k *Kernels) Prefetch(mask []byte, ids []int32) {
 func (k *Kernels) Top(r *Row, job *rowop.Top) {
 	k.best.Reset()
 	for i, token := range r.ids {
-		k.best.Add(token, rowop.Flush(r.values[i]), true)
+		k.best.Add(token, rowop.Flush(r.values[i]))
 	}
 	k.best.Top(job)
 }
@@ -86,7 +86,7 @@ func (k *Kernels) Draw(p *Row, q func(token int32) uint32, d *rowop.Draw) {
 	if d.Token = -1; d.Total == 0 {
 		return
 	}
-	k.keys = resized(k.keys, inLanes(len(p.ids)))
+	k.keys = tile.Resized(k.keys, inLanes(len(p.ids)))
 	var all int32
 	for i, token := range p.ids {
 		k.keys[i] = token
@@ -105,7 +105,7 @@ func (k *Kernels) residual(p *Row, q func(token int32) uint32, d *rowop.Draw) (w
 	if d.Q == nil {
 		return k.weights, total
 	}
-	k.taken = resized(k.taken, len(k.weights))
+	k.taken = tile.Resized(k.taken, len(k.weights))
 	clear(k.taken)
 	for i, token := range p.ids {
 		if k.weights[i] > 0 {
@@ -114,8 +114,5 @@ func (k *Kernels) residual(p *Row, q func(token int32) uint32, d *rowop.Draw) (w
 	}
 	return k.weights, k.set.Subtract(k.weights, k.taken, d.Beta)
 }
-
-// resized returns a slice of n entries, in the same memory if that is enough.
-func resized[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
 
 func inLanes(n int) int { return (n + tile.Lanes - 1) &^ (tile.Lanes - 1) }

@@ -16,7 +16,7 @@ func (k *Kernels) Summarize(r *Row, l *rowop.Law) {
 		k.blocks = append(k.blocks, int32(len(k.blocks)))
 	}
 	k.gatherMask(r, l)
-	k.elements, k.maxima = resized(k.elements, len(r.values)*dtype.Size()), resized(k.maxima, blocks)
+	k.elements, k.maxima = tile.Resized(k.elements, len(r.values)*dtype.Size()), tile.Resized(k.maxima, blocks)
 	copy(k.elements, l.Values.Bytes())
 	format := k.set.Format(dtype)
 	format.Decode(r.values, k.elements, k.allowed, k.blocks[:blocks])
@@ -60,12 +60,12 @@ func (r *Row) open(l *rowop.Law) {
 	l.Summary = rowop.Summary{Invalid: -1, Max: rowop.Absent, Cutoff: rowop.Absent}
 	r.ids, r.index = l.Values.IDs(), r.index[:0]
 	size := (len(r.ids) + tile.Block - 1) / tile.Block * tile.Block
-	r.values, r.weights = resized(r.values, size), resized(r.weights, size)
+	r.values, r.weights = tile.Resized(r.values, size), tile.Resized(r.weights, size)
 }
 
 // gatherMask finds the entries that a law's mask allows. It does not branch on the bits, so that their cache misses overlap.
 func (k *Kernels) gatherMask(r *Row, l *rowop.Law) {
-	k.allowed = resized(k.allowed, len(r.values)/8)
+	k.allowed = tile.Resized(k.allowed, len(r.values)/8)
 	mask, masked := l.Mask.Bytes(), !l.Mask.IsNull()
 	for first := 0; first < len(r.values); first += 64 {
 		ids := r.ids[min(first, len(r.ids)):min(first+64, len(r.ids))]
@@ -134,7 +134,7 @@ func (k *Kernels) filterLogits(r *Row, l *rowop.Law) {
 // rank gives each entry a key that rises as its value falls, and returns the lowest bit that any has.
 // Most logits come from 16 bits, which halves the search.
 func (k *Kernels) rank(r *Row) (lowBit uint32) {
-	k.keys = resized(k.keys, inLanes(len(r.ids)))
+	k.keys = tile.Resized(k.keys, inLanes(len(r.ids)))
 	keys, all := k.keys, int32(math.MinInt32)
 	for i, x := range r.values[:len(keys)] {
 		bits := int32(math.Float32bits(x))

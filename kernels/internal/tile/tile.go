@@ -7,6 +7,7 @@ package tile
 
 import (
 	"math"
+	"slices"
 
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
@@ -119,3 +120,6 @@ func LeastValid(kind rowop.Kind) float32 {
 	}
 	return rowop.Absent
 }
+
+// Resized returns a slice of n entries, in the same memory if that is enough.
+func Resized[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
