@@ -7,7 +7,7 @@
 constexpr u32 BitmaskVectors = 4;
 
 INLINE MaskedRow masked_row(const Bitmask& job, u32 row) {
-  if (!job.first.logits) return reinterpret_cast<const MaskedRow*>(job.records.words())[row];
+  if (!job.first.logits) return job.listed ? job.listed[row] : job.few[row];
   const u8* mask = reinterpret_cast<const u8*>(job.first.mask) + row * job.mask_pitch;
   return {job.first.logits + row * job.logits_pitch, reinterpret_cast<const u32*>(mask)};
 }
@@ -51,4 +51,10 @@ INLINE void mask_tile(const Bitmask& job, u32 index, u32 tile) {
     if (b != all) vectors[first + j * blockDim.x] = keep_pairs(kept[j], halves, absent);
   }
   if (tile == 0 && threadIdx.x < EdgeSingles) mask_edges(job, row, head, head + count * per_vector);
+}
+
+// report_when_all_done tells the host some microseconds sooner than the driver would.
+INLINE void report_when_all_done(const Bitmask& job) {
+  __syncthreads();
+  if (threadIdx.x == 0 && count_in(job.arrivals, gridDim.x - 1) == gridDim.x - 1) report(job.done, 0);
 }

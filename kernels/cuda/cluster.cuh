@@ -14,25 +14,33 @@ struct Crossing {
   u32 bin;
 };
 
+struct Summary {
+  u64 best;  // a rank
+  float cutoff;
+  u64 total;
+};
+
 // Walk is a chain on its way through its rule.
 struct Walk {
   Chain chain;
   Step steps[MaxSteps];
-  Finding target[MaxSteps], draft[MaxSteps];
-  double weights[MaxSteps], uniforms[MaxSteps];
-  u64 stop;
+  Ledger found;
+  float drafted[2][MaxSteps];  // each draft's value in its target row, and in its draft row
+  double weights[MaxSteps], uniforms[MaxSteps + 1];
   u32 reached;
 };
 
 struct Shared {
   union alignas(16) {
-    u32 counts[MaxBins];
+    u32 counts[MaxBins + 4];
     u64 sums[MaxBins / 2 + 8];
   };
   u32 window[WindowWords];  // a bit for each token that the current sweep visits
   u64 partial[MaxBins / 32];
   u64 exchanged[2][MaxClusterBlocks];
+  u32 turn;  // of the two above
   Crossing crossing;
+  Summary tallied[2];
   Draw job;  // Other jobs use only job.p.
   Extras extras[2];
   Walk walk;
@@ -52,13 +60,30 @@ INLINE void cluster_sync() {
   }
 }
 
-// begin_job copies the words of a record that pick(i) names into shared memory. It also waits for the
-// cluster's other blocks to have started, and to have read the record, which the host may reuse once it has a result.
+// A team is the run of blocks that shares a row: the whole cluster, or half of it. Its first block leads.
+struct Team {
+  u32 leader, blocks;
+
+  INLINE u32 rank() const { return cluster_rank() - leader; }
+};
+
+INLINE Team whole_cluster() { return {0, cluster_blocks()}; }
+
+// begin_job copies the words of a record that pick(i) names into shared memory. It also waits for the cluster's other
+// blocks to have started. Reads over the bus are slow, so one block makes them for all.
 template <class Pick>
-INLINE void begin_job(void* to, u32 words, Pick pick) {
-  if (threadIdx.x < words) static_cast<u64*>(to)[threadIdx.x] = pick(threadIdx.x);
-  __syncthreads();
-  if (cluster_blocks() > 1) cluster_arrive(), cluster_wait();
+INLINE void begin_job(const Records& records, void* to, u32 words, Pick pick) {
+  u64* word = static_cast<u64*>(to) + threadIdx.x;
+  const bool alone = cluster_blocks() == 1, relayed = records.mapped && !alone;
+  if (!alone) cluster_arrive();
+  if (threadIdx.x == 0) shared.turn = 0;
+  const bool reads = threadIdx.x < words && (!relayed || cluster_rank() == 0);
+  if (reads) *word = pick(threadIdx.x);
+  if (!alone) cluster_wait();
+  if (!relayed) return __syncthreads();
+#pragma unroll 1
+  for (u32 rank = 1; reads && rank < cluster_blocks(); rank++) *peer(word, rank) = *word;
+  cluster_barrier();
 }
 
 INLINE void clear_bins(u32 bytes) {
@@ -84,45 +109,47 @@ INLINE u64 warp_max(u64 x) {
   return u64(high) << 32 | __reduce_max_sync(AllLanes, u32(x >> 32) == high ? u32(x) : 0);
 }
 
-// Exchange combines one number from each thread of the cluster, and gives every thread the result.
-// It alternates between two buffers, as a fast block may begin the next exchange early.
-struct Exchange {
-  u32 turn = 0;
-
-  // gather returns, in lane i, the combination over block i, or 0 if there is no such block.
-  template <class Combine>
-  INLINE u64 gather(u64 x, Combine combine) {
-    u64* slots = shared.exchanged[turn ^= 1];
-    x = combine(x);
-    if (lane() == 0) shared.partial[warp()] = x;
-    __syncthreads();
-    if (warp() == 0) {
-      x = combine(lane() < warps() ? shared.partial[lane()] : 0);
-      if (lane() < cluster_blocks()) *peer(&slots[cluster_rank()], lane()) = x;
-    }
-    cluster_sync();
-    return lane() < cluster_blocks() ? slots[lane()] : 0;
+// gather combines one number from each thread, and returns in lane i the combination over block i, or 0 if there is
+// no such block. It alternates between two buffers, as a fast block may begin the next exchange early.
+template <class Combine>
+INLINE u64 gather(u64 x, Combine combine) {
+  const u32 turn = shared.turn;
+  u64* slots = shared.exchanged[turn];
+  x = combine(x);
+  if (lane() == 0) shared.partial[warp()] = x;
+  __syncthreads();
+  if (warp() == 0) {
+    x = combine(lane() < warps() ? shared.partial[lane()] : 0);
+    if (lane() < cluster_blocks()) *peer(&slots[cluster_rank()], lane()) = x;
+    if (lane() == 0) shared.turn = turn ^ 1;
   }
+  cluster_sync();
+  return lane() < cluster_blocks() ? slots[lane()] : 0;
+}
 
-  INLINE u64 block_sums(u64 x) {
-    return gather(x, [](u64 y) { return warp_sum(y); });
+INLINE u64 block_sums(u64 x) {
+  return gather(x, [](u64 y) { return warp_sum(y); });
+}
+
+INLINE u64 cluster_sum(u64 x) { return warp_sum(block_sums(x)); }
+
+INLINE u64 cluster_max(u64 x) {
+  return warp_max(gather(x, [](u64 y) { return warp_max(y); }));
+}
+
+// running_sum returns the sum over this lane and those before it.
+INLINE u64 running_sum(u64 x) {
+#pragma unroll
+  for (u32 step = 1; step < 32; step *= 2) {
+    const u64 below = __shfl_up_sync(AllLanes, x, step);
+    if (lane() >= step) x += below;
   }
-
-  INLINE u64 sum(u64 x) { return warp_sum(block_sums(x)); }
-
-  INLINE u64 max(u64 x) {
-    return warp_max(gather(x, [](u64 y) { return warp_max(y); }));
-  }
-};
+  return x;
+}
 
 // warp_crossing treats each lane as a bin. Only the total is set if no running sum exceeds the point.
 __device__ __noinline__ Crossing warp_crossing(u64 own, u64 point) {
-  u64 running = own;
-#pragma unroll
-  for (u32 step = 1; step < 32; step *= 2) {
-    u64 below = __shfl_up_sync(AllLanes, running, step);
-    if (lane() >= step) running += below;
-  }
+  const u64 running = running_sum(own);
   u32 bin = min(31, __popc(__ballot_sync(AllLanes, running <= point)));
   return {__shfl_sync(AllLanes, running, 31), __shfl_sync(AllLanes, running - own, bin), __shfl_sync(AllLanes, own, bin), bin};
 }

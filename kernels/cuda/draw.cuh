@@ -63,39 +63,48 @@ INLINE Chunk draft_chunk(const Law& q, u32 token) {
   return decode(e, q.type, q.lenient && q.kind == Probs, q.lenient);
 }
 
-// prefetch_slice brings this block's tokens of a row into the cache.
-INLINE void prefetch_slice(const Law& law, const Slice& slice) {
-  const u32 shift = element_shift(law.type), end = min(slice.to, law.width) << shift;
-#pragma unroll 1
-  for (u32 at = (slice.from << shift) + threadIdx.x * 128; at < end; at += blockDim.x * 128) prefetch(law.values + at);
+// weigh_chunk adds a warp's 256 tokens to their tile, and returns this thread's share.
+INLINE u64 weigh_chunk(const Chunk& c, u32 token, u32 tile, float least) {
+  const Draw& job = shared.job;
+  const Scales p = {job.p.max, job.p.scale, job.p.cutoff, false}, q = scales_of(job.q, job.q.max, job.q.cutoff);
+  Chunk taken = {};
+  if (job.q.width != 0 && c.peak() >= least) {
+    taken = draft_chunk(job.q, token);
+    if (q.probs) {
+      EACH_OF_CHUNK(i) taken.x[i] = q.prob(taken.x[i]);
+    } else {
+      EACH_OF_CHUNK(i) taken.x[i] = q.logit(taken.x[i]);
+    }
+  }
+  u64 own = 0;
+  EACH_OF_CHUNK(i) own += residual_weight(p.logit(c.x[i]), taken.x[i], job.beta);
+  if (const u64 sum = warp_sum(own); lane() == 0 && sum != 0) add_to(&shared.sums[tile], sum);
+  return own;
 }
+
+__device__ __noinline__ u64 weigh_pairs(uint4 pairs, u32 token, u32 tile, float least) {
+  return weigh_chunk(decode({pairs}, shared.job.p.type, false, false), token, tile, least);
+}
+
+INLINE bool is_filtered(const Law& law) { return law.top_k != 0 || law.top_p != 0 || law.floor != Absent; }
 
 // weigh_tiles fills the block's sums, and returns this thread's share of them.
 INLINE u64 weigh_tiles(const Tiles& tiles) {
   const Draw& job = shared.job;
-  const Scales p = {job.p.max, job.p.scale, job.p.cutoff, false}, q = scales_of(job.q, job.q.max, job.q.cutoff);
   const FixedList fixed = fixed_list();
-  const float least = fmaxf(p.cutoff, weightless_below(p.top, p.scale)), beta = job.beta;
+  const float least = fmaxf(job.p.cutoff, weightless_below(job.p.max, job.p.scale));
   u64 total = 0;
   auto add = [&](u32 token, u32 weight) {
     if (weight != 0) add_to(&shared.sums[tiles.of(token)], weight), total += weight;
   };
 
-  sweep_chunks(tiles.slice, fixed, least, [&](const Chunk& c, u32 token) {
-    Chunk taken = {};
-    if (job.q.width != 0 && c.peak() >= least) {
-      taken = draft_chunk(job.q, token);
-      if (q.probs) {
-        EACH_OF_CHUNK(i) taken.x[i] = q.prob(taken.x[i]);
-      } else {
-        EACH_OF_CHUNK(i) taken.x[i] = q.logit(taken.x[i]);
-      }
-    }
-    u64 sum = 0;
-    EACH_OF_CHUNK(i) sum += residual_weight(p.logit(c.x[i]), taken.x[i], beta);
-    total += sum, sum = warp_sum(sum);
-    if (lane() == 0 && sum != 0) add_to(&shared.sums[tiles.of(token)], sum);
-  });
+  if (const Type type = job.p.type; has_pairs(job.p) && is_filtered(job.p)) {
+    sweep_pairs(tiles.slice, fixed, [&](uint4 v, u32 token) {
+      if (__any_sync(AllLanes, peak_of_pairs(v, type) >= least)) total += weigh_pairs(v, token, tiles.of(token), least);
+    });
+  } else {
+    sweep_chunks(tiles.slice, fixed, least, [&](const Chunk& c, u32 token) { total += weigh_chunk(c, token, tiles.of(token), least); });
+  }
   sweep_singles(tiles.slice, fixed, [&](float x, u32 token) { add(token, residual_at(x, token)); });
 #pragma unroll 1
   for (u32 i = threadIdx.x; i < fixed.count; i += blockDim.x) {
@@ -109,15 +118,15 @@ __device__ __noinline__ Crossing sums_crossing(u32 count, u64 point) {
   return block_crossing(count, [](u32 i) { return shared.sums[i]; }, [&](u64) { return point; });
 }
 
-// weigh_draw returns, in lane i, the weight in block i of shared.job. Turn counts the job's earlier draws.
-__device__ __noinline__ u64 weigh_draw(u32 turn) {
+// weigh_draw returns, in lane i, the weight in block i of shared.job.
+__device__ __noinline__ u64 weigh_draw() {
   const Draw& job = shared.job;
   const Tiles tiles = tiles_of(slice_of(job.p));
   // Without a filter, most of q will be needed.
-  if (job.p.top_k == 0 && job.p.top_p == 0) prefetch_slice(job.q, tiles.slice);
+  if (!is_filtered(job.p)) prefetch_slice(job.q, tiles.slice);
   clear_bins((tiles.count() + 1) / 2 * 16);
   __syncthreads();
-  return Exchange{turn & 1}.block_sums(weigh_tiles(tiles));
+  return block_sums(weigh_tiles(tiles));
 }
 
 constexpr u32 NoToken = ~0u;

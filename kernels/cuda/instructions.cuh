@@ -27,6 +27,10 @@ INLINE T* peer(T* own, u32 rank) {
   return static_cast<T*>(__cluster_map_shared_rank(own, rank));
 }
 
+INLINE u32 shared_address(const void* own) { return u32(__cvta_generic_to_shared(own)); }
+
+INLINE void increment(u32 address) { asm volatile("red.shared.add.u32 [%0], 1;" ::"r"(address) : "memory"); }
+
 // load_vector reads 16 aligned bytes that this block will not soon read again.
 INLINE uint4 load_vector(const u8* at) {
   uint4 v;
@@ -41,6 +45,12 @@ INLINE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" :
 // report writes a word that the host is polling.
 INLINE void report(u64* at, u64 word) {
   asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
+}
+
+// count_in returns a counter and steps it, from last back to 0, once the whole card can see the block's writes.
+INLINE u32 count_in(u32* counter, u32 last) {
+  asm volatile("atom.release.gpu.global.inc.u32 %0, [%1], %0;" : "+r"(last) : "l"(counter) : "memory");
+  return last;
 }
 
 // sign_bytes gives each byte of the result the sign of the byte of x that a nibble of picks names.

@@ -105,19 +105,16 @@ struct Finding {
   u64 weight;  // of the draft
 };
 
-// Ledger is a chain's scratch in device memory. Marks begin with the launch's serial number, so that none needs clearing.
+// Ledger holds the findings of a chain's steps.
 struct Ledger {
-  u64 stop;  // a mark that ends with 255 less the first step that is known to fail
-  u64 arrived[MaxSteps];
   Finding target[MaxSteps], draft[MaxSteps];
 };
 
-// The chains of a launch are all greedy, and report the argmax of each step; or all sampled, and report how
-// many drafts they keep, over the next token. Unsound asks the host to find out what is wrong with a row.
+// A chain reports how many drafts it keeps, over the next token. A survey of greedy chains reports the argmax of
+// each step instead. Unsound asks the host to find out what is wrong with a row.
 struct Chains {
   u64* results;
-  Ledger* ledgers;
-  u64 serial;
+  Ledger* ledgers;  // where a survey leaves its findings
   u32 chains, steps;
   u32 sides;  // 2 if any chain has draft rows, else 1
   bool greedy;
@@ -133,11 +130,14 @@ struct MaskedRow {
 };
 
 struct Bitmask {
-  MaskedRow first;  // null if the records list the rows
+  MaskedRow first;  // null if the rows are listed
   u64 logits_pitch, mask_pitch;  // in bytes
+  u64* done;      // where the last block reports, or null
+  u32* arrivals;  // 0 between launches
   u32 width, mask_words, tiles;
   Type type;
-  Records records;
+  const MaskedRow* listed;  // null if they fit in few
+  MaskedRow few[16];
 };
 
 // A transfer from mapped host memory. The two addresses are equal modulo 16.
@@ -148,5 +148,5 @@ struct Copy {
 };
 
 static_assert(sizeof(Extras) == 56 && sizeof(Law) == 64 && sizeof(Draw) == 192, "layout");
-static_assert(sizeof(Chain) == 56 && sizeof(Step) == 32 && sizeof(Ledger) == 904 && sizeof(Chains) == 1968, "layout");
-static_assert(sizeof(Batch) == 1952 && sizeof(Bitmask) == 1976 && sizeof(Copy) == 24, "layout");
+static_assert(sizeof(Chain) == 56 && sizeof(Step) == 32 && sizeof(Ledger) == 768 && sizeof(Chains) == 1960, "layout");
+static_assert(sizeof(Batch) == 1952 && sizeof(Bitmask) == 328 && sizeof(Copy) == 24, "layout");

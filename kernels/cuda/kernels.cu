@@ -1,15 +1,15 @@
 // The kernels that the host launches.
 
 #include "bitmask.cuh"
-#include "chain.cuh"
-#include "draw.cuh"
+#include "survey.cuh"
 #include "top.cuh"
+#include "walk.cuh"
 
 constexpr u32 DrawWords = sizeof(Draw) / 8, LawWords = sizeof(Law) / 8;
 
 // load_job copies a job, and what it points to of fixed size, into shared memory.
-INLINE void load_job(const u64* record, u32 words) {
-  begin_job(&shared.job, DrawWords, [&](u32 i) { return i < words ? record[i] : 0; });
+INLINE void load_job(const Records& records, const u64* record, u32 words) {
+  begin_job(records, &shared.job, DrawWords, [&](u32 i) { return i < words ? record[i] : 0; });
   if (!shared.job.p.extras && !shared.job.q.extras) return;
   __syncthreads();
   if (Law& law = threadIdx.x == 0 ? shared.job.p : shared.job.q; threadIdx.x < 2 && law.extras) {
@@ -29,7 +29,7 @@ INLINE void report_summary(u64* results) {
 
 // report_draw gives Total, then Token.
 INLINE void report_draw(u64* results) {
-  const u64 block_sum = weigh_draw(0), total = warp_sum(block_sum);
+  const u64 block_sum = weigh_draw(), total = warp_sum(block_sum);
   const u32 token = total == 0 ? NoToken : pick_token(block_sum, total);
   const bool reports = total == 0 ? cluster_rank() == 0 : token != NoToken;
   if (reports && threadIdx.x < DrawResults) report(results + threadIdx.x, threadIdx.x == 0 ? total : token);
@@ -59,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(MaxThreads, 1) run_batch(const __gr
   }
   const u32 job = cluster_index() - readers, law = job - batch.draws;
   const bool is_draw = job < batch.draws;
-  load_job(is_draw ? draws + u64(job) * DrawWords : laws + u64(law) * LawWords, is_draw ? DrawWords : LawWords);
+  load_job(batch.records, is_draw ? draws + u64(job) * DrawWords : laws + u64(law) * LawWords, is_draw ? DrawWords : LawWords);
   if (is_draw) {
     report_draw(batch.results + u64(job) * DrawResults);
   } else if (law < batch.tops) {
@@ -69,7 +69,12 @@ extern "C" __global__ void __launch_bounds__(MaxThreads, 1) run_batch(const __gr
   }
 }
 
-// survey_chains gives each cluster one row. Early steps come first, so that a later one may prove needless before it starts.
+// walk_chains gives each cluster one chain.
+extern "C" __global__ void __launch_bounds__(MaxThreads, 1) walk_chains(const __grid_constant__ Chains launch) {
+  walk(launch, cluster_index());
+}
+
+// survey_chains gives each cluster one row.
 extern "C" __global__ void __launch_bounds__(MaxThreads, 1) survey_chains(const __grid_constant__ Chains launch) {
   allow_next_kernel();
   const u32 row = cluster_index() / launch.chains;
@@ -78,11 +83,12 @@ extern "C" __global__ void __launch_bounds__(MaxThreads, 1) survey_chains(const 
 
 // conclude_chains follows survey_chains, and gives each cluster one chain.
 extern "C" __global__ void __launch_bounds__(MaxThreads, 1) conclude_chains(const __grid_constant__ Chains launch) {
-  conclude(launch, cluster_index());
+  conclude_survey(launch, cluster_index());
 }
 
 extern "C" __global__ void apply_bitmask(const __grid_constant__ Bitmask job) {
   mask_tile(job, blockIdx.x / job.tiles, blockIdx.x % job.tiles);
+  if (job.done) report_when_all_done(job);
 }
 
 // copy_in gives each block one transfer. Unlike the copy engine, it takes any number of rows in one call.

@@ -10,11 +10,8 @@ INLINE u64 best_of_pairs(const Slice& slice) {
   float best = Absent;
   Elements holder = {};
   u32 first = 0;
-  sweep_pairs(slice, [&](uint4 v, u32 token) {
-    auto larger = [&](u32 a, u32 b) { return type == Float16 ? max_half_pair(a, b) : max_bfloat_pair(a, b); };
-    const u32 pair = larger(larger(v.x, v.y), larger(v.z, v.w));
-    const float peak = nan_to_infinity(widen(type, larger(pair, pair >> 16)));
-    if (peak > best) best = peak, holder.low = v, first = token;
+  sweep_pairs(slice, {}, [&](uint4 v, u32 token) {
+    if (const float peak = peak_of_pairs(v, type); peak > best) best = peak, holder.low = v, first = token;
   });
   return rank_of(best, first + decode(holder, type, false, false).first_of(best));
 }
@@ -24,7 +21,7 @@ INLINE u64 own_best() {
   const Law& law = shared.job.p;
   const Slice slice = slice_of(law);
   u64 rank;
-  if (law.type != Float32 && law.kind != Probs && !law.lenient) {
+  if (has_pairs(law)) {
     rank = best_of_pairs(slice);
   } else {
     float best = Absent;
@@ -40,17 +37,17 @@ INLINE u64 own_best() {
 
 // top_k_bound returns a value that k tokens reach, or -∞. If each warp has its share of them among
 // its threads' best, the least of all those will do, and it spares the selection most of the row.
-INLINE float top_k_bound(Exchange& exchange, u64 best, u32 k) {
+INLINE float top_k_bound(u64 best, u32 k) {
   const u32 share = (k - 1) / (warps() * cluster_blocks()) + 1;
   if (share > 32) return Absent;
 #pragma unroll 1
   for (u32 taken = 1; taken < share; taken++) {
     if (best == warp_max(best)) best = rank_of(Absent, 0);
   }
-  return ranked_value(~exchange.max(~warp_max(best)));
+  return ranked_value(~cluster_max(~warp_max(best)));
 }
 
-INLINE u64 total_weight(Exchange& exchange, const Scales& scales) {
+INLINE u64 total_weight(const Scales& scales) {
   const Slice slice = slice_of(shared.job.p);
   u64 total = 0;
   sweep_chunks(slice, {}, scales.cutoff, [&](const Chunk& c, u32) {
@@ -61,7 +58,7 @@ INLINE u64 total_weight(Exchange& exchange, const Scales& scales) {
     }
   });
   sweep_singles(slice, {}, [&](float x, u32) { total += scales.weight(x); });
-  return exchange.sum(total);
+  return cluster_sum(total);
 }
 
 // weightless_below returns a finite value under which no logit has weight.
@@ -70,26 +67,33 @@ INLINE float weightless_below(float top, float scale) {
 }
 
 // weigh_in_passes serves every law that has weights. It reads the row again, from the cache.
-__device__ __noinline__ Summary weigh_in_passes(Exchange exchange, u64 own, u64 best) {
+__device__ __noinline__ Summary weigh_in_passes(u64 own, u64 best) {
   const Law& law = shared.job.p;
   const float top = ranked_value(best);
   Scales scales = scales_of(law, top, Absent);
   if (law.kind == Logits) scales.cutoff = fmaxf(min_p_cutoff(top, law.floor), weightless_below(top, law.scale));
-  if (law.top_k != 0) scales.cutoff = fmaxf(scales.cutoff, top_k_bound(exchange, own, law.top_k));
+  if (law.top_k != 0) scales.cutoff = fmaxf(scales.cutoff, top_k_bound(own, law.top_k));
 #pragma unroll 1
   for (int by_weight = law.top_k == 0; by_weight <= (law.top_p != 0); by_weight++) {
     const Selection selection = select(scales, by_weight);
     if (by_weight) return {best, selection.cutoff, selection.kept};
     scales.cutoff = selection.cutoff;
   }
-  return {best, scales.cutoff, total_weight(exchange, scales)};
+  return {best, scales.cutoff, total_weight(scales)};
 }
 
-// summarize returns, in the cluster's first block, the summary of shared.job.p.
-__device__ __noinline__ Summary summarize() {
-  Exchange exchange;
-  if (Summary summary = {}; can_tally(shared.job.p) && tally(exchange, summary)) return summary;
-  const u64 own = own_best(), best = exchange.max(own);
+// summarize_in_passes returns the summary of shared.job.p.
+__device__ __noinline__ Summary summarize_in_passes() {
+  const u64 own = own_best(), best = cluster_max(own);
   if (shared.job.p.kind == Greedy || fabsf(ranked_value(best)) == Infinity) return {best, Absent, 0};
-  return weigh_in_passes(exchange, own, best);
+  return weigh_in_passes(own, best);
+}
+
+// summarize does so by the quickest way.
+INLINE Summary summarize() {
+  if (can_tally(shared.job.p)) {
+    tally(whole_cluster());
+    if (shared.tallied[0].best != Untallied) return shared.tallied[0];
+  }
+  return summarize_in_passes();
 }

@@ -17,9 +17,9 @@ struct Slice {
   INLINE u32 token(u32 chunk) const { return head + chunk * 8; }
 };
 
-INLINE Slice slice_of(const Law& law) {
+INLINE Slice slice_of(const Law& law, Team team = whole_cluster()) {
   u32 head = min(law.width, u32(-u64(law.values) & 15) >> element_shift(law.type));
-  u32 chunks = (law.width - head) / 8, rank = cluster_rank(), blocks = cluster_blocks();
+  u32 chunks = (law.width - head) / 8, rank = team.rank(), blocks = team.blocks;
   u32 share = ((chunks + blocks - 1) >> (__ffs(blocks) - 1)) + 31 & ~31u;  // Clusters are powers of two.
   u32 begin = min(chunks, rank * share), end = min(chunks, begin + share);
   return {head, head + chunks * 8, begin, end, rank == 0 ? 0 : head + begin * 8, rank == blocks - 1 ? law.width : head + end * 8};
@@ -82,8 +82,23 @@ __device__ __noinline__ void fill_window(u32 first, u32 tokens, FixedList fixed)
   __syncthreads();
 }
 
-INLINE u32 window_byte(u32 chunk, u32 chunks) {
-  return chunk < chunks ? reinterpret_cast<const u8*>(shared.window)[chunk] : 0;
+// Wanted has a byte for each of a run of chunks, whose bits name the tokens that a sweep visits.
+struct Wanted {
+  const u8* bytes;  // or null for all
+  u32 chunks;
+
+  INLINE u32 of(u32 chunk) const { return chunk >= chunks ? 0 : bytes ? bytes[chunk] : 255; }
+};
+
+// wanted_from uses the mask as it lies if it can, and otherwise the window.
+INLINE Wanted wanted_from(u32 first, u32 chunks, FixedList fixed) {
+  const Law& law = shared.job.p;
+  if (!law.extras && fixed.count == 0) {
+    if (law.mask_words == AnyWords) return {nullptr, chunks};
+    if (first % 8 == 0 && first / 8 + chunks <= 4 * law.mask_words) return {reinterpret_cast<const u8*>(law.mask) + first / 8, chunks};
+  }
+  fill_window(first, chunks * 8, fixed);
+  return {reinterpret_cast<const u8*>(shared.window), chunks};
 }
 
 // A row has up to 7 single tokens at each end.
@@ -177,32 +192,48 @@ INLINE Chunk decode(const Elements& e, Type type, bool probs, bool lenient) {
   return c;
 }
 
-// sweep_chunks calls visit(chunk, first token) from whole warps, each on 256 tokens in a row. It
-// loads no chunk that is wholly masked, and leaves out a warp's tokens if all are below least.
+// stream calls visit(elements, bits, first token) from whole warps, each on 256 tokens in a row, of which some are
+// wanted. Each thread keeps Depth chunks on their way. Only the first are loaded before their bits are known.
+template <u32 Depth, class Visit>
+INLINE void stream(const Slice& slice, FixedList fixed, Type type, Visit visit) {
+  const u32 shift = element_shift(type), stride = blockDim.x;
+  for (u32 start = slice.begin; start < slice.end; start += WindowChunks) {
+    const u32 chunks = min(WindowChunks, slice.end - start), first = slice.token(start);
+    const u8* base = shared.job.p.values + (first << shift);
+    const Wanted wanted = wanted_from(first, chunks, fixed);
+    Elements held[Depth];
+    u32 bits[Depth], next_bits[Depth];
+#pragma unroll
+    for (u32 j = 0, i = threadIdx.x; j < Depth; j++, i += stride) {
+      bits[j] = wanted.of(i), next_bits[j] = wanted.of(i + Depth * stride);
+    }
+#pragma unroll
+    for (u32 j = 0, i = threadIdx.x; j < Depth; j++, i += stride) held[j] = load_chunk(base + (i * 8 << shift), type, i < chunks);
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i - lane() < chunks;) {
+#pragma unroll
+      for (u32 j = 0; j < Depth; j++, i += stride) {
+        const Elements elements = held[j];
+        const u32 own = bits[j];
+        bits[j] = next_bits[j], next_bits[j] = wanted.of(i + 2 * Depth * stride);
+        held[j] = load_chunk(base + ((i + Depth * stride) * 8 << shift), type, bits[j]);
+        if (__any_sync(AllLanes, own)) visit(elements, own, first + i * 8);
+      }
+    }
+  }
+}
+
+// sweep_chunks calls visit(chunk, first token) from whole warps. It leaves out a warp's tokens if all are below least.
 template <class Visit>
 INLINE void sweep_chunks(const Slice& slice, FixedList fixed, float least, Visit visit) {
   const Law& law = shared.job.p;
   const Type type = law.type;
   const bool probs = law.kind == Probs, lenient = law.lenient;
-  const u32 shift = element_shift(type);
-  for (u32 start = slice.begin; start < slice.end; start += WindowChunks) {
-    const u32 chunks = min(WindowChunks, slice.end - start), first = slice.token(start);
-    const u8* base = law.values + (first << shift);
-    fill_window(first, chunks * 8, fixed);
-    u32 next_bits = window_byte(threadIdx.x, chunks);
-    Elements next = load_chunk(base + (threadIdx.x * 8 << shift), type, next_bits);
-#pragma unroll 1
-    for (u32 i = threadIdx.x; i - lane() < chunks; i += blockDim.x) {
-      const u32 bits = next_bits;
-      const Elements elements = next;
-      next_bits = window_byte(i + blockDim.x, chunks);
-      next = load_chunk(base + ((i + blockDim.x) * 8 << shift), type, next_bits);
-      if (!__any_sync(AllLanes, bits)) continue;
-      Chunk c = decode(elements, type, probs, lenient);
-      EACH_OF_CHUNK(j) c.x[j] = bits >> j & 1 ? c.x[j] : Absent;
-      if (__any_sync(AllLanes, c.peak() >= least)) visit(c, first + i * 8);
-    }
-  }
+  stream<1>(slice, fixed, type, [&](const Elements& elements, u32 bits, u32 token) {
+    Chunk c = decode(elements, type, probs, lenient);
+    EACH_OF_CHUNK(j) c.x[j] = bits >> j & 1 ? c.x[j] : Absent;
+    if (__any_sync(AllLanes, c.peak() >= least)) visit(c, token);
+  });
 }
 
 // sweep calls visit(value, token) from whole warps, for every value from least up and for some others.
@@ -224,30 +255,30 @@ INLINE uint4 keep_pairs(uint4 v, u32 bits, u32 filler) {
 
 INLINE u32 absent_word(Type type) { return type == Float32 ? 0xff800000 : type == Float16 ? 0xfc00fc00 : 0xff80ff80; }
 
-// sweep_pairs calls visit(pairs, first token) on the chunks of a 16-bit row, masked but not widened.
-// It serves the passes that do so little with a value that memory sets their pace.
+INLINE bool has_pairs(const Law& law) { return law.type != Float32 && law.kind != Probs && !law.lenient; }
+
+INLINE float peak_of_pairs(uint4 v, Type type) {
+  auto larger = [&](u32 a, u32 b) { return type == Float16 ? max_half_pair(a, b) : max_bfloat_pair(a, b); };
+  const u32 pair = larger(larger(v.x, v.y), larger(v.z, v.w));
+  return nan_to_infinity(widen(type, larger(pair, pair >> 16)));
+}
+
+// sweep_pairs calls visit(pairs, first token) from whole warps, on the chunks of a 16-bit row, masked but not
+// widened. It serves the passes that do so little with a value that memory sets their pace.
 template <class Visit>
-INLINE void sweep_pairs(const Slice& slice, Visit visit) {
-  constexpr u32 InFlight = 5;
-  const Law& law = shared.job.p;
-  const u32 absent = absent_word(law.type);
-  for (u32 start = slice.begin; start < slice.end; start += WindowChunks) {
-    const u32 chunks = min(WindowChunks, slice.end - start), first = slice.token(start);
-    const u8* base = law.values + first * 2;
-    fill_window(first, chunks * 8, {});
+INLINE void sweep_pairs(const Slice& slice, FixedList fixed, Visit visit) {
+  const u32 absent = absent_word(shared.job.p.type);
+  stream<2>(slice, fixed, BFloat16, [&](const Elements& e, u32 bits, u32 token) { visit(keep_pairs(e.low, bits, absent), token); });
+}
+
+// prefetch_bytes asks for a range to be brought into the cache.
+INLINE void prefetch_bytes(const void* base, u32 from, u32 to) {
 #pragma unroll 1
-    for (u32 i = threadIdx.x; i < chunks; i += InFlight * blockDim.x) {
-      u32 bits[InFlight];
-      uint4 pairs[InFlight];
-#pragma unroll
-      for (u32 j = 0; j < InFlight; j++) {
-        bits[j] = window_byte(i + j * blockDim.x, chunks);
-        pairs[j] = load_chunk(base + (i + j * blockDim.x) * 16, BFloat16, bits[j]).low;
-      }
-#pragma unroll
-      for (u32 j = 0; j < InFlight; j++) {
-        if (bits[j]) visit(keep_pairs(pairs[j], bits[j], absent), first + (i + j * blockDim.x) * 8);
-      }
-    }
-  }
+  for (u32 at = from + threadIdx.x * 128; at < to; at += blockDim.x * 128) prefetch(static_cast<const u8*>(base) + at);
+}
+
+// prefetch_slice asks for this block's tokens of a row.
+INLINE void prefetch_slice(const Law& law, const Slice& slice) {
+  const u32 shift = element_shift(law.type);
+  prefetch_bytes(law.values, slice.from << shift, min(slice.to, law.width) << shift);
 }

@@ -18,7 +18,7 @@ func (g *gpu) ApplyBitmask(job rowop.Bitmask) error {
 func pitchBytes(m *kernels.Matrix) uint64 { return uint64(m.Pitch() * m.Data.Type().Size()) }
 
 // maskRows masks a run of the job's rows.
-func (r *runner) maskRows(job *rowop.Bitmask, first, count int) error {
+func (r *runner) maskRows(job *rowop.Bitmask, first, count int) (err error) {
 	const threads = 128
 	dtype, p := job.Logits.Data.Type(), &r.bitmask
 	p.width, p.maskWords, p.dtype = uint32(job.Logits.Width), maskWords(job.Mask.Width), dtype
@@ -31,8 +31,19 @@ func (r *runner) maskRows(job *rowop.Bitmask, first, count int) error {
 	} else if err := r.listRows(job, first, count); err != nil {
 		return err
 	}
-	if err := r.enqueue(r.applyBitmask, count*int(p.tiles), geometry{threads: threads, clusterBlocks: 1}, unsafe.Pointer(p)); err != nil {
+	var done mapped
+	blocks := count * int(p.tiles)
+	if !onHost && blocks <= selfReportingBlocks {
+		if done, err = r.take(1); err != nil {
+			return err
+		}
+	}
+	p.done = expect(done).addr
+	if err := r.enqueue(r.applyBitmask, blocks, geometry{threads: threads, clusterBlocks: 1}, unsafe.Pointer(p)); err != nil {
 		return err
+	}
+	if p.done != 0 {
+		return r.await(done.words)
 	}
 	for i := 0; onHost && i < count; i++ {
 		if err := r.fetch(job.Logits.Row(staging.RowIndex(job, first+i)).Bytes(), r.maskedRows[i].logits); err != nil {
@@ -53,7 +64,12 @@ func (r *runner) listRows(job *rowop.Bitmask, first, count int) error {
 	if err := r.area.Flush(); err != nil {
 		return err
 	}
-	_, err := r.post(&r.bitmask.records, 0, staging.Bytes(r.maskedRows))
+	if r.bitmask.listed = 0; copy(r.bitmask.few[:], r.maskedRows) == count {
+		return nil
+	}
+	room, err := r.take(2 * count)
+	copy(staging.Bytes(room.words), staging.Bytes(r.maskedRows))
+	r.bitmask.listed = room.addr
 	return err
 }
 

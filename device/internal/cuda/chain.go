@@ -78,16 +78,11 @@ func plainRequest(request *kernels.Request, drafts []int32) bool {
 
 // place finds the address of a dense row of this type and length.
 func (c *chainReader) place(row *kernels.Row, dtype kernels.DType, length int, addr *uint64) bool {
-	if row.Type() != dtype || row.Len() != length || row.IsSparse() {
-		return false
+	if *addr = row.AddrOn(c.device, dtype, length); *addr != 0 {
+		return length >= 0 && *addr&uint64(dtype.Size()-1) == 0
 	}
-	device := row.Device()
-	if device == "" {
-		c.onHost = append(c.onHost, hostRow{row: row, addr: addr})
-		return length*dtype.Size() <= chainHostBytes
-	}
-	*addr = row.Addr()
-	return device == c.device && length >= 0 && *addr != 0 && *addr&uint64(dtype.Size()-1) == 0
+	c.onHost = append(c.onHost, hostRow{row: row, addr: addr})
+	return row.Device() == "" && row.Type() == dtype && row.Len() == length && !row.IsSparse() && length*dtype.Size() <= chainHostBytes
 }
 
 // coversSteps allows spare rows for drafts that are padding.
@@ -119,12 +114,14 @@ func (c *chainReader) readMasks(round *kernels.Round, record *chainRecord) bool 
 	}
 	for i := range record.drafts + 1 {
 		step := &record.steps[i]
-		if step.maskWords = anyWords; len(round.Mask) == 0 || round.Mask[i].IsNull() && round.Mask[i].Device() == "" {
+		if step.maskWords = anyWords; len(round.Mask) == 0 {
 			continue
 		}
-		words := round.Mask[i].Len()
-		if step.maskWords = maskWords(words); !c.place(&round.Mask[i], kernels.MaskWord, words, &step.mask) {
-			return false
+		mask := &round.Mask[i]
+		if words := mask.Len(); words > 0 || !mask.IsNull() || mask.Device() != "" {
+			if step.maskWords = maskWords(words); !c.place(mask, kernels.MaskWord, words, &step.mask) {
+				return false
+			}
 		}
 	}
 	return true

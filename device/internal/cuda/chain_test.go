@@ -105,7 +105,7 @@ func (s source) chains(count, width int) []kernels.Round {
 
 func TestChainsGetTheVerdictsOfTheRules(t *testing.T) {
 	g := openGPU(t)
-	for seed, c := range []struct{ calls, rounds, width int }{{1, 1500, 6}, {2, 300, 90}, {12, 1, 20_011}, {2, 40, 20_011}} {
+	for seed, c := range []struct{ calls, rounds, width int }{{1, 1500, 6}, {2, 300, 90}, {12, 1, 20_011}, {3, 24, 20_011}, {2, 40, 20_011}} {
 		t.Run(fmt.Sprintf("%d rounds of %d", c.rounds, c.width), func(t *testing.T) {
 			s := source{rand.New(rand.NewPCG(uint64(seed), 2))}
 			for range c.calls {

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/draftgate/draftgate/device/internal/backend"
-	"github.com/draftgate/draftgate/device/internal/staging"
 	"github.com/draftgate/draftgate/kernels"
 	cudakernels "github.com/draftgate/draftgate/kernels/cuda"
 )
@@ -26,8 +25,8 @@ type gpu struct {
 	// push and pop are the arguments that make the context current, and undo that.
 	push, pop [1]uintptr
 
-	module                                                       uintptr
-	runBatch, surveyChains, concludeChains, applyBitmask, copyIn uintptr
+	module                                                                   uintptr
+	runBatch, walkChains, surveyChains, concludeChains, applyBitmask, copyIn uintptr
 	// transfers is the stream of Read and Write, which may run beside a launch.
 	transfers uintptr
 	runner    runner
@@ -124,9 +123,7 @@ func (g *gpu) start() error {
 			return err
 		}
 	}
-	err := g.runner.open(g, bounceBytes)
-	g.runner.verifier = staging.NewVerifier(g.name, &g.runner, g.runner.area)
-	return err
+	return g.runner.open(g)
 }
 
 // loadKernels has the driver compile the PTX, or fetch the result from its cache.
@@ -142,7 +139,7 @@ func (g *gpu) loadKernels() error {
 		return fmt.Errorf("%w (compiler log: %q)", err, unix.ByteSliceToString(log[:]))
 	}
 	for name, kernel := range map[string]*uintptr{
-		"run_batch": &g.runBatch, "survey_chains": &g.surveyChains, "conclude_chains": &g.concludeChains,
+		"run_batch": &g.runBatch, "walk_chains": &g.walkChains, "survey_chains": &g.surveyChains, "conclude_chains": &g.concludeChains,
 		"apply_bitmask": &g.applyBitmask, "copy_in": &g.copyIn,
 	} {
 		symbol := append([]byte(name), 0)
@@ -154,6 +151,7 @@ func (g *gpu) loadKernels() error {
 	config := launchConfig{grid: [3]uint32{maxClusterBlocks, 1, 1}, block: [3]uint32{maxThreads, 1, 1}}
 	err := cmp.Or(
 		g.call(g.setAttribute, g.runBatch, functionLargeClusters, 1),
+		g.call(g.setAttribute, g.walkChains, functionLargeClusters, 1),
 		g.call(g.setAttribute, g.surveyChains, functionLargeClusters, 1),
 		g.call(g.setAttribute, g.concludeChains, functionLargeClusters, 1),
 		g.call(g.largestCluster, uintptr(unsafe.Pointer(&limit)), g.runBatch, uintptr(unsafe.Pointer(&config))),

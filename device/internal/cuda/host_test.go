@@ -67,7 +67,7 @@ func TestGeometryIsOneThatTheKernelsAccept(t *testing.T) {
 	for _, c := range []card{{132, 16}, {132, 8}, {16, 7}, {1, 1}} {
 		for _, jobs := range []int{0, 1, 9, 72, 576, 100_000} {
 			for _, width := range []int{0, 1, 5000, 151_936, 1 << 24} {
-				for _, shape := range []geometry{c.geometry(jobs, 0, width), c.geometry(0, jobs, width)} {
+				for _, shape := range []geometry{c.geometry(jobs, 0, width), c.geometry(0, jobs, width), c.walkShape(jobs, width)} {
 					assert.Contains(t, []int{128, 256, 512, 1024}, shape.threads)
 					assert.Contains(t, []int{1, 2, 4, 8, 16}, shape.clusterBlocks)
 					assert.LessOrEqual(t, shape.clusterBlocks, c.clusterLimit)

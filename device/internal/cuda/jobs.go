@@ -15,7 +15,7 @@ const (
 	drawResults, topResults, lawResults = 2, kernels.MaxLogprobs, 3
 
 	maxSteps    = 16
-	ledgerBytes = 904
+	ledgerBytes = 768
 	unsound     = 0xffffffff
 
 	maxThreads, maxClusterBlocks = 1024, 16
@@ -91,10 +91,10 @@ type chainRecord struct {
 }
 
 type chainsParameters struct {
-	results, ledgers, serial uint64
-	chains, steps, sides     uint32
-	greedy                   bool
-	records                  records
+	results, ledgers     uint64
+	chains, steps, sides uint32
+	greedy               bool
+	records              records
 }
 
 type maskedRow struct{ logits, mask uint64 }
@@ -102,7 +102,9 @@ type maskedRow struct{ logits, mask uint64 }
 type bitmaskParameters struct {
 	first                   maskedRow
 	logitsPitch, maskPitch  uint64
+	done, arrivals          uint64
 	width, maskWords, tiles uint32
 	dtype                   kernels.DType
-	records                 records
+	listed                  uint64
+	few                     [16]maskedRow
 }

@@ -29,6 +29,8 @@ type lane struct {
 	packed     []byte
 	parameters chainsParameters
 	widest     int
+	// surveyed is set if all the rows are summarised at once, and clear if the chains are walked.
+	surveyed bool
 	// results is nil unless a launch is under way.
 	results []uint64
 }
@@ -38,10 +40,8 @@ func (l *lane) open(g *gpu) (err error) {
 		return err
 	}
 	l.reader = chainReader{device: g.name, area: l.area}
-	if l.parameters.ledgers, err = g.Alloc(laneChains * ledgerBytes); err != nil {
-		return err
-	}
-	return g.Write(l.parameters.ledgers, make([]byte, laneChains*ledgerBytes))
+	l.parameters.ledgers, err = g.Alloc(surveyedRounds * ledgerBytes)
+	return err
 }
 
 func (l *lane) close() error {
@@ -140,7 +140,7 @@ func (l *lane) submit(callRounds int) error {
 		return err
 	}
 	words := chains
-	if p.greedy {
+	if l.surveyed = surveys(callRounds); p.greedy && l.surveyed {
 		words *= int(p.steps)
 	}
 	results, err := l.post(&p.records, words, l.packed)
@@ -148,14 +148,15 @@ func (l *lane) submit(callRounds int) error {
 		return err
 	}
 	l.results, p.results, p.chains = results.words, results.addr, uint32(chains)
-	p.serial++
+	if !l.surveyed {
+		return l.enqueue(l.walkChains, chains, l.card.walkShape(callRounds, l.widest), unsafe.Pointer(p))
+	}
 
 	rows := int((p.steps-1)*p.sides + 1)
-	shape := l.card.geometry(callRounds*rows, 0, l.widest)
-	if err := l.enqueue(l.surveyChains, chains*rows, shape, unsafe.Pointer(p)); err != nil || p.greedy {
+	if err := l.enqueue(l.surveyChains, chains*rows, l.card.geometry(callRounds*rows, 0, l.widest), unsafe.Pointer(p)); err != nil || p.greedy {
 		return err
 	}
-	shape = l.card.geometry(0, chains, l.widest)
+	shape := l.card.geometry(0, chains, l.widest)
 	// Blocks that start early only wait, in room that another lane could use.
 	shape.overlapping = chains == callRounds
 	return l.enqueue(l.concludeChains, chains, shape, unsafe.Pointer(p))
@@ -169,7 +170,7 @@ func (l *lane) collect(rounds []kernels.Round, verdicts []kernels.Verdict) error
 	for chain, i := range l.rounds {
 		round, drafts := &rounds[i], int(l.records[chain].drafts)
 		kept, token := int(l.results[chain]>>32), uint32(l.results[chain])
-		if l.parameters.greedy {
+		if l.parameters.greedy && l.surveyed {
 			kept, token = followArgmax(round.Drafts[:drafts], l.results[chain*int(l.parameters.steps):])
 		}
 		if token == unsound {

@@ -2,6 +2,14 @@ package cuda
 
 // The choices in this file change speed, and never a result.
 
+// surveyedRounds is the largest call whose rows are all summarised at once, needed or not.
+const surveyedRounds = 32
+
+func surveys(callRounds int) bool { return callRounds <= surveyedRounds }
+
+// selfReportingBlocks is the largest bitmask launch that tells the host of its own end. Each block pays a little for that.
+const selfReportingBlocks = 1500
+
 // card is what the shape of a launch depends on.
 type card struct {
 	multiprocessors int
@@ -27,6 +35,15 @@ func (c card) geometry(summaries, draws, width int) geometry {
 		case 2*shape.clusterBlocks <= c.clusterLimit:
 			shape.clusterBlocks *= 2
 		}
+	}
+	return shape
+}
+
+// walkShape fills the card, but gives each chain two blocks, which take a step's two rows side by side.
+func (c card) walkShape(chains, width int) geometry {
+	shape := c.geometry(0, chains, width)
+	if shape.clusterBlocks == 1 && shape.threads > 256 && c.clusterLimit > 1 {
+		return geometry{threads: shape.threads, clusterBlocks: 2}
 	}
 	return shape
 }

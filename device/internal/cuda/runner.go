@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"errors"
 	"math"
 	"unsafe"
 
@@ -25,6 +26,24 @@ type runner struct {
 	maskedRows []maskedRow
 	bitmask    bitmaskParameters
 	fetchArgs  [4]uintptr
+}
+
+func (r *runner) open(g *gpu) (err error) {
+	if err := r.stream.open(g, bounceBytes); err != nil {
+		return err
+	}
+	r.verifier = staging.NewVerifier(g.name, r, r.area)
+	if r.bitmask.arrivals, err = g.Alloc(4); err != nil {
+		return err
+	}
+	return g.Write(r.bitmask.arrivals, make([]byte, 4))
+}
+
+func (r *runner) close() error {
+	if r.gpu == nil {
+		return nil
+	}
+	return errors.Join(r.stream.close(), r.release(r.free, uintptr(r.bitmask.arrivals)))
 }
 
 // Run implements [rowop.Device].

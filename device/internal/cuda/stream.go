@@ -117,10 +117,15 @@ func (s *stream) post(to *records, results int, lists ...[]byte) (mapped, error)
 	for _, list := range lists {
 		rest = rest[copy(rest, list):]
 	}
-	for i := posted; i < len(room.words); i++ {
-		room.words[i] = pending
+	return expect(mapped{words: room.words[posted:], addr: room.addr + uint64(8*posted)}), nil
+}
+
+// expect marks words as results that are yet to come.
+func expect(results mapped) mapped {
+	for i := range results.words {
+		results.words[i] = pending
 	}
-	return mapped{words: room.words[posted:], addr: room.addr + uint64(8*posted)}, nil
+	return results
 }
 
 // take returns words of the board that no launch under way is using.
