@@ -141,6 +141,30 @@ def test_a_loop_over_rows_that_move_or_change_their_form(serve, socket, steps, w
     assert sum(step[3] for step in got) >= 10, "most steps take the short way"
 
 
+@pytest.mark.parametrize(
+    ("event", "rounds_after"), [("nothing", [6, 6]), ("cancel", [0, 6]), ("failure", [6, 6]), ("stop", [0, 6])]
+)
+def test_a_loop_keeps_count_of_its_rounds(serve, socket, event, rounds_after):
+    serve("--listen", socket)
+    with draftgate.connect(socket) as client:
+        logits, drafts = client.empty((6, 4), np.float32), np.ones((2, 2), np.int32)
+        settings = {"temperature": 0, "stop_tokens": [3]}
+
+        def step(last_of_a=1.0):
+            logits[:] = [0, 1, 0, 0]
+            logits[2, 3] = last_of_a - 1
+            return client.verify(["a", "b"], drafts, [2, 2], logits, settings=settings, check=False)
+
+        assert [step().batch["round"].to_pylist() for _ in range(5)] == [[n, n] for n in range(5)]
+        assert client._repeat.steps == 3, "drafts of two dimensions take the short way too"
+        verdicts = step({"failure": math.nan, "stop": 9}.get(event, 1))
+        assert verdicts.tokens == [{"failure": [], "stop": [1, 1, 3]}.get(event, [1, 1, 1]), [1, 1, 1]]
+        if event == "cancel":
+            assert client.cancel("a")
+        after = step()
+        assert (after.batch["round"].to_pylist(), after.error) == (rounds_after, [None, None])
+
+
 @needs_gpu
 @pytest.mark.parametrize("device", ["cuda:0", "cpu"])
 def test_cuda_tensors(serve, socket, steps, replay, tmp_path, device):

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-_PREFIX_BYTES = 8
+_PREFIX_WORDS = 2
 # These are field numbers in Arrow's Message.fbs: of Message, and then of RecordBatch.
 _HEADER, _NODES, _BUFFERS = 2, 1, 2
+# An array has a length and a count of nulls, and a buffer an offset and a length. Each fits in the low of two words.
+_ENTRY_WORDS, _SECOND = 4, 2
 
 
 def _arrays(kind: pa.DataType) -> Iterator[pa.DataType]:
@@ -19,16 +21,25 @@ def _arrays(kind: pa.DataType) -> Iterator[pa.DataType]:
 
 
 class Layout:
-    """The number of each column's first array and first buffer."""
+    """How many words into a header's lists each column has its count of nulls, and its buffer of values or offsets."""
 
     def __init__(self, schema: pa.Schema) -> None:
         self.schema = schema
-        self.places: dict[str, tuple[int, int]] = {}
+        self.nulls: dict[str, int] = {}
+        self.values: dict[str, int] = {}
         arrays = buffers = 0
         for field in schema:
-            self.places[field.name] = arrays, buffers
+            self.nulls[field.name] = arrays * _ENTRY_WORDS + _SECOND
+            self.values[field.name] = (buffers + 1) * _ENTRY_WORDS
             for kind in _arrays(field.type):
                 arrays, buffers = arrays + 1, buffers + kind.num_buffers
+
+
+def _follow(words: memoryview, table: int, field: int) -> int:
+    """Return the word that a field of a FlatBuffers table points to."""
+    half = 2 * table - words[table] // 2 + 2 + field
+    at = table + (words[half // 2] >> 16 * (half % 2) & 0xFFFF) // 4
+    return at + words[at] // 4
 
 
 class Answer:
@@ -36,42 +47,32 @@ class Answer:
 
     def __init__(self, message: bytes, layout: Layout) -> None:
         self._message, self._layout = message, layout
-        view = memoryview(message)
-        words, halves = view.cast("i"), view.cast("H")
+        words = self._words = memoryview(message).cast("i")
+        header = _follow(words, _PREFIX_WORDS + words[_PREFIX_WORDS] // 4, _HEADER)
+        self._arrays, self._buffers = _follow(words, header, _NODES) + 1, _follow(words, header, _BUFFERS) + 1
+        self.rows = words[self._arrays]
 
-        def follow(table: int, field: int) -> int:
-            at = table + halves[(table - words[table // 4]) // 2 + 2 + field]
-            return at + words[at // 4]
-
-        def numbers(vector: int) -> list[int]:
-            return view[vector + 4 : vector + 4 + 16 * words[vector // 4]].cast("q").tolist()
-
-        header = follow(_PREFIX_BYTES + words[_PREFIX_BYTES // 4], _HEADER)
-        # Each array has a length and a count of nulls, and each buffer an offset and a length.
-        self._arrays, self._buffers = numbers(follow(header, _NODES)), numbers(follow(header, _BUFFERS))
-        self._body = _PREFIX_BYTES + words[1]
-        self.rows = self._arrays[0]
+    def __reduce__(self) -> tuple[type["Answer"], tuple[bytes, Layout]]:
+        return Answer, (self._message, self._layout)
 
     def batch(self) -> pa.RecordBatch:
         return pa.ipc.read_record_batch(pa.py_buffer(self._message), self._layout.schema)
 
     def has_any(self, column: str) -> bool:
         """Return whether a column holds anything but nulls."""
-        return self._arrays[2 * self._layout.places[column][0] + 1] < self.rows
+        return self._words[self._arrays + self._layout.nulls[column]] < self.rows
 
     def integers(self, column: str) -> memoryview:
         """Return a column of int32 that has no nulls."""
-        return self._int32(self._layout.places[column][1] + 1, self.rows)
+        return self._buffer(self._layout.values[column])
 
     def lists(self, column: str) -> list[list[int]]:
         """Return a column of lists of int32 that has no nulls."""
-        if self.rows == 0:
-            return []
-        first = self._layout.places[column][1]
-        ends = self._int32(first + 1, self.rows + 1).tolist()
-        flat = self._int32(first + 3, ends[-1]).tolist()
-        return [flat[ends[i] : ends[i + 1]] for i in range(self.rows)]
+        offsets, start = self._layout.values[column], 0
+        flat = self._buffer(offsets + 2 * _ENTRY_WORDS).tolist()
+        return [flat[start : (start := end)] for end in self._buffer(offsets)[1:]]
 
-    def _int32(self, buffer: int, count: int) -> memoryview:
-        start = self._body + self._buffers[2 * buffer]
-        return memoryview(self._message)[start : start + 4 * count].cast("i")
+    def _buffer(self, entry: int) -> memoryview:
+        words, entry = self._words, self._buffers + entry
+        start = _PREFIX_WORDS + (words[1] + words[entry]) // 4
+        return words[start : start + words[entry + _SECOND] // 4]

@@ -20,12 +20,16 @@ from ._route import LOST, Route
 from ._settings import SettingsArgument
 from ._shared import SharedBlock
 from ._step import RequestId, Step, flat, make_step, spelled
-from ._transport import Block, Transport, await_rows, describe
+from ._transport import Block, Transport, describe
 from ._verdicts import RoundError, Verdicts
 
 _RETRY_SECONDS = 0.2
 # These say that the stage does not hold the request as the client believes, and use up no round number.
 _UNPLACED = ("out_of_order", "unknown_request", "finished")
+
+
+def _all_go_on(answer: Answer) -> bool:
+    return not answer.has_any("error_code") and not answer.has_any("finish")
 
 
 class Client:
@@ -35,6 +39,7 @@ class Client:
         self._route, self._resume, self._patience, self._stage = route, resume, patience, stage
         self._connection: tuple[Link, Transport] | None = None
         self._blocks: list[Block] = []
+        # Each request's next round, but for the steps that `_repeat` has counted.
         self._rounds: dict[str, int] = {}
         self._states: dict[str, bytes] = {}
         # The requests that the present stage may never have heard of.
@@ -83,35 +88,48 @@ class Client:
         matrices = {"logits": logits, "draft_probs": draft_probs, "draft_logits": draft_logits, "mask": mask}
         plain = last is False and draft_parents is None and logit_ids is None and draft_ids is None
         shape = [listed(request_ids), listed(num_draft_tokens)] if plain else None
-        repeat, self._repeat = self._repeat, None
         alike, self._shape = shape is not None and shape == self._shape, shape
-        if (
-            alike
-            and repeat is not None
-            and repeat.fill(settings, draft_token_ids, self._rounds)
-            and (answer := self._send_again(repeat, matrices)) is not None
-        ):
-            self._repeat = repeat
-            return self._conclude(repeat.ids, answer, (), check)
+        if alike and self._repeat is not None:
+            verdicts = self._send_again(self._repeat, settings, draft_token_ids, matrices, check)
+            if verdicts is not None:
+                return verdicts
+        self._end_repeat()
         ids = {"logit_ids": logit_ids, "draft_ids": draft_ids}
         step = make_step(request_ids, draft_token_ids, num_draft_tokens, matrices, ids, draft_parents, settings, last)
         answer = self._deliver(step)
         # A message is kept only once its shape has come twice, so that steps which all differ pay nothing for it.
         sent = self._connect()[0].latest
-        if alike and sent and self._moved.isdisjoint(step.ids) and step.rows.keys().isdisjoint(sent.schema.names):
-            self._repeat = Repeat(step, settings, sent)
+        by_reference = sent is not None and step.rows.keys().isdisjoint(sent[0].schema.names)
+        if sent and alike and by_reference and self._moved.isdisjoint(step.ids) and _all_go_on(answer):
+            self._repeat = Repeat(step, settings, *sent)
         return self._conclude(step.ids, answer, step.last, check)
 
-    def _send_again(self, repeat: Repeat, matrices: dict[str, Array | None]) -> Answer | None:
-        link, transport = self._connect()
+    def _send_again(
+        self, repeat: Repeat, settings: SettingsArgument, drafts: Array, matrices: dict[str, Array | None], check: bool
+    ) -> Verdicts | None:
         try:
-            rows = repeat.point_at(matrices, transport)
-        except LOST:
+            answer = repeat.send(settings, drafts, matrices, self._connect()[1])
+        except BaseException as error:
+            self._end_repeat()
+            if isinstance(error, LOST):
+                return None
+            raise
+        if answer is None:
             return None
-        if rows is None:
-            return None
-        await_rows(rows)
-        return link.repeat(repeat.message)
+        if not _all_go_on(answer):
+            self._end_repeat()
+            return self._conclude(repeat.ids, answer, (), check)
+        repeat.steps += 1
+        verdicts = Verdicts(answer)
+        if self._resume:
+            self._states.update(zip(repeat.ids, answer.batch()["state"].to_pylist(), strict=True))
+        return verdicts
+
+    def _end_repeat(self) -> None:
+        repeat, self._repeat = self._repeat, None
+        if repeat is not None:
+            for name in repeat.ids:
+                self._rounds[name] += repeat.steps
 
     def _deliver(self, step: Step) -> Answer:
         deadline = math.inf
@@ -142,13 +160,12 @@ class Client:
 
     def _conclude(self, ids: tuple[str, ...], answer: Answer, last: Sequence[bool], check: bool) -> Verdicts:
         verdicts, rounds = Verdicts(answer), self._rounds
-        failed = answer.has_any("error_code")
-        if failed or self._resume or any(last) or answer.has_any("finish"):
+        if self._resume or any(last) or not _all_go_on(answer):
             self._advance_each(ids, verdicts, last)
         else:
             for name in ids:
                 rounds[name] = rounds.get(name, 0) + 1
-        if failed and check:
+        if check and answer.has_any("error_code"):
             raise RoundError(verdicts)
         return verdicts
 
@@ -172,6 +189,7 @@ class Client:
 
     def cancel(self, request_id: RequestId) -> bool:
         """Free a request, so that its id can start again. Return whether the stage had it."""
+        self._end_repeat()
         self._forget(spelled(request_id))
         return bool(self._connect()[0].action("cancel", request_id=spelled(request_id))["cancelled"])
 
@@ -222,7 +240,7 @@ class Client:
                     self.cancel(name)
                 if self._route.is_fleet:
                     self._connection[0].action("close_session", session=self._route.session)
-        self._closed = True
+        self._closed, self._repeat = True, None
         self._disconnect()
         if self._stage is not None:
             self._stage.close()

@@ -31,7 +31,7 @@ def as_uri(address: str, access: Access) -> str:
 
 class _FlightStream:
     def __init__(self, client: flight.FlightClient, options: flight.FlightCallOptions, schema: pa.Schema) -> None:
-        self.schema = schema
+        self.schema, self.closed = schema, False
         self._writer, self._reader = client.do_exchange(_VERIFY, options)
         self._writer.begin(schema)
         self._layout: Layout | None = None
@@ -49,6 +49,7 @@ class _FlightStream:
         return Answer(verdicts.serialize().to_pybytes(), self._layout)
 
     def close(self) -> None:
+        self.closed = True
         self._reader.cancel()
         with suppress(pa.ArrowException, OSError):
             self._writer.close()
@@ -72,10 +73,10 @@ class Link:
         ]
         self._client = flight.FlightClient(uri, tls_root_certs=access.root_certificates, generic_options=options)
         self._streams: dict[tuple[Any, ...], _FlightStream | DirectStream] = {}
-        self._direct = False
+        self._direct = self.has_gpu = False
         self._instance: str | None = None
-        # The batch that was sent last, if it went on a direct stream.
-        self.latest: pa.RecordBatch | None = None
+        # The batch that was sent last and its stream, if that is a direct one.
+        self.latest: tuple[pa.RecordBatch, DirectStream] | None = None
 
     def _call_options(self, seconds: float | None) -> flight.FlightCallOptions:
         return flight.FlightCallOptions(timeout=seconds, headers=self._headers)
@@ -97,6 +98,7 @@ class Link:
         if self._instance not in (None, stage["instance"]):
             raise flight.FlightUnavailableError(f"the stage at {self.uri} was restarted")
         self._instance, self._direct = stage["instance"], stage["direct"] and self.uri.startswith(_UNIX)
+        self.has_gpu = any(device["name"].startswith("cuda") for device in stage["devices"])
         return stage
 
     def exchange(self, columns: dict[str, pa.Array], kinds: tuple[Any, ...]) -> Answer:
@@ -109,28 +111,15 @@ class Link:
 
     def _exchange(self, columns: dict[str, pa.Array], kinds: tuple[Any, ...], direct: bool) -> Answer:
         key = (*columns, kinds, direct)
-        stream = self._streams.pop(key, None) or self._open(columns, direct)
+        if (stream := self._streams.pop(key, None)) is None or stream.closed:
+            stream = self._open(columns, direct)
         try:
             batch = pa.RecordBatch.from_arrays(list(columns.values()), schema=stream.schema)
             answer = stream.exchange(batch)
         except BaseException:
             stream.close()
             raise
-        self._streams[key], self.latest = stream, batch if direct else None
-        return answer
-
-    def repeat(self, message: bytearray) -> Answer | None:
-        """Send a message like `latest` on its stream. Return None if that fails."""
-        key, stream = self._streams.popitem()
-        assert isinstance(stream, DirectStream)
-        try:
-            answer = stream.send(message)
-        except BaseException as error:
-            stream.close()
-            if isinstance(error, OSError):
-                return None
-            raise
-        self._streams[key] = stream
+        self._streams[key], self.latest = stream, (batch, stream) if isinstance(stream, DirectStream) else None
         return answer
 
     def _open(self, columns: dict[str, pa.Array], direct: bool) -> _FlightStream | DirectStream:
@@ -139,7 +128,8 @@ class Link:
             self._streams.pop(next(iter(self._streams))).close()
         schema = pa.schema([(name, column.type) for name, column in columns.items()])
         if direct:
-            return DirectStream(self.uri.removeprefix(_UNIX), schema)
+            # A stage on the CPU needs the core that spinning would take.
+            return DirectStream(self.uri.removeprefix(_UNIX), schema, spins=self.has_gpu)
         return _FlightStream(self._client, self._call_options(None), schema)
 
     def close(self) -> None:

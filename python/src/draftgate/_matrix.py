@@ -34,7 +34,7 @@ class Matrix(NamedTuple):
     stride: int
     dtype: str
     item_bytes: int
-    on_gpu: bool
+    gpu: int | None
 
     @property
     def span(self) -> int:
@@ -67,15 +67,24 @@ def matrix(name: str, array: Array) -> Matrix:
         if array.strides[1] != array.itemsize or array.strides[0] < width * array.itemsize or not array.flags.aligned:
             array = np.array(array, order="C")
         stride = max(array.strides[0], width * array.itemsize)
-        return Matrix(array, array.ctypes.data, rows, width, stride, dtype, array.itemsize, False)
-    on_gpu = array.is_cuda
-    if not on_gpu and not array.is_cpu:
+        return Matrix(array, array.ctypes.data, rows, width, stride, dtype, array.itemsize, None)
+    gpu = array.get_device() if array.is_cuda else None
+    if gpu is None and not array.is_cpu:
         array = array.cpu()
     pitch, step = array.stride()
     if step != 1 or pitch < width:
         array, pitch = array.contiguous(), width
     size = array.element_size()
-    return Matrix(array, array.data_ptr(), rows, width, pitch * size, dtype, size, on_gpu)
+    return Matrix(array, array.data_ptr(), rows, width, pitch * size, dtype, size, gpu)
+
+
+def glance(array: Array) -> tuple[int, tuple[Any, ...] | None]:
+    """Return an array's address and its form, which together decide its Matrix. Lists have neither."""
+    if type(array) is np.ndarray:
+        return array.__array_interface__["data"][0], (array.shape, array.strides, array.dtype, array.flags.aligned)
+    if hasattr(array, "data_ptr"):
+        return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device)
+    return 0, None
 
 
 def listed(values: Any) -> list[Any]:

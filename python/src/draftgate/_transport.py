@@ -2,7 +2,6 @@
 
 import base64
 import warnings
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 from weakref import finalize
 
@@ -36,12 +35,11 @@ def describe(block: SharedBlock) -> Block:
     return Block(block.address, block.size, block.fd, block.lifetime)
 
 
-def await_rows(matrices: Iterable[Matrix]) -> None:
+def await_gpu(gpu: int) -> None:
     """The rows must be written before the stage hears of them."""
-    for gpu in {matrix.source.get_device() for matrix in matrices if matrix.on_gpu}:
-        import torch
+    import torch
 
-        torch.cuda.current_stream(gpu).synchronize()
+    torch.cuda.current_stream(gpu).synchronize()
 
 
 class Transport:
@@ -49,9 +47,7 @@ class Transport:
 
     def __init__(self, link: Link, blocks: list[Block]) -> None:
         self._link, self._blocks = link, blocks
-        stage = link.describe()
-        self._local: bool = stage["regions"]
-        self._has_gpu = any(device["name"].startswith("cuda") for device in stage["devices"])
+        self._local: bool = link.describe()["regions"]
         self._host_regions: dict[Block, str] = {}
         # None marks an allocation that cannot be shared. The least recently used comes first.
         self._gpu_regions: dict[_cuda.Allocation, str | None] = {}
@@ -69,23 +65,30 @@ class Transport:
                 continue
             region, offset, stride = place
             columns[name + "_ref"] = reference(region, offset, matrix.width, stride, matrix.dtype, counts)
-        await_rows(given.matrix for given in rows.values())
+        for gpu in {given.matrix.gpu for given in rows.values() if given.matrix.gpu is not None}:
+            await_gpu(gpu)
         return columns, tuple(kinds)
 
     def place(self, name: str, matrix: Matrix) -> Place | None:
         """Return where the stage finds the rows, after copying them there if need be, or None to send them inline."""
-        address, span = matrix.address, matrix.span
+        span = matrix.span
         if not self._local or span == 0:
             return None
-        if matrix.on_gpu and self._has_gpu:
-            allocation = self._locator.allocation(address)
-            if (region := self._gpu_region(allocation, matrix)) is not None:
-                return region, address - allocation.start, matrix.stride
-        elif not matrix.on_gpu:
+        if (found := self.in_place(matrix.address, span, matrix.gpu)) is not None:
+            return *found, matrix.stride
+        return self._stage(name, matrix) if span > _INLINE_BYTES else None
+
+    def in_place(self, address: int, span: int, gpu: int | None) -> tuple[str, int] | None:
+        """Return a region and an offset, if the stage can read these bytes where they lie."""
+        if gpu is None:
             for block in self._blocks:
                 if 0 <= address - block.address <= block.size - span and block.lifetime.alive:
-                    return self._host_region(block), address - block.address, matrix.stride
-        return self._stage(name, matrix) if span > _INLINE_BYTES else None
+                    return self._host_region(block), address - block.address
+        elif self._link.has_gpu:
+            allocation = self._locator.allocation(address)
+            if (region := self._gpu_region(allocation, gpu)) is not None:
+                return region, address - allocation.start
+        return None
 
     def _stage(self, name: str, matrix: Matrix) -> Place:
         stride = matrix.width * matrix.item_bytes
@@ -107,7 +110,7 @@ class Transport:
         for block in [block for block in self._host_regions if not block.lifetime.alive]:
             self._link.action("release_region", region=self._host_regions.pop(block))
 
-    def _gpu_region(self, allocation: _cuda.Allocation, matrix: Matrix) -> str | None:
+    def _gpu_region(self, allocation: _cuda.Allocation, gpu: int) -> str | None:
         if allocation in self._gpu_regions:
             region = self._gpu_regions[allocation] = self._gpu_regions.pop(allocation)
             return region
@@ -119,8 +122,7 @@ class Transport:
         region = None
         try:
             handle = base64.b64encode(_cuda.export(allocation)).decode()
-            device = f"cuda:{matrix.source.get_device()}"
-            region = self._link.action("register_region", cuda_handle=handle, device=device)["region"]
+            region = self._link.action("register_region", cuda_handle=handle, device=f"cuda:{gpu}")["region"]
         except (OSError, pa.ArrowInvalid) as error:
             warnings.warn(f"a tensor cannot be shared, so its rows go through host memory: {error}", stacklevel=1)
         self._gpu_regions[allocation] = region
