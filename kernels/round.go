@@ -74,5 +74,6 @@ func (v *Verdict) Accepted() int { return len(v.Path) }
 
 // Reset empties the verdict and keeps its memory.
 func (v *Verdict) Reset() {
-	*v = Verdict{Tokens: v.Tokens[:0], Path: v.Path[:0], Logprobs: v.Logprobs[:0], TopLogprobs: v.TopLogprobs[:0]}
+	v.Tokens, v.Path, v.Logprobs, v.TopLogprobs = v.Tokens[:0], v.Path[:0], v.Logprobs[:0], v.TopLogprobs[:0]
+	v.Finish, v.Lossy, v.Generator, v.Err = "", false, Generator{}, nil
 }

@@ -103,13 +103,13 @@ func (r Row) Device() string { return r.device }
 // Addr returns the address of a row in device memory.
 func (r Row) Addr() uint64 { return r.addr }
 
-// AddrOn returns the address of a dense row on this device, of this type and length, and 0 for any other row.
+// AddrOn returns the address and length of a dense row of this type on this device, and zeros for any other row.
 // It is much quicker than asking each question in turn, which copies the row each time.
-func (r *Row) AddrOn(device string, dtype DType, length int) uint64 {
-	if r.dtype != dtype || r.length != length || r.sparse || r.device != device {
-		return 0
+func (r *Row) AddrOn(device string, dtype DType) (addr uint64, length int) {
+	if r.dtype != dtype || r.sparse || r.addr == 0 || r.device != device {
+		return 0, 0
 	}
-	return r.addr
+	return r.addr, r.length
 }
 
 // Bytes returns the memory of a host row, or nil for a row in device memory.

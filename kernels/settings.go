@@ -146,13 +146,18 @@ type rangeCheck []string
 
 func number[T int | float32 | float64](c *rangeCheck, ok bool, column string, value T, expected string) bool {
 	if !ok {
-		*c = append(*c, Errorf(BadValue, "%s is %v, expected %s", column, value, expected).Message)
+		c.add("%s is %v, expected %s", column, value, expected)
 	}
 	return ok
 }
 
 func word[T ~string](c *rangeCheck, ok bool, column string, value T, expected string) {
 	if !ok {
-		*c = append(*c, Errorf(BadValue, "%s is %.40q, expected %s", column, value, expected).Message)
+		c.add("%s is %.40q, expected %s", column, value, expected)
 	}
+}
+
+// add stands apart so that the helpers above are small enough to be inlined.
+func (c *rangeCheck) add(format, column string, value any, expected string) {
+	*c = append(*c, Errorf(BadValue, format, column, value, expected).Message)
 }

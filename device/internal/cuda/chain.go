@@ -76,13 +76,19 @@ func plainRequest(request *kernels.Request, drafts []int32) bool {
 		s.Rule != kernels.MagicMTP && s.ThresholdSingle == 1 && s.ThresholdAcc == 1 && s.Check() == nil
 }
 
-// place finds the address of a dense row of this type and length.
-func (c *chainReader) place(row *kernels.Row, dtype kernels.DType, length int, addr *uint64) bool {
-	if *addr = row.AddrOn(c.device, dtype, length); *addr != 0 {
-		return length >= 0 && *addr&uint64(dtype.Size()-1) == 0
+// unfit is the length of a row that no plain chain can have.
+const unfit = -1
+
+// place finds the address of a dense row of this type, and returns its length.
+func (c *chainReader) place(row *kernels.Row, dtype kernels.DType, addr *uint64) (length int) {
+	if *addr, length = row.AddrOn(c.device, dtype); *addr != 0 && length >= 0 && *addr&uint64(dtype.Size()-1) == 0 {
+		return length
+	}
+	if row.Device() != "" || row.IsNull() || row.Type() != dtype || row.IsSparse() || row.Len()*dtype.Size() > chainHostBytes {
+		return unfit
 	}
 	c.onHost = append(c.onHost, hostRow{row: row, addr: addr})
-	return row.Device() == "" && row.Type() == dtype && row.Len() == length && !row.IsSparse() && length*dtype.Size() <= chainHostBytes
+	return row.Len()
 }
 
 // coversSteps allows spare rows for drafts that are padding.
@@ -101,7 +107,7 @@ func (c *chainReader) readTargets(round *kernels.Round, record *chainRecord) boo
 	}
 	record.dtype, record.width = dtype, uint32(vocab)
 	for i := range record.drafts + 1 {
-		if !c.place(&round.Logits[i], dtype, width, &record.steps[i].values) {
+		if c.place(&round.Logits[i], dtype, &record.steps[i].values) != width {
 			return false
 		}
 	}
@@ -118,10 +124,10 @@ func (c *chainReader) readMasks(round *kernels.Round, record *chainRecord) bool 
 			continue
 		}
 		mask := &round.Mask[i]
-		if words := mask.Len(); words > 0 || !mask.IsNull() || mask.Device() != "" {
-			if step.maskWords = maskWords(words); !c.place(mask, kernels.MaskWord, words, &step.mask) {
-				return false
-			}
+		if words := c.place(mask, kernels.MaskWord, &step.mask); words != unfit {
+			step.maskWords = maskWords(words)
+		} else if !mask.IsNull() || mask.Len() > 0 || mask.Device() != "" {
+			return false
 		}
 	}
 	return true
@@ -146,7 +152,7 @@ func (c *chainReader) readDraftRows(round *kernels.Round, record *chainRecord) b
 	dtype, width := rows[0].Type(), rows[0].Len()
 	record.draftType, record.draftWidth = dtype, uint32(min(width, int(record.width)))
 	for i := range rows {
-		if !c.place(&rows[i], dtype, width, &record.steps[i].draftValues) {
+		if c.place(&rows[i], dtype, &record.steps[i].draftValues) != width {
 			return false
 		}
 	}
