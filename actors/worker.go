@@ -17,7 +17,7 @@ import (
 const maxLaunchRounds = 1024
 
 // maxLentRounds keeps short the time for which a lent goroutine cannot heed its context.
-const maxLentRounds = 8
+const maxLentRounds = 128
 
 // worker is the actor of one device. Its rounds wait beside the mailbox, not in
 // it, so that they can be taken away from an actor that hangs.

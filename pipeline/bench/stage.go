@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -133,7 +134,8 @@ func (r *runner) liveRequests(name string, stage *pipeline.Stage, rounds []kerne
 	held := inUse() - before
 	runtime.KeepAlive(rounds)
 	var busy, rested syscall.Rusage
-	time.Sleep(idle) // The collector that was just run is still sweeping.
+	debug.FreeOSMemory() // Otherwise the runtime is still tidying up after the collections above.
+	time.Sleep(idle)
 	err := syscall.Getrusage(syscall.RUSAGE_SELF, &busy)
 	time.Sleep(idle)
 	err = cmp.Or(err, syscall.Getrusage(syscall.RUSAGE_SELF, &rested))

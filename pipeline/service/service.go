@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
@@ -84,7 +85,7 @@ func (s *Service) ServerOptions() []grpc.ServerOption {
 	// With the slack, a batch a little over the limit is refused by the stage, which can name that limit.
 	const slack, window, bufferBytes = 64 << 20, 16 << 20, 256 << 10
 	return []grpc.ServerOption{
-		grpc.ForceServerCodecV2(wire.NewCodec(s.bodies)),
+		grpc.ForceServerCodecV2(wire.NewCodec(s.bodies)), experimental.BufferPool(new(wire.Pool)),
 		grpc.MaxRecvMsgSize(int(min(s.config.Limits.BatchBytes+slack, math.MaxUint32))),
 		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window), grpc.ReadBufferSize(bufferBytes),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),

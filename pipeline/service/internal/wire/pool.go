@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// Pool is a memory.Allocator that reuses its buffers, and so does not zero them.
+// Pool reuses buffers for Arrow and for gRPC and, unlike their own, does not zero them.
 // They are aligned to 64 bytes. The collector takes those that lie idle.
 type Pool struct {
 	classes [64 * stepsPerDoubling]sync.Pool
@@ -26,13 +26,7 @@ func class(size int) (index, capacity int) {
 }
 
 // Allocate implements memory.Allocator.
-func (p *Pool) Allocate(size int) []byte {
-	index, capacity := class(size)
-	if buffer, ok := p.classes[index].Get().(*[]byte); ok {
-		return (*buffer)[:size]
-	}
-	return make([]byte, size, capacity)
-}
+func (p *Pool) Allocate(size int) []byte { return *p.Get(size) }
 
 // Reallocate implements memory.Allocator.
 func (p *Pool) Reallocate(size int, old []byte) []byte {
@@ -43,7 +37,21 @@ func (p *Pool) Reallocate(size int, old []byte) []byte {
 }
 
 // Free implements memory.Allocator.
-func (p *Pool) Free(buffer []byte) {
-	index, _ := class(cap(buffer))
-	p.classes[index].Put(&buffer)
+func (p *Pool) Free(buffer []byte) { p.Put(&buffer) }
+
+// Get implements gRPC's mem.BufferPool.
+func (p *Pool) Get(size int) *[]byte {
+	index, capacity := class(size)
+	if buffer, ok := p.classes[index].Get().(*[]byte); ok {
+		*buffer = (*buffer)[:size]
+		return buffer
+	}
+	return new(make([]byte, size, capacity))
+}
+
+// Put implements gRPC's mem.BufferPool.
+func (p *Pool) Put(buffer *[]byte) {
+	if index, capacity := class(cap(*buffer)); capacity == cap(*buffer) {
+		p.classes[index].Put(buffer)
+	}
 }
