@@ -35,10 +35,17 @@ INLINE void begin_chain(const Chains& launch, u32 index) {
   begin_job(launch.records, &shared.walk, ChainWords + launch.steps * StepWords, [&](u32 i) { return record[i]; });
 }
 
-// roll_dice makes every acceptance draw that a sampled chain might need. One warp runs it.
+// roll_dice makes every draw that a sampled chain might need. One warp runs it.
 INLINE void roll_dice() {
   Walk& w = shared.walk;
-  if (lane() <= MaxSteps) w.uniforms[lane()] = uniform(w.chain, lane());
+  const u32 step = lane() % MaxSteps;
+  const bool accepts = lane() < MaxSteps;
+  const u64 bits = random_bits(w.chain, step, accepts ? ForAcceptance : w.chain.drafts == 0 ? ForPlainToken : ForToken);
+  if (accepts) {
+    w.uniforms[step] = uniform(bits);
+  } else {
+    w.randoms[step] = bits;
+  }
   __syncwarp();
 }
 
@@ -63,20 +70,29 @@ INLINE void take_up(const Step& step, bool of_draft) {
   __syncthreads();
 }
 
-INLINE float drafted_value(const Law& law, u32 token) { return token < law.width ? unedited_value(law, token) : Absent; }
+// drafted_value returns the value of a step's draft in its target row, or in its draft row.
+INLINE float drafted_value(u32 step, bool of_draft) {
+  const Walk& w = shared.walk;
+  if (step >= w.chain.drafts || (of_draft && !has_draft_rows(w.chain))) return Absent;
+  const Law law = law_of(w.steps[step], of_draft);
+  return w.steps[step].token < law.width ? unedited_value(law, w.steps[step].token) : Absent;
+}
 
 INLINE bool is_sound(const Summary& s) { return fabsf(ranked_value(s.best)) != Infinity; }
 
-INLINE Finding finding_of(const Law& law, const Summary& s, float drafted) {
-  if (!is_sound(s)) return {};
-  const float top = ranked_value(s.best);
-  return {s.total, top, s.cutoff, scales_of(law, top, s.cutoff).weight(drafted)};
+INLINE Finding finding_of(const Summary& s) { return is_sound(s) ? Finding{s.total, ranked_value(s.best), s.cutoff} : Finding{}; }
+
+// record_finding adds the weight of the step's draft.
+INLINE void record_finding(u32 step, bool of_draft, Finding f, float drafted) {
+  Walk& w = shared.walk;
+  f.weight = scales_of(law_of(w.steps[step], of_draft), f.max, f.cutoff).weight(drafted);
+  (of_draft ? w.found.draft : w.found.target)[step] = f;
 }
 
 // argmax returns the best token of a greedy step.
 INLINE u32 argmax(const Step& step) {
   take_up(step, false);
-  const Summary s = summarize_in_passes();
+  const Summary s = {cluster_max(own_best<DeepStream>())};
   return is_sound(s) ? ranked_token(s.best) : Unsound;
 }
 
@@ -97,7 +113,7 @@ INLINE void prepare_draw(u32 step, bool whole) {
   Draw& job = shared.job;
   job.p = target_law(w.chain, w.steps[step]), job.p.max = p.max, job.p.cutoff = p.cutoff;
   job.q = {}, job.beta = 0, job.fixed = nullptr, job.fixed_count = 0;
-  job.random = random_bits(w.chain, step, w.chain.drafts == 0 ? ForPlainToken : ForToken);
+  job.random = w.randoms[step];
   if (whole) return;
   if (has_draft_rows(w.chain)) {
     job.q = draft_law(w.chain, w.steps[step]), job.q.max = q.max, job.q.cutoff = q.cutoff;

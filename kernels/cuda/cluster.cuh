@@ -26,7 +26,8 @@ struct Walk {
   Step steps[MaxSteps];
   Ledger found;
   float drafted[2][MaxSteps];  // each draft's value in its target row, and in its draft row
-  double weights[MaxSteps], uniforms[MaxSteps + 1];
+  double weights[MaxSteps], uniforms[MaxSteps];
+  u64 randoms[MaxSteps];  // for the token, should it be drawn at that step
   u32 reached;
 };
 
@@ -39,6 +40,7 @@ struct Shared {
   u64 partial[MaxBins / 32];
   u64 exchanged[2][MaxClusterBlocks];
   u32 turn;  // of the two above
+  u32 survivors;
   Crossing crossing;
   Summary tallied[2];
   Draw job;  // Other jobs use only job.p.

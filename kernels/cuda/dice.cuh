@@ -17,4 +17,4 @@ INLINE u64 random_bits(const Chain& chain, u32 row, Purpose purpose) {
   return u64(c1) << 32 | c0;
 }
 
-INLINE double uniform(const Chain& chain, u32 row) { return double(random_bits(chain, row, ForAcceptance) >> 11) * 0x1p-53; }
+INLINE double uniform(u64 bits) { return double(bits >> 11) * 0x1p-53; }

@@ -52,7 +52,7 @@ INLINE Chunk draft_chunk(const Law& q, u32 token) {
   }
   Elements e = {};
   if ((u64(at) & 15) == 0) {
-    e = load_chunk(at, q.type, true);
+    load_chunk(e, at, q.type, true);
   } else if (q.type == Float32) {
     auto word = [&](u32 i) { return __ldg(reinterpret_cast<const u32*>(at) + i); };
     e = {{word(0), word(1), word(2), word(3)}, {word(4), word(5), word(6), word(7)}};
@@ -63,48 +63,82 @@ INLINE Chunk draft_chunk(const Law& q, u32 token) {
   return decode(e, q.type, q.lenient && q.kind == Probs, q.lenient);
 }
 
-// weigh_chunk adds a warp's 256 tokens to their tile, and returns this thread's share.
-INLINE u64 weigh_chunk(const Chunk& c, u32 token, u32 tile, float least) {
+// weigh_chunk returns the weight of eight tokens, given their values in p and in q.
+INLINE u64 weigh_chunk(const Chunk& c, Chunk taken) {
   const Draw& job = shared.job;
   const Scales p = {job.p.max, job.p.scale, job.p.cutoff, false}, q = scales_of(job.q, job.q.max, job.q.cutoff);
-  Chunk taken = {};
-  if (job.q.width != 0 && c.peak() >= least) {
-    taken = draft_chunk(job.q, token);
-    if (q.probs) {
-      EACH_OF_CHUNK(i) taken.x[i] = q.prob(taken.x[i]);
-    } else {
-      EACH_OF_CHUNK(i) taken.x[i] = q.logit(taken.x[i]);
-    }
+  if (job.q.width != 0 && q.probs) {
+    EACH_OF_CHUNK(i) taken.x[i] = q.prob(taken.x[i]);
+  } else if (job.q.width != 0) {
+    EACH_OF_CHUNK(i) taken.x[i] = q.logit(taken.x[i]);
   }
   u64 own = 0;
   EACH_OF_CHUNK(i) own += residual_weight(p.logit(c.x[i]), taken.x[i], job.beta);
-  if (const u64 sum = warp_sum(own); lane() == 0 && sum != 0) add_to(&shared.sums[tile], sum);
   return own;
 }
 
-__device__ __noinline__ u64 weigh_pairs(uint4 pairs, u32 token, u32 tile, float least) {
-  return weigh_chunk(decode({pairs}, shared.job.p.type, false, false), token, tile, least);
+INLINE float least_with_weight(const Law& law) { return fmaxf(law.cutoff, weightless_below(law.max, law.scale)); }
+
+// Each of the weigh functions adds some tokens to the sums of their tiles, and returns this thread's share.
+__device__ __noinline__ u64 weigh_all_chunks() {
+  const Draw& job = shared.job;
+  const Tiles tiles = tiles_of(slice_of(job.p));
+  const float least = least_with_weight(job.p);
+  u64 total = 0;
+  sweep_chunks(tiles.slice, fixed_list(), least, [&](const Chunk& c, u32 token) {
+    const u64 own = weigh_chunk(c, job.q.width != 0 && c.peak() >= least ? draft_chunk(job.q, token) : Chunk{});
+    if (const u64 sum = warp_sum(own); lane() == 0 && sum != 0) add_to(&shared.sums[tiles.of(token)], sum);
+    total += own;
+  });
+  return total;
 }
 
-INLINE bool is_filtered(const Law& law) { return law.top_k != 0 || law.top_p != 0 || law.floor != Absent; }
+// Survivors lists the chunks in which a filter has left a token, each as its bits over its first token. It follows the sums.
+struct Survivors {
+  u32 *entries, room;
+};
 
-// weigh_tiles fills the block's sums, and returns this thread's share of them.
-INLINE u64 weigh_tiles(const Tiles& tiles) {
+INLINE u32 sums_bytes(const Tiles& tiles) { return (tiles.count() + 1) / 2 * 16; }
+
+INLINE Survivors survivors_of(const Tiles& tiles) {
+  const u32 taken = sums_bytes(tiles) / 4;
+  return {shared.counts + taken, min(u32(sizeof shared.counts / 4) - taken, (tiles.slice.end - tiles.slice.begin) / 4)};
+}
+
+// list_survivors reports whether there was room for them all.
+INLINE bool list_survivors(const Tiles& tiles) {
+  const Survivors list = survivors_of(tiles);
+  const Type type = shared.job.p.type;
+  const float least = least_with_weight(shared.job.p);
+  stream<DeepStream>(tiles.slice, fixed_list(), BFloat16, [&](const Elements& e, u32 bits, u32 token) {
+    if (peak_of_pairs(e.low, type) < least || bits == 0) return;  // Few come further, so the mask can wait.
+    if (const u32 i = atomicAdd(&shared.survivors, 1); i < list.room) list.entries[i] = bits << 24 | token;
+  });
+  __syncthreads();
+  return shared.survivors <= list.room;
+}
+
+INLINE u64 weigh_survivors(const Tiles& tiles) {
   const Draw& job = shared.job;
+  u64 total = 0;
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < shared.survivors; i += blockDim.x) {
+    const u32 entry = survivors_of(tiles).entries[i], token = entry & 0xffffff;
+    const uint4 pairs = load_vector(job.p.values + token * 2);
+    const Chunk taken = job.q.width != 0 ? draft_chunk(job.q, token) : Chunk{};
+    const u64 own = weigh_chunk(decode({keep_pairs(pairs, entry >> 24, absent_word(job.p.type))}, job.p.type, false, false), taken);
+    if (own != 0) add_to(&shared.sums[tiles.of(token)], own), total += own;
+  }
+  return total;
+}
+
+__device__ __noinline__ u64 weigh_singles() {
+  const Tiles tiles = tiles_of(slice_of(shared.job.p));
   const FixedList fixed = fixed_list();
-  const float least = fmaxf(job.p.cutoff, weightless_below(job.p.max, job.p.scale));
   u64 total = 0;
   auto add = [&](u32 token, u32 weight) {
     if (weight != 0) add_to(&shared.sums[tiles.of(token)], weight), total += weight;
   };
-
-  if (const Type type = job.p.type; has_pairs(job.p) && is_filtered(job.p)) {
-    sweep_pairs(tiles.slice, fixed, [&](uint4 v, u32 token) {
-      if (__any_sync(AllLanes, peak_of_pairs(v, type) >= least)) total += weigh_pairs(v, token, tiles.of(token), least);
-    });
-  } else {
-    sweep_chunks(tiles.slice, fixed, least, [&](const Chunk& c, u32 token) { total += weigh_chunk(c, token, tiles.of(token), least); });
-  }
   sweep_singles(tiles.slice, fixed, [&](float x, u32 token) { add(token, residual_at(x, token)); });
 #pragma unroll 1
   for (u32 i = threadIdx.x; i < fixed.count; i += blockDim.x) {
@@ -114,8 +148,21 @@ INLINE u64 weigh_tiles(const Tiles& tiles) {
   return total;
 }
 
+INLINE bool is_filtered(const Law& law) { return law.top_k != 0 || law.top_p != 0 || law.floor != Absent; }
+
+// sums_crossing finds which of the sums holds a point, and what comes before it. One warp runs it, narrowing them 32-fold at a time.
 __device__ __noinline__ Crossing sums_crossing(u32 count, u64 point) {
-  return block_crossing(count, [](u32 i) { return shared.sums[i]; }, [&](u64) { return point; });
+  Crossing found = {};
+  while (count > 1) {
+    const u32 each = (count + 31) / 32, end = min(count, (lane() + 1) * each);
+    u64 own = 0;
+#pragma unroll 4
+    for (u32 i = lane() * each; i < end; i++) own += shared.sums[found.bin + i];
+    const Crossing run = warp_crossing(own, point - found.before);
+    const u32 skipped = min(run.bin * each, count - 1);  // The point is beyond them all only if the row was changed meanwhile.
+    found.before += run.before, found.bin += skipped, count = min(each, count - skipped);
+  }
+  return found;
 }
 
 // weigh_draw returns, in lane i, the weight in block i of shared.job.
@@ -124,24 +171,33 @@ __device__ __noinline__ u64 weigh_draw() {
   const Tiles tiles = tiles_of(slice_of(job.p));
   // Without a filter, most of q will be needed.
   if (!is_filtered(job.p)) prefetch_slice(job.q, tiles.slice);
-  clear_bins((tiles.count() + 1) / 2 * 16);
+  clear_bins(sums_bytes(tiles));
+  if (threadIdx.x == 0) shared.survivors = 0;
   __syncthreads();
-  return block_sums(weigh_tiles(tiles));
+  const bool has_singles = has_single_tokens(tiles.slice) || job.fixed_count != 0;
+  const u64 own = has_pairs(job.p) && is_filtered(job.p) && list_survivors(tiles) ? weigh_survivors(tiles) : weigh_all_chunks();
+  return block_sums(own + (has_singles ? weigh_singles() : 0));
 }
 
 constexpr u32 NoToken = ~0u;
 
-// pick_token ends a draw whose total is above 0. One block gets the token, and the others NoToken.
+// pick_token ends a draw whose total is above 0. The first warp of one block gets the token, and all others NoToken.
 __device__ __noinline__ u32 pick_token(u64 block_sum, u64 total) {
   const Draw& job = shared.job;
-  u64 point = __umul64hi(total, job.random);
-  const Crossing block = warp_crossing(block_sum, point);
-  if (cluster_rank() != block.bin) return NoToken;
-
-  point -= block.before;
   const Tiles tiles = tiles_of(slice_of(job.p));
-  const Crossing tile = sums_crossing(tiles.count(), point);
-  const u32 start = tiles.start(tile.bin), tokens = tiles.start(tile.bin + 1) - start;
+  u64 point = __umul64hi(total, job.random);
+  if (warp() == 0) {
+    const Crossing block = warp_crossing(block_sum, point);
+    Crossing tile = {0, 0, 0, NoToken};
+    if (cluster_rank() == block.bin) tile = sums_crossing(tiles.count(), point - block.before);
+    point -= block.before + tile.before;
+    if (lane() == 0) shared.crossing.bin = tile.bin;
+  }
+  __syncthreads();
+  const u32 tile = shared.crossing.bin;
+  if (tile == NoToken) return NoToken;
+
+  const u32 start = tiles.start(tile), tokens = tiles.start(tile + 1) - start;
   const FixedList fixed = fixed_list();
 #pragma unroll 1
   for (u32 i = threadIdx.x; i < tokens; i += blockDim.x) {
@@ -149,5 +205,5 @@ __device__ __noinline__ u32 pick_token(u64 block_sum, u64 total) {
     shared.sums[i] = entry ? entry->weight : residual_at(value_at(job.p, start + i), start + i);
   }
   __syncthreads();
-  return start + sums_crossing(tokens, point - tile.before).bin;
+  return warp() == 0 ? start + sums_crossing(tokens, point).bin : NoToken;
 }

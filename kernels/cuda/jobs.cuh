@@ -117,7 +117,6 @@ struct Chains {
   Ledger* ledgers;  // where a survey leaves its findings
   u32 chains, steps;
   u32 sides;  // 2 if any chain has draft rows, else 1
-  bool greedy;
   Records records;
 };
 

@@ -86,6 +86,15 @@ extern "C" __global__ void __launch_bounds__(MaxThreads, 1) conclude_chains(cons
   conclude_survey(launch, cluster_index());
 }
 
+// Greedy chains have kernels of their own, in which the registers that sampling needs hold more of a row.
+extern "C" __global__ void __launch_bounds__(MaxThreads, 1) walk_greedy_chains(const __grid_constant__ Chains launch) {
+  walk_greedily(launch, cluster_index());
+}
+
+extern "C" __global__ void __launch_bounds__(MaxThreads, 1) survey_greedy_chains(const __grid_constant__ Chains launch) {
+  survey_greedily(launch, cluster_index() % launch.chains, cluster_index() / launch.chains);
+}
+
 extern "C" __global__ void apply_bitmask(const __grid_constant__ Bitmask job) {
   mask_tile(job, blockIdx.x / job.tiles, blockIdx.x % job.tiles);
   if (job.done) report_when_all_done(job);

@@ -5,24 +5,25 @@
 #include "tally.cuh"
 
 // best_of_pairs returns the rank of the best token in this thread's chunks of a 16-bit row.
-INLINE u64 best_of_pairs(const Slice& slice) {
-  const Type type = shared.job.p.type;
+template <u32 Depth>
+INLINE u64 best_of_pairs(const Slice& slice, Type type) {
   float best = Absent;
   Elements holder = {};
   u32 first = 0;
-  sweep_pairs(slice, {}, [&](uint4 v, u32 token) {
+  sweep_pairs<Depth>(slice, {}, type, [&](uint4 v, u32 token) {
     if (const float peak = peak_of_pairs(v, type); peak > best) best = peak, holder.low = v, first = token;
   });
   return rank_of(best, first + decode(holder, type, false, false).first_of(best));
 }
 
 // own_best returns the rank of the best token among those that this thread visits.
+template <u32 Depth>
 INLINE u64 own_best() {
   const Law& law = shared.job.p;
   const Slice slice = slice_of(law);
   u64 rank;
   if (has_pairs(law)) {
-    rank = best_of_pairs(slice);
+    rank = law.type == Float16 ? best_of_pairs<Depth>(slice, Float16) : best_of_pairs<Depth>(slice, BFloat16);
   } else {
     float best = Absent;
     u32 token = 0;
@@ -84,7 +85,7 @@ __device__ __noinline__ Summary weigh_in_passes(u64 own, u64 best) {
 
 // summarize_in_passes returns the summary of shared.job.p.
 __device__ __noinline__ Summary summarize_in_passes() {
-  const u64 own = own_best(), best = cluster_max(own);
+  const u64 own = own_best<2>(), best = cluster_max(own);
   if (shared.job.p.kind == Greedy || fabsf(ranked_value(best)) == Infinity) return {best, Absent, 0};
   return weigh_in_passes(own, best);
 }

@@ -82,24 +82,25 @@ __device__ __noinline__ void fill_window(u32 first, u32 tokens, FixedList fixed)
   __syncthreads();
 }
 
-// Wanted has a byte for each of a run of chunks, whose bits name the tokens that a sweep visits.
-struct Wanted {
-  const u8* bytes;  // or null for all
-  u32 chunks;
-
-  INLINE u32 of(u32 chunk) const { return chunk >= chunks ? 0 : bytes ? bytes[chunk] : 255; }
-};
-
-// wanted_from uses the mask as it lies if it can, and otherwise the window.
-INLINE Wanted wanted_from(u32 first, u32 chunks, FixedList fixed) {
+// wanted_from returns a byte for each of a run of chunks, whose bits name the tokens that a sweep visits, or null for all.
+// It uses the mask as it lies if it can, and otherwise the window.
+INLINE const u8* wanted_from(u32 first, u32 chunks, FixedList fixed) {
   const Law& law = shared.job.p;
   if (!law.extras && fixed.count == 0) {
-    if (law.mask_words == AnyWords) return {nullptr, chunks};
-    if (first % 8 == 0 && first / 8 + chunks <= 4 * law.mask_words) return {reinterpret_cast<const u8*>(law.mask) + first / 8, chunks};
+    if (law.mask_words == AnyWords) return nullptr;
+    if (first % 8 == 0 && first / 8 + chunks <= 4 * law.mask_words) return reinterpret_cast<const u8*>(law.mask) + first / 8;
   }
   fill_window(first, chunks * 8, fixed);
-  return {reinterpret_cast<const u8*>(shared.window), chunks};
+  return reinterpret_cast<const u8*>(shared.window);
 }
+
+// all_wanted stands in for a missing mask, which spares the passes a test for one.
+__device__ const struct Ones {
+  u8 bytes[256];
+  constexpr Ones() : bytes() {
+    for (u8& byte : bytes) byte = 255;
+  }
+} all_wanted;
 
 // A row has up to 7 single tokens at each end.
 constexpr u32 EdgeSingles = 16;
@@ -132,11 +133,13 @@ __device__ __noinline__ Single single(u32 i, FixedList fixed) {
   return {value_at(law, token, seen), token};
 }
 
+INLINE bool has_single_tokens(const Slice& slice) { return shared.job.p.extras || slice.tail - slice.head != shared.job.p.width; }
+
 // sweep_singles calls visit(value, token) from whole warps.
 template <class Visit>
 INLINE void sweep_singles(const Slice& slice, FixedList fixed, Visit visit) {
   const Law& law = shared.job.p;
-  if (!law.extras && slice.tail - slice.head == law.width) return;
+  if (!has_single_tokens(slice)) return;
   u32 count = EdgeSingles + (law.extras ? shared.extras[0].seen_count + shared.extras[0].own_count : 0);
 #pragma unroll 1
   for (u32 i = threadIdx.x; i - lane() < count; i += blockDim.x) {
@@ -150,11 +153,9 @@ struct Elements {
   uint4 low, high;
 };
 
-INLINE Elements load_chunk(const u8* at, Type type, bool wanted) {
-  Elements e = {};
+INLINE void load_chunk(Elements& e, const u8* at, Type type, bool wanted) {
   if (wanted) e.low = load_vector(at);
   if (wanted && type == Float32) e.high = load_vector(at + 16);
-  return e;
 }
 
 // Chunk is eight values.
@@ -192,33 +193,47 @@ INLINE Chunk decode(const Elements& e, Type type, bool probs, bool lenient) {
   return c;
 }
 
-// stream calls visit(elements, bits, first token) from whole warps, each on 256 tokens in a row, of which some are
-// wanted. Each thread keeps Depth chunks on their way. Only the first are loaded before their bits are known.
+// DeepStream is the depth of the passes that have registers to spare.
+constexpr u32 DeepStream = 5;
+
+// stream calls visit(elements, bits, first token) from whole warps, each on 256 tokens in a row. Elements whose bit is
+// clear hold anything. A thread loads Depth chunks at a time, and only the first time before their bits are known.
+// What bounds a pass is the count of instructions, so a warp's chunks lie together, at constant offsets.
 template <u32 Depth, class Visit>
 INLINE void stream(const Slice& slice, FixedList fixed, Type type, Visit visit) {
-  const u32 shift = element_shift(type), stride = blockDim.x;
+  static_assert(32 * Depth <= sizeof all_wanted);
+  const u32 shift = element_shift(type), stride = Depth * blockDim.x, own = warp() * 32 * Depth + lane();
   for (u32 start = slice.begin; start < slice.end; start += WindowChunks) {
-    const u32 chunks = min(WindowChunks, slice.end - start), first = slice.token(start);
-    const u8* base = shared.job.p.values + (first << shift);
-    const Wanted wanted = wanted_from(first, chunks, fixed);
-    Elements held[Depth];
-    u32 bits[Depth], next_bits[Depth];
+    const u32 chunks = min(WindowChunks, slice.end - start);
+    const u8* wanted = wanted_from(slice.token(start), chunks, fixed);
+    const u32 wanted_stride = wanted ? stride : 0;
+    wanted = wanted ? wanted + own : reinterpret_cast<const u8*>(&all_wanted) + lane();
+    u32 token = slice.token(start + own), bits[Depth], next_bits[Depth];
+    const u8* at = shared.job.p.values + (token << shift);
+    Elements held[Depth] = {};
+    auto load_bits = [&](u32* to, int left) {
 #pragma unroll
-    for (u32 j = 0, i = threadIdx.x; j < Depth; j++, i += stride) {
-      bits[j] = wanted.of(i), next_bits[j] = wanted.of(i + Depth * stride);
-    }
+      for (int j = 0; j < Depth; j++) to[j] = j * 32 < left ? wanted[j * 32] : 0;
+      wanted += wanted_stride;
+    };
+
+    int left = chunks - own;
 #pragma unroll
-    for (u32 j = 0, i = threadIdx.x; j < Depth; j++, i += stride) held[j] = load_chunk(base + (i * 8 << shift), type, i < chunks);
+    for (int j = 0; j < Depth; j++) load_chunk(held[j], at + (j * 256 << shift), type, j * 32 < left);
+    load_bits(bits, left);
 #pragma unroll 1
-    for (u32 i = threadIdx.x; i - lane() < chunks;) {
+    for (; left + int(lane()) > 0; left -= stride, token += stride * 8) {
+      load_bits(next_bits, left - stride);
+      u32 any = 0;
 #pragma unroll
-      for (u32 j = 0; j < Depth; j++, i += stride) {
-        const Elements elements = held[j];
-        const u32 own = bits[j];
-        bits[j] = next_bits[j], next_bits[j] = wanted.of(i + 2 * Depth * stride);
-        held[j] = load_chunk(base + ((i + Depth * stride) * 8 << shift), type, bits[j]);
-        if (__any_sync(AllLanes, own)) visit(elements, own, first + i * 8);
+      for (int j = 0; j < Depth; j++) any |= bits[j];
+      if (__any_sync(AllLanes, any)) {
+#pragma unroll
+        for (int j = 0; j < Depth; j++) visit(held[j], bits[j], token + j * 256);
       }
+      at += stride * 8 << shift;
+#pragma unroll
+      for (int j = 0; j < Depth; j++) load_chunk(held[j], at + (j * 256 << shift), type, bits[j] = next_bits[j]);
     }
   }
 }
@@ -246,11 +261,10 @@ INLINE void sweep(float least, Visit visit) {
 
 // keep_pairs replaces the 16-bit elements whose bit is clear with those of filler.
 INLINE uint4 keep_pairs(uint4 v, u32 bits, u32 filler) {
-  constexpr u32 Spread = 0x10204080;  // takes bit i to the sign of byte i
-  const u32 low = (bits & 15) * Spread, high = (bits >> 4 & 15) * Spread;
+  const u32 low = bits * 0x80402010, high = bits * 0x08040201;  // Each makes four of the 8 bits signs of bytes, last first.
   auto blend = [&](u32 pair, u32 keep) { return (pair & keep) | (filler & ~keep); };
-  return {blend(v.x, sign_bytes(low, 0x1100)), blend(v.y, sign_bytes(low, 0x3322)),
-          blend(v.z, sign_bytes(high, 0x1100)), blend(v.w, sign_bytes(high, 0x3322))};
+  return {blend(v.x, sign_bytes(low, 0x2233)), blend(v.y, sign_bytes(low, 0x0011)),
+          blend(v.z, sign_bytes(high, 0x2233)), blend(v.w, sign_bytes(high, 0x0011))};
 }
 
 INLINE u32 absent_word(Type type) { return type == Float32 ? 0xff800000 : type == Float16 ? 0xfc00fc00 : 0xff80ff80; }
@@ -264,11 +278,11 @@ INLINE float peak_of_pairs(uint4 v, Type type) {
 }
 
 // sweep_pairs calls visit(pairs, first token) from whole warps, on the chunks of a 16-bit row, masked but not
-// widened. It serves the passes that do so little with a value that memory sets their pace.
-template <class Visit>
-INLINE void sweep_pairs(const Slice& slice, FixedList fixed, Visit visit) {
-  const u32 absent = absent_word(shared.job.p.type);
-  stream<2>(slice, fixed, BFloat16, [&](const Elements& e, u32 bits, u32 token) { visit(keep_pairs(e.low, bits, absent), token); });
+// widened. It serves the passes that do little with most values.
+template <u32 Depth, class Visit>
+INLINE void sweep_pairs(const Slice& slice, FixedList fixed, Type type, Visit visit) {
+  const u32 absent = absent_word(type);
+  stream<Depth>(slice, fixed, BFloat16, [&](const Elements& e, u32 bits, u32 token) { visit(keep_pairs(e.low, bits, absent), token); });
 }
 
 // prefetch_bytes asks for a range to be brought into the cache.

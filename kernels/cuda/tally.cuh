@@ -50,7 +50,7 @@ INLINE void count_slice(Team team) {
   const Law& law = shared.job.p;
   const Slice slice = slice_of(law, team);
   Counter c;
-  sweep_pairs(slice, {}, [&](uint4 pairs, u32) { c.add(pairs.x), c.add(pairs.y), c.add(pairs.z), c.add(pairs.w); });
+  sweep_pairs<DeepStream>(slice, {}, BFloat16, [&](uint4 pairs, u32) { c.add(pairs.x), c.add(pairs.y), c.add(pairs.z), c.add(pairs.w); });
   if (const u32 i = threadIdx.x, token = i < 8 ? i : slice.tail + i - 8; team.rank() == 0 && token < (i < 8 ? slice.head : law.width)) {
     c.add(__float_as_uint(unedited_value(law, token)) >> 16 | 0xff800000);
   }

@@ -3,12 +3,13 @@
 
 #include "chain.cuh"
 
-INLINE void walk_greedily(u64* result) {
+INLINE void walk_greedily(const Chains& launch, u32 index) {
   const Walk& w = shared.walk;
+  begin_chain(launch, index);
   for (u32 step = 0;; step++) {
     const u32 token = argmax(w.steps[step]);
     if (step < w.chain.drafts && token == w.steps[step].token) continue;
-    if (threadIdx.x == 0 && cluster_rank() == 0) report(result, u64(step) << 32 | token);
+    if (threadIdx.x == 0 && cluster_rank() == 0) report(launch.results + index, u64(step) << 32 | token);
     return;
   }
 }
@@ -30,19 +31,15 @@ INLINE void find_step(u32 index) {
       take_up(step, side);
       summary = paired ? summarize_in_passes() : summarize();
     }
-    if (threadIdx.x == 0) (side ? w.found.draft : w.found.target)[index] = finding_of(law_of(step, side), summary, w.drafted[side][index]);
+    if (threadIdx.x == 0) record_finding(index, side, finding_of(summary), w.drafted[side][index]);
   }
 }
 
 INLINE void walk(const Chains& launch, u32 index) {
   Walk& w = shared.walk;
   begin_chain(launch, index);
-  if (w.chain.rule == GreedyRule) return walk_greedily(launch.results + index);
   if (warp() == 0) roll_dice();
-  if (const u32 step = lane() % MaxSteps, side = lane() / MaxSteps; warp() == 1) {
-    const bool exists = step < w.chain.drafts && (side == 0 || has_draft_rows(w.chain));
-    w.drafted[side][step] = exists ? drafted_value(law_of(w.steps[step], side), w.steps[step].token) : Absent;
-  }
+  if (const u32 step = lane() % MaxSteps, side = lane() / MaxSteps; warp() == 1) w.drafted[side][step] = drafted_value(step, side);
   u32 step = 0;
   for (;; step++) {
     find_step(step);

@@ -25,8 +25,10 @@ type gpu struct {
 	// push and pop are the arguments that make the context current, and undo that.
 	push, pop [1]uintptr
 
-	module                                                                   uintptr
-	runBatch, walkChains, surveyChains, concludeChains, applyBitmask, copyIn uintptr
+	module                                   uintptr
+	runBatch, applyBitmask, copyIn           uintptr
+	walkChains, surveyChains, concludeChains uintptr
+	walkGreedyChains, surveyGreedyChains     uintptr
 	// transfers is the stream of Read and Write, which may run beside a launch.
 	transfers uintptr
 	runner    runner
@@ -140,22 +142,19 @@ func (g *gpu) loadKernels() error {
 	}
 	for name, kernel := range map[string]*uintptr{
 		"run_batch": &g.runBatch, "walk_chains": &g.walkChains, "survey_chains": &g.surveyChains, "conclude_chains": &g.concludeChains,
-		"apply_bitmask": &g.applyBitmask, "copy_in": &g.copyIn,
+		"walk_greedy_chains": &g.walkGreedyChains, "survey_greedy_chains": &g.surveyGreedyChains, "apply_bitmask": &g.applyBitmask, "copy_in": &g.copyIn,
 	} {
 		symbol := append([]byte(name), 0)
 		if err := g.call(g.moduleFunction, uintptr(unsafe.Pointer(kernel)), g.module, uintptr(unsafe.Pointer(&symbol[0]))); err != nil {
 			return err
 		}
+		if err := g.call(g.setAttribute, *kernel, functionLargeClusters, 1); err != nil {
+			return err
+		}
 	}
 	var limit int32
 	config := launchConfig{grid: [3]uint32{maxClusterBlocks, 1, 1}, block: [3]uint32{maxThreads, 1, 1}}
-	err := cmp.Or(
-		g.call(g.setAttribute, g.runBatch, functionLargeClusters, 1),
-		g.call(g.setAttribute, g.walkChains, functionLargeClusters, 1),
-		g.call(g.setAttribute, g.surveyChains, functionLargeClusters, 1),
-		g.call(g.setAttribute, g.concludeChains, functionLargeClusters, 1),
-		g.call(g.largestCluster, uintptr(unsafe.Pointer(&limit)), g.runBatch, uintptr(unsafe.Pointer(&config))),
-	)
+	err := g.call(g.largestCluster, uintptr(unsafe.Pointer(&limit)), g.runBatch, uintptr(unsafe.Pointer(&config)))
 	g.card.clusterLimit = min(int(limit), maxClusterBlocks)
 	return err
 }

@@ -93,7 +93,6 @@ type chainRecord struct {
 type chainsParameters struct {
 	results, ledgers     uint64
 	chains, steps, sides uint32
-	greedy               bool
 	records              records
 }
 

@@ -29,6 +29,7 @@ type lane struct {
 	packed     []byte
 	parameters chainsParameters
 	widest     int
+	greedy     bool
 	// surveyed is set if all the rows are summarised at once, and clear if the chains are walked.
 	surveyed bool
 	// results is nil unless a launch is under way.
@@ -108,7 +109,7 @@ func (g *gpu) fillLanes(rounds []kernels.Round, next int, used *int) (int, error
 
 func (l *lane) begin(greedy bool) *lane {
 	p := &l.parameters
-	l.rounds, l.results, l.widest, p.greedy, p.steps, p.sides = l.rounds[:0], nil, 0, greedy, 0, 1
+	l.rounds, l.results, l.widest, l.greedy, p.steps, p.sides = l.rounds[:0], nil, 0, greedy, 0, 1
 	return l
 }
 
@@ -140,7 +141,7 @@ func (l *lane) submit(callRounds int) error {
 		return err
 	}
 	words := chains
-	if l.surveyed = surveys(callRounds); p.greedy && l.surveyed {
+	if l.surveyed = surveys(callRounds); l.greedy && l.surveyed {
 		words *= int(p.steps)
 	}
 	results, err := l.post(&p.records, words, l.packed)
@@ -148,12 +149,16 @@ func (l *lane) submit(callRounds int) error {
 		return err
 	}
 	l.results, p.results, p.chains = results.words, results.addr, uint32(chains)
+	walk, survey := l.walkChains, l.surveyChains
+	if l.greedy {
+		walk, survey = l.walkGreedyChains, l.surveyGreedyChains
+	}
 	if !l.surveyed {
-		return l.enqueue(l.walkChains, chains, l.card.walkShape(callRounds, l.widest), unsafe.Pointer(p))
+		return l.enqueue(walk, chains, l.card.walkShape(callRounds, l.widest), unsafe.Pointer(p))
 	}
 
 	rows := int((p.steps-1)*p.sides + 1)
-	if err := l.enqueue(l.surveyChains, chains*rows, l.card.geometry(callRounds*rows, 0, l.widest), unsafe.Pointer(p)); err != nil || p.greedy {
+	if err := l.enqueue(survey, chains*rows, l.card.geometry(callRounds*rows, 0, l.widest), unsafe.Pointer(p)); err != nil || l.greedy {
 		return err
 	}
 	shape := l.card.geometry(0, chains, l.widest)
@@ -170,7 +175,7 @@ func (l *lane) collect(rounds []kernels.Round, verdicts []kernels.Verdict) error
 	for chain, i := range l.rounds {
 		round, drafts := &rounds[i], int(l.records[chain].drafts)
 		kept, token := int(l.results[chain]>>32), uint32(l.results[chain])
-		if l.parameters.greedy && l.surveyed {
+		if l.greedy && l.surveyed {
 			kept, token = followArgmax(round.Drafts[:drafts], l.results[chain*int(l.parameters.steps):])
 		}
 		if token == unsound {
