@@ -5,13 +5,14 @@ the call until its tokens are on the host. A peer that cannot run is named, with
 
 draftgate is timed three ways: its Go call in `pipeline bench`, which draws rows of its own
 from the same law; that call inside a stage, on the peers' tensors; and from Python, with the
-same buffers at each step, as a graph has them, and with changing ones.
+same buffers at each step, as a graph has them, and with changing ones. GPT-2's recorded
+rows are timed in the last two ways.
 """
 
 import math
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from xgrammar.kernels.apply_token_bitmask_inplace_cuda import apply_token_bitmas
 
 import bitmask
 import draftgate
-from harness import DRAFTS, MODES, VOCAB, Rows, Stage, bench, median_micros, workload
+from harness import DRAFTS, MODES, Rows, Stage, bench, median_micros, recorded, workload
 
 # A step returns its tokens first.
 Step = Callable[[], tuple[torch.Tensor, torch.Tensor]]
@@ -35,7 +36,7 @@ def vllm_step(rows: Rows, settings: draftgate.Settings) -> Step:
 
     requests, each = len(rows.logits), DRAFTS + 1
     numbers = partial(torch.arange, dtype=torch.int32, device="cuda")
-    cache = DraftLogitsCache(1, DRAFTS, VOCAB, dtype=torch.bfloat16, fill=0, device="cuda")
+    cache = DraftLogitsCache(1, DRAFTS, rows.logits.shape[-1], dtype=torch.bfloat16, fill=0, device="cuda")
     cache.values = rows.draft_logits
     inputs = torch.nn.functional.pad(rows.drafts, (1, 0)).flatten().int().cuda()
     owner, local = numbers(requests * each) // each, numbers(requests * each) % each
@@ -77,7 +78,7 @@ def flashinfer_step(rows: Rows, settings: draftgate.Settings) -> Step:
             p = sampling.top_k_renorm_probs(p, settings["top_k"])
         if "top_p" in settings:
             p = sampling.top_p_renorm_probs(p, settings["top_p"])
-        p = p.view(requests, DRAFTS + 1, VOCAB)
+        p = p.view(requests, DRAFTS + 1, -1)
         return sampling.chain_speculative_sampling(q, drafts, p, accepted, emitted, seed=1, offset=0)[0], emitted
 
     return step
@@ -110,26 +111,34 @@ def time_peer(
         return math.nan
 
 
+def compare(stage: Stage, everything: Rows, sizes: Sequence[int], in_process: dict[str, float]) -> None:
+    print("mode     requests  tokens/round    vLLM  FlashInfer  Go call  ratio  in stage  from Python  changing")
+    for mode, settings in MODES.items():
+        rows = everything.drafted(settings["temperature"])
+        for requests in sizes:
+            batches = rows.batches(requests)[:32]  # Enough of the standard workload to exceed the card's cache.
+            ours, steady = stage.time(batches, settings), stage.time(batches[:1], settings).round_trip
+            peers = [time_peer(peer, batches, settings) for peer in (vllm_step, flashinfer_step)]
+            best = min((micros for micros in peers if not math.isnan(micros)), default=math.nan)
+            call = in_process.get(f"{mode}, {requests} request{'s' * (requests > 1)}", math.nan)
+            line = f"{mode:9}{requests:8}{ours.tokens_per_round:14.2f}{peers[0]:8.1f}{peers[1]:12.1f}"
+            line += f"{call:9.1f}{best / call:7.2f}{ours.call:10.1f}{steady:13.1f}{ours.round_trip:10.1f}"
+            print(line, flush=True)
+
+
+def on_card(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty(tuple(shape), dtype=dtype, device="cuda")
+
+
 def main() -> None:
     in_process = {result["case"]: result["micros"] for result in bench("verify", "cuda:0")}
     stage = Stage("cuda:0")
-    everything = workload(256, "cuda", lambda shape, dtype: torch.empty(tuple(shape), dtype=dtype, device="cuda"))
-    print(torch.cuda.get_device_name())
-    print("mode     requests  tokens/round    vLLM  FlashInfer  Go call  ratio  in stage  from Python  changing")
     with stage.client:
-        for mode, settings in MODES.items():
-            rows = everything.drafted(settings["temperature"])
-            for requests in (1, 8, 64, 256):
-                batches = rows.batches(requests)[:32]  # Even the smallest of these exceeds the card's cache.
-                ours, steady = stage.time(batches, settings), stage.time(batches[:1], settings).round_trip
-                peers = [time_peer(peer, batches, settings) for peer in (vllm_step, flashinfer_step)]
-                best = min((micros for micros in peers if not math.isnan(micros)), default=math.nan)
-                call = in_process[f"{mode}, {requests} request{'s' * (requests > 1)}"]
-                line = f"{mode:9}{requests:8}{ours.tokens_per_round:14.2f}{peers[0]:8.1f}{peers[1]:12.1f}"
-                print(
-                    f"{line}{call:9.1f}{best / call:7.2f}{ours.call:10.1f}{steady:13.1f}{ours.round_trip:10.1f}",
-                    flush=True,
-                )
+        print(f"{torch.cuda.get_device_name()}, the standard workload")
+        compare(stage, workload(256, "cuda", on_card), (1, 8, 64, 256), in_process)
+        print("GPT-2's rows, as their own drafter")
+        real = recorded(256, on_card)
+        compare(stage, real._replace(draft_logits=real.draft_logits.contiguous()), (1, 64), {})
     bitmask.compare("cuda:0", apply_mask, graphed)
 
 
