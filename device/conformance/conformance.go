@@ -26,6 +26,7 @@ func Checks() []Check {
 		{"sampling follows the filtered law", everywhere(filteredLaw)},
 		{"small random rounds", everywhere(smallRounds)},
 		{"wide random rounds", everywhere(wideRounds)},
+		{"ordinary chains at any offset", everywhere(ordinaryChains)},
 		{"batch makeup changes nothing", everywhere(batchMakeup)},
 		{"in-place bitmask", everywhere(bitmasks)},
 	}

@@ -19,13 +19,13 @@ type corpus struct {
 }
 
 // newCorpus defers the work, which all devices then share.
-func newCorpus(seed uint64, each, mostDrafts int, vocabs ...int) func() corpus {
+func newCorpus(round func(s source, vocab, mostDrafts int) kernels.Round, seed uint64, each, mostDrafts int, vocabs ...int) func() corpus {
 	return sync.OnceValue(func() corpus {
 		var c corpus
 		for _, vocab := range vocabs {
 			s := newSource(seed<<32 | uint64(vocab))
 			for range each {
-				c.rounds = append(c.rounds, s.round(vocab, mostDrafts))
+				c.rounds = append(c.rounds, round(s, vocab, mostDrafts))
 			}
 		}
 		c.want = make([]kernels.Verdict, len(c.rounds))
@@ -37,8 +37,9 @@ func newCorpus(seed uint64, each, mostDrafts int, vocabs ...int) func() corpus {
 
 // The widths lie on and beside the sizes of vectors, mask words and tiles.
 var (
-	smallCorpus = newCorpus(1, 90, 6, 1, 2, 3, 7, 16, 31, 32, 33, 64, 70, 129, 255, 256, 257, 1000, 1025, 2047)
-	wideCorpus  = newCorpus(2, 10, 3, 4095, 4096, 8193, 16_385, 32_100, 50_257, 151_936, 262_147)
+	smallCorpus = newCorpus(source.round, 1, 90, 6, 1, 2, 3, 7, 16, 31, 32, 33, 64, 70, 129, 255, 256, 257, 1000, 1025, 2047)
+	wideCorpus  = newCorpus(source.round, 2, 10, 3, 4095, 4096, 8193, 16_385, 32_100, 50_257, 151_936, 262_147)
+	chainCorpus = newCorpus(source.chain, 4, 120, 4, 300, 2048, 9001)
 )
 
 func smallRounds(b bench) error { return b.agree(smallCorpus(), 64) }
@@ -48,6 +49,13 @@ func wideRounds(b bench) error {
 		return err
 	}
 	return b.agree(wideCorpus(), 40)
+}
+
+func ordinaryChains(b bench) error {
+	if err := b.agree(chainCorpus(), 8); err != nil {
+		return err
+	}
+	return b.agree(chainCorpus(), 120)
 }
 
 // batchMakeup mixes small rounds with wide ones, in calls of every size.

@@ -38,8 +38,9 @@ __device__ __noinline__ u32 residual_at(float x, u32 token) {
   return residual_weight(p.logit(x), q.probs ? q.prob(y) : q.logit(y), job.beta);
 }
 
-// draft_chunk returns the values in q of the eight tokens from this one on.
+// draft_chunk returns the values in q of the eight tokens from this one on, or zeros if there is no q.
 INLINE Chunk draft_chunk(const Law& q, u32 token) {
+  if (q.width == 0) return {};
   const u8* at = q.values + (token << element_shift(q.type));
   if (q.mask_words != AnyWords || q.extras || token + 8 > q.width) {
     Chunk c = {};
@@ -86,7 +87,7 @@ __device__ __noinline__ u64 weigh_all_chunks() {
   const float least = least_with_weight(job.p);
   u64 total = 0;
   sweep_chunks(tiles.slice, fixed_list(), least, [&](const Chunk& c, u32 token) {
-    const u64 own = weigh_chunk(c, job.q.width != 0 && c.peak() >= least ? draft_chunk(job.q, token) : Chunk{});
+    const u64 own = c.peak() >= least ? weigh_chunk(c, draft_chunk(job.q, token)) : 0;
     if (const u64 sum = warp_sum(own); lane() == 0 && sum != 0) add_to(&shared.sums[tiles.of(token)], sum);
     total += own;
   });
@@ -125,7 +126,7 @@ INLINE u64 weigh_survivors(const Tiles& tiles) {
   for (u32 i = threadIdx.x; i < shared.survivors; i += blockDim.x) {
     const u32 entry = survivors_of(tiles).entries[i], token = entry & 0xffffff;
     const uint4 pairs = load_vector(job.p.values + token * 2);
-    const Chunk taken = job.q.width != 0 ? draft_chunk(job.q, token) : Chunk{};
+    const Chunk taken = draft_chunk(job.q, token);
     const u64 own = weigh_chunk(decode({keep_pairs(pairs, entry >> 24, absent_word(job.p.type))}, job.p.type, false, false), taken);
     if (own != 0) add_to(&shared.sums[tiles.of(token)], own), total += own;
   }

@@ -11,9 +11,11 @@ constexpr u32 DrawWords = sizeof(Draw) / 8, LawWords = sizeof(Law) / 8;
 INLINE void load_job(const Records& records, const u64* record, u32 words) {
   begin_job(records, &shared.job, DrawWords, [&](u32 i) { return i < words ? record[i] : 0; });
   if (!shared.job.p.extras && !shared.job.q.extras) return;
+  Law& law = threadIdx.x == 0 ? shared.job.p : shared.job.q;
+  const Extras* extras = law.extras;
   __syncthreads();
-  if (Law& law = threadIdx.x == 0 ? shared.job.p : shared.job.q; threadIdx.x < 2 && law.extras) {
-    shared.extras[threadIdx.x] = *law.extras;
+  if (threadIdx.x < 2 && extras) {
+    shared.extras[threadIdx.x] = *extras;
     law.extras = &shared.extras[threadIdx.x];
   }
   __syncthreads();
