@@ -24,9 +24,9 @@ func Checks() []Check {
 		{"known answers", everywhere(knownAnswers)},
 		{"frozen seeded tokens", everywhere(frozenTokens)},
 		{"sampling follows the filtered law", everywhere(filteredLaw)},
-		{"small random rounds", everywhere(smallRounds)},
-		{"wide random rounds", everywhere(wideRounds)},
-		{"ordinary chains at any offset", everywhere(ordinaryChains)},
+		{"small random rounds", everywhere(inCallsOf(smallCorpus, 64))},
+		{"wide random rounds", everywhere(inCallsOf(wideCorpus, 1, 40))},
+		{"ordinary chains at any offset", everywhere(inCallsOf(chainCorpus, 8, 120))},
 		{"batch makeup changes nothing", everywhere(batchMakeup)},
 		{"in-place bitmask", everywhere(bitmasks)},
 	}

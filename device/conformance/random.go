@@ -42,20 +42,16 @@ var (
 	chainCorpus = newCorpus(source.chain, 4, 120, 4, 300, 2048, 9001)
 )
 
-func smallRounds(b bench) error { return b.agree(smallCorpus(), 64) }
-
-func wideRounds(b bench) error {
-	if err := b.agree(wideCorpus(), 1); err != nil {
-		return err
+// inCallsOf returns a check that verifies a corpus once in calls of each size.
+func inCallsOf(c func() corpus, sizes ...int) func(bench) error {
+	return func(b bench) error {
+		for _, size := range sizes {
+			if err := b.agree(c(), size); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
-	return b.agree(wideCorpus(), 40)
-}
-
-func ordinaryChains(b bench) error {
-	if err := b.agree(chainCorpus(), 8); err != nil {
-		return err
-	}
-	return b.agree(chainCorpus(), 120)
 }
 
 // batchMakeup mixes small rounds with wide ones, in calls of every size.
