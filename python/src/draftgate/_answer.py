@@ -4,6 +4,7 @@ Making pyarrow's objects for a batch takes longer than a small step does, so tha
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import pyarrow as pa
 
@@ -68,9 +69,9 @@ class Answer:
 
     def lists(self, column: str) -> list[list[int]]:
         """Return a column of lists of int32 that has no nulls."""
-        offsets, start = self._layout.values[column], 0
+        offsets = self._layout.values[column]
         flat = self._buffer(offsets + 2 * _ENTRY_WORDS).tolist()
-        return [flat[start : (start := end)] for end in self._buffer(offsets)[1:]]
+        return [flat[start:end] for start, end in pairwise(self._buffer(offsets))]
 
     def _buffer(self, entry: int) -> memoryview:
         words, entry = self._words, self._buffers + entry

@@ -99,9 +99,10 @@ class Client:
         answer = self._deliver(step)
         # A message is kept only once its shape has come twice, so that steps which all differ pay nothing for it.
         sent = self._connect()[0].latest
-        by_reference = sent is not None and step.rows.keys().isdisjoint(sent[0].schema.names)
-        if sent and alike and by_reference and self._moved.isdisjoint(step.ids) and _all_go_on(answer):
-            self._repeat = Repeat(step, settings, *sent)
+        if alike and sent and self._moved.isdisjoint(step.ids) and _all_go_on(answer):
+            batch, stream = sent
+            if step.rows.keys().isdisjoint(batch.schema.names):  # No rows went inline.
+                self._repeat = Repeat(step, settings, batch, stream)
         return self._conclude(step.ids, answer, step.last, check)
 
     def _send_again(
