@@ -48,10 +48,18 @@ func someRounds(n, width int) []kernels.Round {
 	for i := range rounds {
 		request := kernels.NewRequest(uint64(i))
 		s := &request.Settings
-		s.Temperature, s.TopP, s.TopK = float64((i+1)%4), []float64{0.9, 1}[i/4%2], []int{0, 50, 0}[i%3]
-		s.RepetitionPenalty, s.Logprobs = 1.2, []int{kernels.Off, 3}[i/2%2]
+		s.Temperature = float64((i + 1) % 4)
+		s.TopP = []float64{0.9, 1}[i/4%2]
+		s.TopK = []int{0, 50, 0}[i%3]
+		s.RepetitionPenalty = 1.2
+		s.Logprobs = []int{kernels.Off, 3}[i/2%2]
 		request.Append([]int32{1, 7})
-		rounds[i] = kernels.Round{Request: request, Drafts: []int32{3, 5}, Logits: slices.Clone(rows[i%2:][:3]), DraftLogits: rows[i%3:][:2]}
+		rounds[i] = kernels.Round{
+			Request:     request,
+			Drafts:      []int32{3, 5},
+			Logits:      slices.Clone(rows[i%2:][:3]),
+			DraftLogits: rows[i%3:][:2],
+		}
 	}
 	return rounds
 }
@@ -84,15 +92,17 @@ func bitmaskOver(logits kernels.Row) rowop.Bitmask {
 }
 
 func TestSteadyStateAllocatesNothing(t *testing.T) {
-	rounds, job := someRounds(8, width), bitmaskOver(kernels.BFloat16Row(make([]uint16, width)))
+	rounds := someRounds(8, width)
+	job := bitmaskOver(kernels.BFloat16Row(make([]uint16, width)))
 	verdicts := make([]kernels.Verdict, len(rounds))
 	for _, threads := range []int{1, 4} {
 		d := open(t, "", threads)
-		// The scheduler decides which lane gets a round, so each must have met them all, with the threads that the call deals it.
+		// The scheduler decides which crew gets a round, so each must have met them all,
+		// with the threads that the call deals it.
 		require.NoError(t, d.Verify(rounds, verdicts))
-		for _, l := range d.lanes {
+		for _, c := range d.crews {
 			for i := range rounds {
-				require.NoError(t, l.verifier.Verify(rounds[i:i+1], verdicts[i:i+1]))
+				require.NoError(t, c.verifier.Verify(rounds[i:i+1], verdicts[i:i+1]))
 			}
 		}
 		var err error
@@ -117,7 +127,8 @@ func shrunkRow(t *testing.T) kernels.Row {
 }
 
 func TestMemoryFaultIsAnErrorAndTheDeviceLives(t *testing.T) {
-	good, bad, row := someRounds(6, width), someRounds(6, width), shrunkRow(t)
+	good, bad := someRounds(6, width), someRounds(6, width)
+	row := shrunkRow(t)
 	bad[5].Logits[0] = row
 	for _, set := range InstructionSets() {
 		for _, threads := range []int{1, 4} {
@@ -137,16 +148,17 @@ func TestMemoryFaultIsAnErrorAndTheDeviceLives(t *testing.T) {
 func TestPanicOnAWorkerReachesTheCaller(t *testing.T) {
 	d := open(t, "", 4)
 	var begun atomic.Int32
-	err := d.launch(4, 4, func(lane int) {
-		// No lane ends before all have begun, so each is on a thread of its own.
-		for begun.Add(1); begun.Load() < 4; {
+	err := d.launch(4, 4, func(crew int) {
+		// No crew ends before all have begun, so each is on a thread of its own.
+		begun.Add(1)
+		for begun.Load() < 4 {
 			time.Sleep(time.Millisecond)
 		}
-		if lane == 3 {
-			panic("lane 3 gave up")
+		if crew == 3 {
+			panic("crew 3 gave up")
 		}
 	})
-	assert.ErrorContains(t, err, "lane 3 gave up")
+	assert.ErrorContains(t, err, "crew 3 gave up")
 	verify(t, d, someRounds(4, width))
 }
 

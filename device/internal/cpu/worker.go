@@ -16,6 +16,11 @@ const (
 )
 
 // The states of a worker, as bits so that a thread can wait for any of several.
+//
+//	idle ── client offers ──▶ offered ── worker begins ──▶ busy ── worker ends ──▶ idle
+//	                          offered ── client retracts ──▶ idle
+//
+// Both ways out of offered are a compare-and-swap, so exactly one side gets the job.
 const (
 	idle = 1 << iota
 	offered
@@ -23,19 +28,19 @@ const (
 	stopped
 )
 
-// job is a range of a crew's parts.
+// job is a range of the parts that a group of threads runs.
 type job struct {
-	crew       *crew
+	group      *threadGroup
 	do         func(part int)
 	first, end int
 }
 
 // worker is a goroutine that starts with its first job. It has one client at a
-// time, who owns job and failure whenever the worker is idle.
+// time, who owns job and err whenever the worker is idle.
 type worker struct {
-	state   atomic.Uint32
-	job     job
-	failure error
+	state atomic.Uint32
+	job   job
+	err   error
 	// own is where the worker sleeps, and client where the one who waits for it does.
 	own, client sleeper
 	started     bool
@@ -45,10 +50,13 @@ type worker struct {
 }
 
 func (w *worker) init(running *sync.WaitGroup) {
-	w.running, w.own.bell, w.client.bell = running, make(chan struct{}, 1), make(chan struct{}, 1)
+	w.running = running
+	w.own.wakeup = make(chan struct{}, 1)
+	w.client.wakeup = make(chan struct{}, 1)
 	w.state.Store(idle)
 }
 
+// offer gives an idle worker a job. The client must then retract it, or wait for its result.
 func (w *worker) offer(j job) {
 	w.job = j
 	w.state.Store(offered)
@@ -61,13 +69,14 @@ func (w *worker) offer(j job) {
 
 // retract takes back the job on offer, unless the worker has begun it.
 func (w *worker) retract() bool {
+	// A load leaves the cache line shared, where a failed swap would take it from the worker.
 	return w.state.Load() == offered && w.state.CompareAndSwap(offered, idle)
 }
 
 // result waits for the job that the worker has begun.
 func (w *worker) result() error {
 	w.client.await(&w.state, idle)
-	return w.failure
+	return w.err
 }
 
 func (w *worker) stop() {
@@ -77,54 +86,62 @@ func (w *worker) stop() {
 
 func (w *worker) work() {
 	for w.own.await(&w.state, offered|stopped) != stopped {
-		if w.state.CompareAndSwap(offered, busy) {
-			w.failure = w.job.crew.guarded(w.job.do, w.job.first, w.job.end)
-			w.state.Store(idle)
-			w.client.wake()
+		if !w.state.CompareAndSwap(offered, busy) {
+			continue
 		}
+		w.err = w.job.group.runParts(w.job.do, w.job.first, w.job.end)
+		w.state.Store(idle)
+		w.client.wake()
 	}
 }
 
 // sleeper lets one goroutine at a time wait for a state.
 type sleeper struct {
 	asleep atomic.Bool
-	bell   chan struct{}
+	wakeup chan struct{}
 }
 
-// await returns the state once it is among those wanted.
-func (s *sleeper) await(state *atomic.Uint32, wanted uint32) uint32 {
+// await returns the state once it is one of the awaited.
+func (s *sleeper) await(state *atomic.Uint32, awaited uint32) uint32 {
 	for {
-		if now := spin(state, wanted); now != 0 {
+		if now := spin(state, awaited); now != 0 {
 			return now
 		}
+		// The flag is set before the last look at the state, and a waker changes the
+		// state before it looks at the flag. So one of the two always sees the other.
 		s.asleep.Store(true)
-		if state.Load()&wanted == 0 {
-			<-s.bell
+		if state.Load()&awaited == 0 {
+			<-s.wakeup
 		}
 		s.asleep.Store(false)
 	}
 }
 
-// wake follows each change of state that may be awaited. A ring too many only starts another spin.
+// wake follows each change of state that may be awaited. A wake-up too many only starts another spin.
 func (s *sleeper) wake() {
-	if s.asleep.Load() {
-		select {
-		case s.bell <- struct{}{}:
-		default:
-		}
+	if !s.asleep.Load() {
+		return
+	}
+	select {
+	case s.wakeup <- struct{}{}:
+	default:
 	}
 }
 
-// spin returns the state once it is among those wanted, or 0 after spinTime.
-func spin(state *atomic.Uint32, wanted uint32) uint32 {
-	if now := state.Load() & wanted; now != 0 {
+// spin returns the state once it is one of the awaited, or 0 after spinTime.
+func spin(state *atomic.Uint32, awaited uint32) uint32 {
+	if now := state.Load() & awaited; now != 0 {
 		return now
 	}
-	start, nextYield := time.Now(), yieldTime
+	start := time.Now()
+	nextYield := yieldTime
 	for {
 		waited := time.Since(start)
-		if now := state.Load() & wanted; now != 0 || waited >= spinTime {
+		if now := state.Load() & awaited; now != 0 {
 			return now
+		}
+		if waited >= spinTime {
+			return 0
 		}
 		if waited >= nextYield {
 			runtime.Gosched()
