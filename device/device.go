@@ -22,6 +22,7 @@ var ErrClosed = errors.New("device is closed")
 // bit for bit. It is safe for concurrent use, and runs one call at a time.
 type Device struct {
 	info    Info
+	isHost  bool
 	backend backend.Backend
 	closed  atomic.Bool
 
@@ -40,6 +41,10 @@ type Info struct {
 
 // Info returns the device's name and description.
 func (d *Device) Info() Info { return d.info }
+
+// IsHost reports whether the device is the host's own cores. A call on it cannot
+// hang as an accelerator's can, and it reads only rows in host memory.
+func (d *Device) IsHost() bool { return d.isHost }
 
 // Verify overwrites verdicts[i] with the outcome of rounds[i], all in one
 // launch. It changes no round and no request: pass each verdict to

@@ -53,7 +53,9 @@ func Open(name string, options Options) (*Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("device %.40q: %w", name, err)
 	}
-	return &Device{backend: opened, info: Info{Name: opened.Name(), Description: opened.Description()}}, nil
+	_, isAccelerator := opened.(backend.Memory)
+	info := Info{Name: opened.Name(), Description: opened.Description()}
+	return &Device{backend: opened, info: info, isHost: !isAccelerator}, nil
 }
 
 func openBackend(name string, options Options) (backend.Backend, error) {

@@ -39,7 +39,23 @@ func Errorf(code ErrorCode, format string, args ...any) *Error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
-func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }
+// Error returns the code and the message. It is safe on nil, which a caller gets
+// by assigning a successful check's result to a variable of type error.
+func (e *Error) Error() string {
+	if e == nil {
+		return "no error"
+	}
+	return string(e.Code) + ": " + e.Message
+}
+
+// AsError returns e as an error that equals nil if e does. Use it on any *Error
+// that goes into a variable or a result of type error: return verdict.Err.AsError().
+func (e *Error) AsError() error {
+	if e == nil {
+		return nil
+	}
+	return e
+}
 
 // CheckTokens returns a [BadValue] error for the first of a column's tokens that is outside the vocabulary, or nil.
 func CheckTokens(column string, vocab int, tokens ...int32) *Error {

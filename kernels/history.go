@@ -20,26 +20,34 @@ type History struct {
 	counts []TokenCount
 	// uncounted is set when the counts were left out of a saved state.
 	uncounted bool
-	// newPrompt and newOutput span the ids that came from the caller since the last commit.
-	newPrompt, newOutput idSpan
+	unchecked unchecked
 }
 
-type idSpan struct{ least, most int32 }
-
-func (s idSpan) with(tokens []int32) idSpan {
-	for _, token := range tokens {
-		s = idSpan{least: min(s.least, token), most: max(s.most, token)}
-	}
-	return s
+// unchecked describes what came from the caller since the last commit. The next round checks it.
+type unchecked struct {
+	// leastID and mostID span the appended tokens.
+	leastID, mostID int32
+	// refusedPrompt and refusedOutput are the lengths of lists that were too long to take in.
+	refusedPrompt, refusedOutput int
 }
 
-// Check returns a [BadValue] error if the prompt or the appended tokens that
-// came since the last commit hold an id outside the vocabulary.
+func (u *unchecked) note(appended []int32) {
+	u.leastID = min(u.leastID, slices.Min(appended))
+	u.mostID = max(u.mostID, slices.Max(appended))
+}
+
+// Check returns an error if the prompt or the appended tokens that came since the
+// last commit were too many, or if an appended id is outside the vocabulary. A prompt
+// may hold any id, as engines mark images with ids of their own. See [Error.AsError].
 func (h *History) Check(vocab int) *Error {
-	return cmp.Or(
-		CheckTokens("prompt_tokens", vocab, h.newPrompt.least, h.newPrompt.most),
-		CheckTokens("append_tokens", vocab, h.newOutput.least, h.newOutput.most),
-	)
+	u := &h.unchecked
+	switch {
+	case u.refusedPrompt > 0:
+		return tooLong("prompt_tokens", u.refusedPrompt, MaxTextTokens)
+	case u.refusedOutput > 0:
+		return tooLong("append_tokens", u.refusedOutput, MaxTextTokens)
+	}
+	return CheckTokens("append_tokens", vocab, u.leastID, u.mostID)
 }
 
 // Len returns the number of tokens in the output.
@@ -53,23 +61,22 @@ func (h *History) Tail() []int32 { return h.tail[max(0, len(h.tail)-MaxBadWordTo
 // was saved while no penalty was on.
 func (h *History) Counts() (counts []TokenCount, known bool) { return h.counts, !h.uncounted }
 
-// SetPrompt replaces the prompt, which only the repetition penalty looks at.
+// SetPrompt replaces the prompt, which only the repetition penalty looks at. One
+// of more than [MaxTextTokens] is not taken in, and fails the next round.
 func (h *History) SetPrompt(tokens []int32) {
-	counts := make([]TokenCount, 0, len(h.counts)+len(tokens))
-	for _, c := range h.counts {
-		if c.Count > 0 {
-			counts = append(counts, c)
-		}
+	if len(tokens) > MaxTextTokens {
+		h.unchecked.refusedPrompt = len(tokens)
+		return
 	}
-	for _, token := range tokens {
-		counts = append(counts, TokenCount{Token: token})
-	}
-	h.counts, h.newPrompt = slices.Clone(mergeCounts(counts)), idSpan{}.with(tokens)
+	h.unchecked.refusedPrompt = 0
+	output := slices.DeleteFunc(slices.Clone(h.counts), func(c TokenCount) bool { return c.Count == 0 })
+	h.counts = withTokens(output, tokens, 0)
 }
 
 // unshare gives the history memory of its own, so that a copy of it stays as it was.
 func (h *History) unshare() {
-	h.tail, h.counts = slices.Clone(h.tail), slices.Clone(h.counts)
+	h.tail = slices.Clone(h.tail)
+	h.counts = slices.Clone(h.counts)
 }
 
 func (h *History) add(tokens []int32) {
@@ -87,10 +94,7 @@ func (h *History) count(tokens []int32) {
 	// Inserting moves the rest of the list, which only pays for the few tokens of a round.
 	const insertLimit = 32
 	if len(tokens) > insertLimit {
-		for _, token := range tokens {
-			h.counts = append(h.counts, TokenCount{Token: token, Count: 1})
-		}
-		h.counts = mergeCounts(h.counts)
+		h.counts = withTokens(h.counts, tokens, 1)
 		return
 	}
 	for _, token := range tokens {
@@ -104,16 +108,20 @@ func (h *History) count(tokens []int32) {
 
 func byToken(a, b TokenCount) int { return cmp.Compare(a.Token, b.Token) }
 
-// mergeCounts sorts in place and adds up the entries of each token.
-func mergeCounts(counts []TokenCount) []TokenCount {
-	slices.SortFunc(counts, byToken)
-	merged := counts[:0]
-	for _, c := range counts {
-		if last := len(merged) - 1; last >= 0 && merged[last].Token == c.Token {
-			merged[last].Count += c.Count
-		} else {
-			merged = append(merged, c)
+// withTokens returns new counts, in which each of the tokens has counted for increment.
+func withTokens(counts []TokenCount, tokens []int32, increment int32) []TokenCount {
+	sorted := slices.Clone(tokens)
+	slices.Sort(sorted)
+	var merged []TokenCount
+	for _, token := range sorted {
+		for len(counts) > 0 && counts[0].Token <= token {
+			merged = append(merged, counts[0])
+			counts = counts[1:]
 		}
+		if len(merged) == 0 || merged[len(merged)-1].Token != token {
+			merged = append(merged, TokenCount{Token: token})
+		}
+		merged[len(merged)-1].Count += increment
 	}
-	return merged
+	return append(merged, counts...)
 }

@@ -29,10 +29,12 @@ func (m Matrix) Check() error {
 	case m.Data.IsNull() || m.Data.IsSparse():
 		return Errorf(BadShape, "a matrix needs dense data")
 	case m.Rows < 0 || m.Width < 0 || pitch < m.Width:
-		return Errorf(BadShape, "matrix has %d rows of width %d and stride %d, expected no negative size and a stride of at least the width",
+		return Errorf(BadShape,
+			"matrix has %d rows of width %d and stride %d, expected no negative size and a stride of at least the width",
 			m.Rows, m.Width, m.Stride)
 	case m.Rows > 0 && (m.Width > m.Data.Len() || pitch > 0 && m.Rows-1 > (m.Data.Len()-m.Width)/pitch):
-		return Errorf(BadShape, "%d rows of width %d and stride %d do not fit in %d elements", m.Rows, m.Width, pitch, m.Data.Len())
+		return Errorf(BadShape, "%d rows of width %d and stride %d do not fit in %d elements",
+			m.Rows, m.Width, pitch, m.Data.Len())
 	}
 	return nil
 }
@@ -51,10 +53,12 @@ func (m Matrix) AppendRows(dst []Row) []Row {
 	start := len(dst)
 	dst = slices.Grow(dst, m.Rows)[:start+m.Rows]
 	dst[start+m.Rows-1] = m.Row(m.Rows - 1) // If the last row is in range, so are the others.
-	first, pitch := m.Row(0), m.Pitch()*m.Data.dtype.Size()
+	first := m.Row(0)
+	pitch := m.Pitch() * m.Data.dtype.Size()
 	for i := range m.Rows - 1 {
 		row := &dst[start+i]
-		switch *row = first; {
+		*row = first
+		switch {
 		case first.sparse || first.length == 0:
 			*row = m.Row(i)
 		case first.device != "":

@@ -8,7 +8,7 @@ const (
 	MaxDrafts = 4096
 )
 
-// Padding is the draft token that fills the unused end of a round.
+// Padding stands where no draft was made. Neither it nor any draft that follows from it is verified.
 const Padding = -1
 
 // Round is one verification step of one request. Verifying only reads it.
@@ -17,7 +17,7 @@ const Padding = -1
 type Round struct {
 	// Request supplies the settings, the generator and the history.
 	Request *Request
-	// Drafts are the proposed tokens, with any [Padding] at the end.
+	// Drafts are the proposed tokens, and perhaps [Padding].
 	Drafts []int32
 	// Parents makes the drafts a tree: each one's parent, an earlier index or -1
 	// for the root. Empty means a chain.
@@ -63,6 +63,11 @@ type Verdict struct {
 	// Logprobs and TopLogprobs have an entry for each token, if the settings ask for them.
 	Logprobs    []float32
 	TopLogprobs [][]TokenLogprob
+	// Ranks come with Logprobs: how many tokens of that law are at least as likely as each token.
+	Ranks []int32
+	// ChosenLogprobs has, for each token, the entries of [Settings.LogprobTokenIDs] in
+	// their order. It is empty if there are none.
+	ChosenLogprobs [][]TokenLogprob
 	// Generator is the request's generator after this round.
 	Generator Generator
 	// Err is set if the round failed. Such a round has no tokens.
@@ -74,6 +79,12 @@ func (v *Verdict) Accepted() int { return len(v.Path) }
 
 // Reset empties the verdict and keeps its memory.
 func (v *Verdict) Reset() {
-	v.Tokens, v.Path, v.Logprobs, v.TopLogprobs = v.Tokens[:0], v.Path[:0], v.Logprobs[:0], v.TopLogprobs[:0]
-	v.Finish, v.Lossy, v.Generator, v.Err = "", false, Generator{}, nil
+	*v = Verdict{
+		Tokens:         v.Tokens[:0],
+		Path:           v.Path[:0],
+		Logprobs:       v.Logprobs[:0],
+		TopLogprobs:    v.TopLogprobs[:0],
+		Ranks:          v.Ranks[:0],
+		ChosenLogprobs: v.ChosenLogprobs[:0],
+	}
 }

@@ -65,9 +65,9 @@ func TestDamagedStateIsRefused(t *testing.T) {
 			assert.Equal(t, BadValue, fault.Code)
 		}
 	}
-	state[len(stateMagic)] = 2
+	state[len(stateMagic)] = 3
 	_, _, fault := ParseState(state)
-	assert.Contains(t, fault.Message, "format version 2")
+	assert.Contains(t, fault.Message, "format version 3")
 }
 
 // FuzzParseState mends the checksum, so that the fuzzer reaches the fields.

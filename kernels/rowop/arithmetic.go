@@ -122,7 +122,8 @@ func (p *Penalties) Apply(x float32, e Edit) float32 {
 			factor = p.InverseRepetition
 		}
 		// A product that rounds up to the least normal is flushed by some hardware, so it always is.
-		if x = float32(x * factor); x >= -leastNormal && x <= leastNormal {
+		x = float32(x * factor)
+		if x >= -leastNormal && x <= leastNormal {
 			x = 0
 		}
 	}
@@ -142,7 +143,8 @@ func Log(x float64) float64 {
 		m, exponent = 2*m, exponent-1
 	}
 	s := (m - 1) / (m + 1)
-	square, series := float64(s*s), 0.0
+	square := float64(s * s)
+	series := 0.0
 	for n := 21.0; n > 0; n -= 2 {
 		series = float64(series*square) + 1/n
 	}

@@ -34,6 +34,7 @@ type Edits struct {
 	// of tokens, and is the same slice for every row of a round.
 	Seen []kernels.TokenCount
 	// Own holds this row's biases, bans and drafts. An entry here replaces the token's entry in Seen.
+	// A device must not keep the slice after a batch: the next may bring the same entries in other memory.
 	Own []Edit
 	Penalties
 }
@@ -46,11 +47,15 @@ func (e *Edits) Find(token int32) (Edit, bool) {
 	if e.None() {
 		return Edit{}, false
 	}
-	if i, found := slices.BinarySearchFunc(e.Own, token, func(e Edit, token int32) int { return cmp.Compare(e.Token, token) }); found {
+	if i, found := slices.BinarySearchFunc(e.Own, token, compareEdit); found {
 		return e.Own[i], true
 	}
-	if i, found := slices.BinarySearchFunc(e.Seen, token, func(c kernels.TokenCount, token int32) int { return cmp.Compare(c.Token, token) }); found {
+	if i, found := slices.BinarySearchFunc(e.Seen, token, compareCount); found {
 		return Edit{Token: token, Count: e.Seen[i].Count}, true
 	}
 	return Edit{}, false
 }
+
+func compareEdit(e Edit, token int32) int { return cmp.Compare(e.Token, token) }
+
+func compareCount(c kernels.TokenCount, token int32) int { return cmp.Compare(c.Token, token) }

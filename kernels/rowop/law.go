@@ -20,6 +20,20 @@ const (
 	Probs
 )
 
+// Order says which of a law's filters come before top-p, and so what mass top-p takes its fraction of.
+// In every order the cut-off is the highest of the three filters' own.
+type Order uint8
+
+// The orders. Any but the first needs the feature [FilterOrders].
+const (
+	// TopPLast takes its fraction of what min-p and top-k leave.
+	TopPLast Order = iota
+	// TopPAfterTopK takes its fraction of what top-k leaves.
+	TopPAfterTopK
+	// TopPFirst takes its fraction of the whole row.
+	TopPFirst
+)
+
 // Law says how one row becomes a probability law, without writing that law down.
 type Law struct {
 	// Values is dense when a device sees it, from 1 to kernels.MaxVocab wide, and without padding.
@@ -37,9 +51,14 @@ type Law struct {
 	Floor float32
 	// TopK is 0 for off. Top-k keeps every value at least as large as the k-th.
 	TopK int32
-	// TopP is a fraction of 2⁶⁴, or 0 for off. Of what min-p and top-k leave, top-p
-	// keeps a value while the weight strictly above it is less than [TopPMass].
+	// TopP is a fraction of 2⁶⁴, or 0 for off. Top-p keeps a value while the weight
+	// strictly above it is less than the [TopPMass] of the total that Order names.
 	TopP uint64
+	// Order is [TopPLast] unless top-p is on.
+	Order Order
+	// FilterScale, unless it is 0, takes the place of Scale in the weights that top-p
+	// sees. It is 0 unless top-p is on, and needs the feature [FilterOrders].
+	FilterScale float32
 	// Slot numbers from 0 the laws of one call of a verifier. What a device keeps
 	// under this number when it summarises the law is good for its draws and tops.
 	Slot int

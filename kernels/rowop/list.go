@@ -15,7 +15,10 @@ type List struct {
 }
 
 // Reset empties the list.
-func (s *List) Reset() { s.entries, s.invalid = s.entries[:0], -1 }
+func (s *List) Reset() {
+	s.entries = s.entries[:0]
+	s.invalid = -1
+}
 
 // Add takes in a token with its valid value.
 func (s *List) Add(token int32, value float32) {
@@ -49,40 +52,62 @@ func (s *List) summarize(l *Law) {
 	if l.Invalid >= 0 || l.Empty() || l.Kind == Greedy {
 		return
 	}
-	if l.Kind == Logits && l.Floor != Absent {
-		l.Cutoff = MinPCutoff(l.Max, l.Floor)
-	}
-	ranked := l.TopP != 0 || l.TopK != 0 && int(l.TopK) < len(s.entries)
-	if ranked {
-		s.rank()
-	}
-	if l.TopK != 0 && int(l.TopK) < len(s.entries) {
-		l.Cutoff = max(l.Cutoff, s.largest(int(l.TopK)-1))
+	if l.Kind == Logits {
+		l.Cutoff = s.cutoff(l)
 	}
 	for _, e := range s.entries {
 		l.Total += uint64(l.Weight(e.Value))
 	}
-	if l.TopP != 0 {
-		s.cutAtMass(l, TopPMass(l.Total, l.TopP))
-	}
 }
 
-// cutAtMass keeps the largest values until they weigh mass, and all that equal the last.
-func (s *List) cutAtMass(l *Law, mass uint64) {
-	var kept uint64
-	last := l.Max
-	for i := range s.keys {
-		value := s.largest(i)
-		if kept >= mass && value != last {
-			break
+// cutoff returns the highest of the three filters' cut-offs.
+func (s *List) cutoff(l *Law) float32 {
+	hasTopK := l.TopK != 0 && int(l.TopK) < len(s.entries)
+	if hasTopK || l.TopP != 0 {
+		s.sort()
+	}
+	minP, topK := Absent, Absent
+	if l.Floor != Absent {
+		minP = MinPCutoff(l.Max, l.Floor)
+	}
+	if hasTopK {
+		topK = s.largest(int(l.TopK) - 1)
+	}
+	if l.TopP == 0 {
+		return max(minP, topK)
+	}
+	beforeTopP := Absent
+	switch l.Order {
+	case TopPLast:
+		beforeTopP = max(minP, topK)
+	case TopPAfterTopK:
+		beforeTopP = topK
+	}
+	return max(minP, topK, s.topPCutoff(l, beforeTopP))
+}
+
+// topPCutoff returns the value at which the largest values reach top-p's fraction of all those from least up.
+func (s *List) topPCutoff(l *Law, least float32) float32 {
+	scale := cmp.Or(l.FilterScale, l.Scale)
+	var total uint64
+	for _, e := range s.entries {
+		if e.Value >= least {
+			total += uint64(LogitWeight(e.Value, l.Max, scale))
 		}
-		kept, last = kept+uint64(l.Weight(value)), value
 	}
-	l.Cutoff, l.Total = last, kept
+	mass := TopPMass(total, l.TopP)
+	var kept uint64
+	for i := 0; ; i++ {
+		value := s.largest(i)
+		kept += uint64(LogitWeight(value, l.Max, scale))
+		if kept >= mass {
+			return value
+		}
+	}
 }
 
-// rank sorts the values as integer keys, which is several times faster than as floats.
-func (s *List) rank() {
+// sort orders the values as integer keys, which is several times faster than as floats.
+func (s *List) sort() {
 	s.keys = s.keys[:0]
 	for _, e := range s.entries {
 		s.keys = append(s.keys, descending(math.Float32bits(e.Value)))
@@ -102,7 +127,9 @@ func descending(bits uint32) uint32 {
 
 // Top fills in the results of a job on the law whose values the list holds.
 func (s *List) Top(job *Top) {
-	order := func(a, b TokenValue) int { return cmp.Or(cmp.Compare(b.Value, a.Value), cmp.Compare(a.Token, b.Token)) }
+	order := func(a, b TokenValue) int {
+		return cmp.Or(cmp.Compare(b.Value, a.Value), cmp.Compare(a.Token, b.Token))
+	}
 	best := job.Best[:0]
 	for _, e := range s.entries {
 		if len(best) == job.N {

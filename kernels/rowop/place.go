@@ -8,9 +8,11 @@ func CheckPlace(what string, row kernels.Row, device string) *kernels.Error {
 	case row.Device() == "":
 		return nil
 	case row.Device() != device:
-		return kernels.Errorf(kernels.DeviceFailed, "%s lies in the memory of %s, which %s cannot read", what, row.Device(), device)
+		return kernels.Errorf(kernels.DeviceFailed, "%s lies in the memory of %s, which %s cannot read",
+			what, row.Device(), device)
 	case row.Len() < 0 || row.Addr() == 0 || row.Addr()%uint64(row.Type().Size()) != 0:
-		return kernels.Errorf(kernels.BadShape, "%s has %d elements at address %#x, expected an address aligned for %v", what, row.Len(), row.Addr(), row.Type())
+		return kernels.Errorf(kernels.BadShape, "%s has %d elements at address %#x, expected an address aligned for %v",
+			what, row.Len(), row.Addr(), row.Type())
 	}
 	return nil
 }

@@ -13,6 +13,27 @@ type Device interface {
 	Run(batch *Batch) error
 }
 
+// Features is a set of the operations that a [Device] need not have.
+type Features uint32
+
+// The features.
+const (
+	// Races is the [Race] job.
+	Races Features = 1 << iota
+	// Ranks is the [Rank] job.
+	Ranks
+	// FilterOrders is [Law.Order] and [Law.FilterScale].
+	FilterOrders
+)
+
+// Extended is a [Device] that declares features. A device never gets a job that
+// needs one which it has not declared. The rules run such a round with [Plain]
+// if its rows are in host memory, and refuse it otherwise.
+type Extended interface {
+	Device
+	Features() Features
+}
+
 // Batch holds the jobs of one launch, from any number of rounds.
 type Batch struct {
 	// Laws are to be summarised: the device sets each one's Summary.
@@ -20,14 +41,23 @@ type Batch struct {
 	Draws []*Draw
 	Tops  []*Top
 	Reads []*Read
+	Races []*Race
+	Ranks []*Rank
 }
 
 // Empty reports whether the batch has no job.
-func (b *Batch) Empty() bool { return len(b.Laws)+len(b.Draws)+len(b.Tops)+len(b.Reads) == 0 }
+func (b *Batch) Empty() bool {
+	return len(b.Laws)+len(b.Draws)+len(b.Tops)+len(b.Reads)+len(b.Races)+len(b.Ranks) == 0
+}
 
 // Reset empties the batch and keeps its memory.
 func (b *Batch) Reset() {
-	b.Laws, b.Draws, b.Tops, b.Reads = b.Laws[:0], b.Draws[:0], b.Tops[:0], b.Reads[:0]
+	b.Laws = b.Laws[:0]
+	b.Draws = b.Draws[:0]
+	b.Tops = b.Tops[:0]
+	b.Reads = b.Reads[:0]
+	b.Races = b.Races[:0]
+	b.Ranks = b.Ranks[:0]
 }
 
 // Draw totals the weights (P − Beta · Q)₊ and draws a token from them.
@@ -42,7 +72,7 @@ type Draw struct {
 	// Random picks the token, through [DrawPoint].
 	Random uint64
 
-	// Total and Token are the results. Token is -1 if Total is 0.
+	// Total and Token are the results. Token is -1 if Total is 0, or if the row changed while it was read.
 	Total uint64
 	Token int32
 }
@@ -69,6 +99,17 @@ type Top struct {
 type TokenValue struct {
 	Token int32
 	Value float32
+}
+
+// Rank counts the tokens of a law whose value is at least some number.
+type Rank struct {
+	// Law is a Logits law that was summarised and found valid. Its cut-off plays no part.
+	Law *Law
+	// Value is finite and flushed.
+	Value float32
+
+	// Count is the result.
+	Count int32
 }
 
 // Read fetches one element from the device's own memory. Host rows never need one.

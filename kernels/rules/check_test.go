@@ -24,7 +24,7 @@ var nan = float32(math.NaN())
 // faults each spoil a sound round of two drafts over three tokens. The key is the start of the error.
 var faults = map[string]func(*round, *setting){
 	"bad_value: the round has no request":                  func(r *round, _ *setting) { r.Request = nil },
-	"bad_value: top_p is 0,":                               func(_ *round, s *setting) { s.TopP = 0 },
+	"bad_value: top_p is -1,":                              func(_ *round, s *setting) { s.TopP = -1 },
 	"bad_value: draft_temperature is -1,":                  func(r *round, _ *setting) { r.DraftTemperature = new(-1.0) },
 	"bad_shape: logits has 2 rows, expected 3":             func(r *round, _ *setting) { r.Logits = r.Logits[:2] },
 	"bad_shape: logits has 4 rows, expected 3":             func(r *round, _ *setting) { r.Logits = rows(4, 0, 0, 0) },
@@ -58,7 +58,6 @@ var faults = map[string]func(*round, *setting){
 	"bad_value: bad_words holds 9,":                        func(_ *round, s *setting) { s.BadWords = [][]int32{{0}, {9, 1}} },
 	"bad_value: logit_bias holds 3,":                       func(_ *round, s *setting) { s.LogitBias = []kernels.TokenBias{{Token: 3}} },
 	"bad_value: logit_bias holds token 0 twice":            func(_ *round, s *setting) { s.LogitBias = make([]kernels.TokenBias, 2) },
-	"bad_value: prompt_tokens holds 5,":                    func(r *round, _ *setting) { r.Request.History.SetPrompt([]int32{1, 5}) },
 	"bad_value: append_tokens holds -1,":                   func(r *round, _ *setting) { r.Request.Append([]int32{-1}) },
 	"bad_value: rule is magicmtp and draft_parents":        func(r *round, s *setting) { r.Parents, s.Rule = []int32{-1, -1}, kernels.MagicMTP },
 	"bad_value: threshold_single is 0.5":                   func(_ *round, s *setting) { s.ThresholdSingle = 0.5 },

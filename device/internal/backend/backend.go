@@ -4,6 +4,7 @@ package backend
 import (
 	"errors"
 
+	"github.com/draftgate/draftgate/internal/step"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
@@ -21,6 +22,17 @@ type Backend interface {
 	// ApplyBitmask gets at least one row of at least one logit.
 	ApplyBitmask(job rowop.Bitmask) error
 	Close() error
+}
+
+// Drafter is the part of a backend that samples drafts. It gets as many drafts as inputs.
+type Drafter interface {
+	Draft(inputs []kernels.DraftInput, drafts []kernels.Draft) error
+}
+
+// Stepper is the part of a backend that keeps requests in slots, for the step call. It gets a config that was
+// checked, and the slots get calls whose arrays were checked. They do not share the backend's one call at a time.
+type Stepper interface {
+	NewSlots(config step.Config) (step.Slots, error)
 }
 
 // Memory is the part of an accelerator that holds rows for its caller. Calls may come at any time.

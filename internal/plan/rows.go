@@ -1,0 +1,241 @@
+package plan
+
+import (
+	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/rowop"
+)
+
+// This file checks the shapes, types and places of a round's rows. Their values are
+// checked only where a rule needs them, since rows after a bad draft often hold rubbish.
+
+func (r *Round) findVocab() *kernels.Error {
+	if drafts := len(r.Input.Drafts); drafts > kernels.MaxDrafts {
+		return kernels.Errorf(kernels.TooLarge, "draft_tokens has %d drafts, and the limit is %d", drafts, kernels.MaxDrafts)
+	}
+	logits := r.Input.Logits
+	switch {
+	case r.VocabSize != kernels.Off:
+		r.Vocab = r.VocabSize
+	case len(logits) == 0 || logits[0].IsSparse() || logits[0].Len() <= 0:
+		// Either no row will be read, or the first will be refused.
+		r.Vocab = kernels.MaxVocab
+	default:
+		r.Vocab = logits[0].Len()
+	}
+	if r.Vocab > kernels.MaxVocab {
+		return kernels.Errorf(kernels.TooLarge, "logits are %d wide, and the limit is %d", r.Vocab, kernels.MaxVocab)
+	}
+	return nil
+}
+
+func (r *Round) checkTargetRows(device string) *kernels.Error {
+	logits := r.Input.Logits
+	if len(logits) == 0 && !r.HasDrafts() {
+		return nil
+	}
+	if err := r.checkRowCount("logits", logits); err != nil {
+		return err
+	}
+	width := 0
+	for i := range r.Nodes {
+		if r.Nodes[i].Parent == Dropped {
+			continue
+		}
+		row := &logits[i]
+		if row.IsSparse() && r.VocabSize == kernels.Off {
+			return kernels.Errorf(kernels.BadShape, "logit_ids makes the rows sparse, and that needs vocab_size")
+		}
+		if err := r.checkValues("logits", "logit_ids", i, row, device); err != nil {
+			return err
+		}
+		if row.IsSparse() {
+			continue
+		}
+		if width != 0 && row.Len() != width {
+			return kernels.Errorf(kernels.BadShape, "logits row %d is %d wide, expected the %d of the rows before it",
+				i, row.Len(), width)
+		}
+		width = row.Len()
+	}
+	if width != 0 && width < r.Vocab {
+		return kernels.Errorf(kernels.BadShape, "vocab_size is %d, expected at most the width of logits, %d", r.Vocab, width)
+	}
+	return r.checkMask(width, device)
+}
+
+// checkRowCount allows spare rows for drafts that are padding.
+func (r *Round) checkRowCount(column string, rows []kernels.Row) *kernels.Error {
+	if len(rows) < len(r.Nodes) || len(rows) > len(r.Input.Drafts)+1 {
+		return kernels.Errorf(kernels.BadShape, "%s has %d rows, expected %d: one more than the %d drafts",
+			column, len(rows), len(r.Nodes), len(r.Nodes)-1)
+	}
+	return nil
+}
+
+// checkValues tests a row of logits or probabilities.
+func (s *Settings) checkValues(column, idColumn string, i int, row *kernels.Row, device string) *kernels.Error {
+	switch {
+	case !row.Type().IsFloat():
+		return kernels.Errorf(kernels.BadShape, "%s row %d is %v, expected a row of floats", column, i, row.Type())
+	case !row.IsSparse() && row.Len() <= 0:
+		return kernels.Errorf(kernels.BadShape, "%s row %d has no values, expected one for each token", column, i)
+	case row.IsSparse() && len(row.IDs()) != row.Len():
+		return kernels.Errorf(kernels.BadShape, "%s row %d has %d ids, expected one for each of the %d values in %s",
+			idColumn, i, len(row.IDs()), row.Len(), column)
+	}
+	s.Needs |= when(row.IsSparse(), SparseRows)
+	return checkPlace(column, row, device)
+}
+
+// checkPlace passes the usual rows without copying them.
+func checkPlace(column string, row *kernels.Row, device string) *kernels.Error {
+	if row.Device() == "" {
+		return nil
+	}
+	addr, length := row.AddrOn(device, row.Type())
+	if length > 0 && addr&uint64(row.Type().Size()-1) == 0 {
+		return nil
+	}
+	return rowop.CheckPlace(column, *row, device)
+}
+
+func (r *Round) checkMask(width int, device string) *kernels.Error {
+	mask := r.Input.Mask
+	if len(mask) == 0 {
+		return nil
+	}
+	if err := r.checkRowCount("mask", mask); err != nil {
+		return err
+	}
+	for i := range r.Nodes {
+		row := &mask[i]
+		if r.Nodes[i].Parent == Dropped {
+			continue
+		}
+		if !row.IsNull() && (row.Type() != kernels.MaskWord || row.IsSparse()) {
+			return kernels.Errorf(kernels.BadShape, "mask row %d is %v, expected dense int32 words", i, row.Type())
+		}
+		if err := CheckPacked(row.Len(), r.Vocab, width); err != nil {
+			return err
+		}
+		if err := checkPlace("mask", row, device); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CheckPacked refuses a mask that has about a word for each token, where it should have a bit. Read as
+// bits, it would allow tokens that it means to forbid. The width is that of the dense logits, or 0.
+func CheckPacked(words, vocab, width int) *kernels.Error {
+	const leastVocab = 64 // Below this, such a mask may as well be a packed one with words to spare.
+	packedWords := (width + 31) / 32
+	aboutOneEach := words >= vocab-vocab/8 && words <= 2*width
+	if vocab < leastVocab || !aboutOneEach || words <= packedWords {
+		return nil
+	}
+	return kernels.Errorf(kernels.BadShape,
+		"mask has %d words for %d logits, expected %d: masks are packed, with token v as bit v%%32 of word v/32",
+		words, width, packedWords)
+}
+
+// InputDraftRows returns the round's draft probabilities or draft logits, whether or not the method reads them.
+func (r *Round) InputDraftRows() []kernels.Row {
+	if len(r.Input.DraftProbs) > 0 {
+		return r.Input.DraftProbs
+	}
+	return r.Input.DraftLogits
+}
+
+// DraftColumn names the input's draft rows, for an error.
+func (r *Round) DraftColumn() string {
+	if r.DraftsAreProbs {
+		return "draft_probs"
+	}
+	return "draft_logits"
+}
+
+// wereSampled reports whether the drafts came from a q that the rule takes into account.
+func (r *Round) wereSampled() bool {
+	hasQ := len(r.Input.DraftProbs) > 0 || len(r.Input.DraftLogits) > 0 && !r.Draft.Greedy
+	return hasQ && r.Rule != kernels.Invariant
+}
+
+func (r *Round) checkDraftRows(device string) *kernels.Error {
+	r.DraftsAreProbs = len(r.Input.DraftProbs) > 0
+	if r.DraftsAreProbs && len(r.Input.DraftLogits) > 0 {
+		return kernels.Errorf(kernels.BadShape, "the round has both draft_probs and draft_logits, expected at most one of them")
+	}
+	rows := r.InputDraftRows()
+	if len(rows) == 0 || r.Rule == kernels.Invariant {
+		return nil
+	}
+	if len(rows) > len(r.Input.Drafts)+1 {
+		return kernels.Errorf(kernels.BadShape, "%s has %d rows, expected one for each of the %d drafts",
+			r.DraftColumn(), len(rows), len(r.Input.Drafts))
+	}
+	for i := range r.Nodes {
+		node := &r.Nodes[i]
+		present := i < len(rows) && !rows[i].IsNull()
+		if !present && node.FirstChild != 0 {
+			return kernels.Errorf(kernels.BadShape, "%s lacks row %d, expected the law that gave draft_tokens[%d]",
+				r.DraftColumn(), i, node.FirstChild-1)
+		}
+		if !present || node.Parent == Dropped {
+			continue
+		}
+		if err := r.checkDraftRow(r.DraftColumn(), i, &rows[i], r.Vocab, device); err != nil {
+			return err
+		}
+	}
+	if !r.wereSampled() {
+		return nil
+	}
+	if r.HasDrafts() {
+		r.DraftRows = rows
+	}
+	return r.findPaddingRows(rows, device)
+}
+
+func (s *Settings) checkDraftRow(column string, i int, row *kernels.Row, vocab int, device string) *kernels.Error {
+	mapped := len(s.DraftIDMap)
+	switch {
+	case row.IsSparse():
+	case mapped > 0 && row.Len() != mapped:
+		return kernels.Errorf(kernels.BadShape, "%s row %d is %d wide, expected the %d of draft_id_map",
+			column, i, row.Len(), mapped)
+	case row.Len() > vocab && s.VocabSize == kernels.Off:
+		return kernels.Errorf(kernels.BadShape, "%s row %d is %d wide, expected at most the %d of logits, or a vocab_size",
+			column, i, row.Len(), vocab)
+	}
+	return s.checkValues(column, "draft_ids", i, row, device)
+}
+
+func (r *Round) findPaddingRows(rows []kernels.Row, device string) *kernels.Error {
+	for draft, token := range r.Input.Drafts {
+		// In a chain the row before a draft gave it. In a tree that row gave its siblings too, so its own row tells.
+		i := draft
+		if len(r.Input.Parents) > 0 {
+			i++
+		}
+		if token != kernels.Padding || i >= len(rows) || rows[i].IsNull() {
+			continue
+		}
+		if err := r.checkDraftRow(r.DraftColumn(), i, &rows[i], r.Vocab, device); err != nil {
+			return err
+		}
+		r.PaddingRows = append(r.PaddingRows, int32(i))
+	}
+	return nil
+}
+
+// HiddenDraft returns the error for one of [Round.PaddingRows] that is a real law.
+func (r *Round) HiddenDraft(row int32) *kernels.Error {
+	draft := row
+	if len(r.Input.Parents) > 0 {
+		draft--
+	}
+	return kernels.Errorf(kernels.BadValue,
+		"draft_tokens[%d] is -1 but has a row of %s, expected the token that was sampled, even if the grammar forbids it",
+		draft, r.DraftColumn())
+}
