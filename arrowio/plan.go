@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -39,6 +40,9 @@ var columnsByName = func() map[string]col {
 	}
 	return byName
 }()
+
+// ColumnNames lists the input columns of all three streams.
+func ColumnNames() []string { return slices.Sorted(maps.Keys(columnsByName)) }
 
 // HasMask reports whether a schema has masks, inline or by reference.
 func HasMask(schema *arrow.Schema) bool { return hasAny(schema, colMask, colMaskRef) }

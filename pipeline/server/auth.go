@@ -50,7 +50,8 @@ func (s *Server) hasToken(authorizations []string) bool {
 // authorize lets through health checks, which probes make without a token, and unix sockets, which their permissions guard.
 func (s *Server) authorize(ctx context.Context, method string) error {
 	from, _ := peer.FromContext(ctx)
-	if strings.HasPrefix(method, "/grpc.health.") || from.LocalAddr.Network() == "unix" || s.hasToken(metadata.ValueFromIncomingContext(ctx, "authorization")) {
+	exempt := strings.HasPrefix(method, "/grpc.health.") || from.LocalAddr.Network() == "unix"
+	if exempt || s.hasToken(metadata.ValueFromIncomingContext(ctx, "authorization")) {
 		return nil
 	}
 	return status.Error(codes.Unauthenticated, "expected the header authorization: Bearer TOKEN, with the server's token")

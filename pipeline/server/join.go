@@ -17,15 +17,18 @@ func (s *Server) join() (err error) {
 		return nil
 	}
 	options := cluster.Options{Etcd: serve.Cluster, Token: s.token, Log: s.log}
-	if options.URI, err = s.advertised(); err != nil {
+	options.URI, err = s.advertised()
+	if err != nil {
 		return err
 	}
 	listen, err := s.resolve("serve.cluster_listen", serve.ClusterListen)
 	if err != nil {
 		return err
 	}
-	if options.Listen = listen.String(); isWildcard(options.Listen) {
-		return fmt.Errorf("serve.cluster_listen is %q, expected the one address at which the other nodes reach this one", serve.ClusterListen)
+	options.Listen = listen.String()
+	if isWildcard(options.Listen) {
+		return fmt.Errorf("serve.cluster_listen is %q, expected the one address at which the other nodes reach this one",
+			serve.ClusterListen)
 	}
 	for _, d := range s.stage.Devices() {
 		options.Devices = append(options.Devices, d.Info())
@@ -44,7 +47,8 @@ func (s *Server) advertised() (string, error) {
 		address = s.config.Serve.Advertise
 	}
 	if isWildcard(address) {
-		return "", fmt.Errorf("clients cannot be sent to %.60q: give --advertise the HOST:PORT at which they reach this node", address)
+		return "", fmt.Errorf("clients cannot be sent to %.60q: give --advertise the HOST:PORT at which they reach this node",
+			address)
 	}
 	return scheme + "://" + address, nil
 }

@@ -37,7 +37,8 @@ func (s *Server) resolve(key, address string) (*net.TCPAddr, error) {
 		return nil, fmt.Errorf("%s is %.60q, expected HOST:PORT: %w", key, address, err)
 	}
 	if !resolved.IP.IsLoopback() && s.token == "" && !s.config.Serve.Unprotected {
-		return nil, fmt.Errorf("%s is %.60q, which is beyond loopback: give --token-file, or --unprotected to let anyone in", key, address)
+		return nil, fmt.Errorf("%s is %.60q, which is beyond loopback: give --token-file, or --unprotected to let anyone in",
+			key, address)
 	}
 	return resolved, nil
 }

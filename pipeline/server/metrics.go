@@ -25,7 +25,8 @@ var errorCodes = []kernels.ErrorCode{
 // observer adds the histograms to a registry, and returns what fills them.
 func observer(registry *prometheus.Registry) pipeline.Observer {
 	histogram := func(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
-		vector := prometheus.NewHistogramVec(prometheus.HistogramOpts{Namespace: namespace, Name: name, Help: help, Buckets: buckets}, labels)
+		options := prometheus.HistogramOpts{Namespace: namespace, Name: name, Help: help, Buckets: buckets}
+		vector := prometheus.NewHistogramVec(options, labels)
 		registry.MustRegister(vector)
 		return vector
 	}
@@ -62,7 +63,8 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	counter("spec_decode_num_draft_tokens_total", "Draft tokens offered.", stats.DraftTokens)
 	counter("spec_decode_num_accepted_tokens_total", "Draft tokens accepted.", stats.Accepted)
 	for position, accepted := range stats.AcceptedAt {
-		counter("spec_decode_num_accepted_tokens_per_pos_total", "Draft tokens accepted at a position.", accepted, "position", strconv.Itoa(position))
+		counter("spec_decode_num_accepted_tokens_per_pos_total",
+			"Draft tokens accepted at a position.", accepted, "position", strconv.Itoa(position))
 	}
 	counter("rounds_total", "Verdicts.", stats.Rounds)
 	counter("resends_total", "Verdicts that repeated an earlier one.", stats.Resends)
@@ -81,9 +83,11 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	}
 	working := map[string]int64{}
 	for _, d := range stats.Devices {
-		if working[d.Name] += 0; !d.Failed {
-			working[d.Name]++
+		count := working[d.Name]
+		if !d.Failed {
+			count++
 		}
+		working[d.Name] = count // A name whose devices have all failed reports 0.
 	}
 	for name, count := range working {
 		gauge("devices_working", "Devices of this name that have not failed.", count, "device", name)
@@ -97,7 +101,8 @@ func (statsCollector) Describe(chan<- *prometheus.Desc)       {}
 func (c statsCollector) Collect(out chan<- prometheus.Metric) { c(out) }
 
 func (s *Server) metricsHandler(registry *prometheus.Registry) http.Handler {
-	registry.MustRegister(statsCollector(s.collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(statsCollector(s.collect), collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	return mux

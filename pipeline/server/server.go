@@ -67,15 +67,16 @@ func Start(cfg config.Config, log zerolog.Logger) (_ *Server, err error) {
 		if err != nil {
 			return nil, err
 		}
-		s.listeners, s.addresses.Flight = append(s.listeners, listener), append(s.addresses.Flight, uri)
+		s.listeners = append(s.listeners, listener)
+		s.addresses.Flight = append(s.addresses.Flight, uri)
 	}
 	flights := slices.Clone(s.listeners)
 	metrics, metricsErr := s.listenHTTP("serve.metrics", cfg.Serve.Metrics, &s.addresses.Metrics)
 	profiles, profilesErr := s.listenHTTP("serve.pprof", cfg.Serve.Pprof, &s.addresses.Pprof)
-	registry := prometheus.NewRegistry()
 	if err := errors.Join(metricsErr, profilesErr); err != nil {
 		return nil, err
 	}
+	registry := prometheus.NewRegistry()
 	if err := s.build(registry); err != nil {
 		return nil, err
 	}
@@ -95,7 +96,8 @@ func (s *Server) build(registry *prometheus.Registry) (err error) {
 	if s.config.Serve.Metrics != "" {
 		options = append(options, pipeline.WithObserver(observer(registry)))
 	}
-	if s.stage, err = pipeline.New(s.config, options...); err != nil {
+	s.stage, err = pipeline.New(s.config, options...)
+	if err != nil {
 		return err
 	}
 	if err := s.join(); err != nil {
@@ -120,7 +122,8 @@ func (s *Server) listenHTTP(key, address string, bound *string) (net.Listener, e
 	}
 	listener, err := s.listenTCP(key, address)
 	if err == nil {
-		s.listeners, *bound = append(s.listeners, listener), listener.Addr().String()
+		s.listeners = append(s.listeners, listener)
+		*bound = listener.Addr().String()
 	}
 	return listener, err
 }
@@ -150,20 +153,48 @@ func (s *Server) Addresses() Addresses { return s.addresses }
 func (s *Server) Stats() pipeline.Stats { return s.stage.Stats() }
 
 // Shutdown takes no more rounds, gives those it has taken their verdicts within serve.drain, and frees everything.
+// If a round is still running two seconds after serve.drain, Shutdown returns an error and leaves that round behind.
 func (s *Server) Shutdown() error {
-	s.health.Shutdown()
-	s.node.Leave()
 	ctx, cancel := withLimit(s.config.Serve.Drain)
 	defer cancel()
+	stopped := make(chan error, 1)
+	go func() { stopped <- s.drainAndStop(ctx) }()
+	select {
+	case err := <-stopped:
+		return err
+	case <-ctx.Done():
+	}
+	// Nothing can interrupt a launch. The rest of stopping, such as closing a recording, is worth a short wait.
+	select {
+	case err := <-stopped:
+		return err
+	case <-time.After(overtime):
+		return s.errLate()
+	}
+}
+
+const (
+	// callGrace is how long calls have to end by themselves once every round has its verdict.
+	callGrace = time.Second
+	// overtime is how long Shutdown may take beyond serve.drain.
+	overtime = 2 * time.Second
+)
+
+func (s *Server) errLate() error {
+	return fmt.Errorf("some rounds had no verdict after serve.drain, %v", s.config.Serve.Drain)
+}
+
+func (s *Server) drainAndStop(ctx context.Context) error {
+	s.health.Shutdown()
+	s.node.Leave()
 	var late error
 	if s.stage.Drain(ctx) != nil {
-		late = fmt.Errorf("some rounds had no verdict after serve.drain, %v", s.config.Serve.Drain)
+		late = s.errLate()
 	}
 	// Calls that carry verdicts end by themselves. Idle ones, such as a producer of masks, would never.
-	const grace = time.Second
-	force := time.AfterFunc(grace, func() {
+	force := time.AfterFunc(callGrace, func() {
 		for s.stage.Stats().QueuedBytes.Drafts > 0 && ctx.Err() == nil {
-			time.Sleep(grace / 10)
+			time.Sleep(callGrace / 10)
 		}
 		s.grpc.Stop()
 	})

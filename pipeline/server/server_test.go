@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -8,15 +9,18 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/draftgate/draftgate/config"
+	"github.com/draftgate/draftgate/pipeline"
 	"github.com/draftgate/draftgate/pipeline/internal/fixture"
 )
 
@@ -40,7 +44,9 @@ func get(t *testing.T, url, token string) (int, string) {
 
 func TestMetricsHealthAndProfiles(t *testing.T) {
 	cfg := onLoopback()
-	cfg.Serve.Metrics, cfg.Serve.Pprof, cfg.Serve.TokenFile = "127.0.0.1:0", "127.0.0.1:0", fixture.File(t, "secret")
+	cfg.Serve.Metrics = "127.0.0.1:0"
+	cfg.Serve.Pprof = "127.0.0.1:0"
+	cfg.Serve.TokenFile = fixture.File(t, "secret")
 	s, err := Start(cfg, zerolog.Nop())
 	require.NoError(t, err)
 	fixture.Verify(t, s.stage,
@@ -50,8 +56,10 @@ func TestMetricsHealthAndProfiles(t *testing.T) {
 	_, page := get(t, "http://"+s.Addresses().Metrics+"/metrics", "secret")
 	for _, line := range []string{
 		"spec_decode_num_drafts_total 1", "spec_decode_num_draft_tokens_total 2", "spec_decode_num_accepted_tokens_total 1",
-		`spec_decode_num_accepted_tokens_per_pos_total{position="0"} 1`, `spec_decode_num_accepted_tokens_per_pos_total{position="1"} 0`,
-		`errors_total{code="unknown_request"} 1`, "live_requests 1", `queue_bytes{stream="drafts"} 0`, "batch_latency_seconds_count 1", "device_failovers_total 0",
+		`spec_decode_num_accepted_tokens_per_pos_total{position="0"} 1`,
+		`spec_decode_num_accepted_tokens_per_pos_total{position="1"} 0`,
+		`errors_total{code="unknown_request"} 1`, "live_requests 1", `queue_bytes{stream="drafts"} 0`,
+		"batch_latency_seconds_count 1", "device_failovers_total 0",
 	} {
 		assert.Contains(t, page, "\ndraftgate_"+line+"\n")
 	}
@@ -60,7 +68,8 @@ func TestMetricsHealthAndProfiles(t *testing.T) {
 		assert.Equal(t, want, code)
 	}
 
-	conn, err := grpc.NewClient(strings.TrimPrefix(s.Addresses().Flight[0], "grpc://"), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient(strings.TrimPrefix(s.Addresses().Flight[0], "grpc://"),
+		grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(t, err)
 	defer conn.Close()
 	watch, err := grpc_health_v1.NewHealthClient(conn).Watch(t.Context(), &grpc_health_v1.HealthCheckRequest{})
@@ -112,11 +121,14 @@ func TestAFailedStartSaysWhyAndLeavesNothing(t *testing.T) {
 	require.NoError(t, err)
 	defer taken.Close()
 	for cause, change := range map[string]func(*config.Serve){
-		"serve.metrics":   func(s *config.Serve) { s.Metrics = taken.Addr().String() },
-		"expected HOST":   func(s *config.Serve) { s.Listen = []string{"8815"} },
-		"holds no token":  func(s *config.Serve) { s.TokenFile = fixture.File(t, " ") },
-		"expected etcd:":  func(s *config.Serve) { s.Cluster = "127.0.0.1" },
-		"cannot be sent ": func(s *config.Serve) { s.Cluster, s.Advertise = "etcd://"+taken.Addr().String(), ":1" },
+		"serve.metrics":  func(s *config.Serve) { s.Metrics = taken.Addr().String() },
+		"expected HOST":  func(s *config.Serve) { s.Listen = []string{"8815"} },
+		"holds no token": func(s *config.Serve) { s.TokenFile = fixture.File(t, " ") },
+		"expected etcd:": func(s *config.Serve) { s.Cluster = "127.0.0.1" },
+		"cannot be sent ": func(s *config.Serve) {
+			s.Cluster = "etcd://" + taken.Addr().String()
+			s.Advertise = ":1"
+		},
 	} {
 		cfg := onLoopback()
 		cfg.Serve.Record = filepath.Join(t.TempDir(), "saved")
@@ -125,4 +137,22 @@ func TestAFailedStartSaysWhyAndLeavesNothing(t *testing.T) {
 		assert.ErrorContains(t, err, cause)
 		assert.NoFileExists(t, filepath.Join(cfg.Serve.Record, "drafts.arrow"), cause)
 	}
+}
+
+func TestShutdownDoesNotWaitForARoundThatNeverEnds(t *testing.T) {
+	cfg := onLoopback()
+	cfg.Serve.Drain = 10 * time.Millisecond
+	running := make(chan struct{})
+	release := make(chan struct{})
+	defer close(release)
+	stage := fixture.Stage(t, cfg, pipeline.WithObserver(pipeline.Observer{Launch: func(string, int, time.Duration) {
+		close(running)
+		<-release
+	}}))
+	round := fixture.Record(t, `{"request_id": "a", "round": 0, "draft_tokens": [], "logits": [[0, 9]]}`)
+	go func() { _, _ = stage.Verify(context.Background(), round) }()
+	<-running
+
+	s := &Server{config: cfg, stage: stage, health: health.NewServer(), grpc: grpc.NewServer()}
+	assert.ErrorContains(t, s.Shutdown(), "no verdict after serve.drain")
 }

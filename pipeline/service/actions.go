@@ -12,28 +12,59 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/draftgate/draftgate/arrowio"
 	"github.com/draftgate/draftgate/device"
+	"github.com/draftgate/draftgate/pipeline/service/internal/region"
 )
+
+// protocolVersion tells a client which keys the actions take. Version 1 did not report itself.
+const protocolVersion = 2
 
 // action takes a JSON object and gives one.
 type action struct {
 	name, description string
-	run               func(s *Service, ctx context.Context, body []byte) (reply, error)
+	run               actionFunc
 }
+
+type actionFunc func(s *Service, ctx context.Context, body []byte) (reply, error)
 
 type reply = map[string]any
 
 var actions = []action{
-	{"open_session", `{"session": NAME, "masks": true} opens a session for DoPut and DoGet`, taking((*Service).openSessionAction)},
-	{"close_session", `{"session": NAME} ends a session, and frees its name in a fleet`, taking((*Service).closeSessionAction)},
-	{"cancel", `{"request_id": ID} frees a request`, taking((*Service).cancelAction)},
-	{"register_region", `{"fd": N} or {"cuda_handle": BASE64, "device": "cuda:0"} shares memory`, taking((*Service).registerAction)},
-	{"release_region", `{"region": NAME} stops sharing it`, taking((*Service).releaseAction)},
-	{"describe", `{} lists the devices, and says whether this connection may use regions and direct streams`, taking((*Service).describeAction)},
+	{
+		name:        "open_session",
+		description: `{"session": NAME, "masks": true} opens a session for DoPut and DoGet`,
+		run:         withArguments((*Service).openSessionAction),
+	},
+	{
+		name:        "close_session",
+		description: `{"session": NAME} ends a session, and frees its name in a fleet`,
+		run:         withArguments((*Service).closeSessionAction),
+	},
+	{
+		name:        "cancel",
+		description: `{"request_id": ID} frees a request`,
+		run:         withArguments((*Service).cancelAction),
+	},
+	{
+		name:        "register_region",
+		description: `{"fd": N} or {"cuda_handle": BASE64, "uuid": "GPU-..."} shares memory`,
+		run:         withArguments((*Service).registerAction),
+	},
+	{
+		name:        "release_region",
+		description: `{"region": NAME, "wait": false} stops sharing it, and with wait answers once it is unmapped`,
+		run:         withArguments((*Service).releaseAction),
+	},
+	{
+		name:        "describe",
+		description: `{} lists the devices and columns, and says whether this connection may use regions and direct streams`,
+		run:         withArguments((*Service).describeAction),
+	},
 }
 
-// taking decodes an action's body, and refuses keys that it would otherwise ignore.
-func taking[T any](run func(*Service, context.Context, T) (reply, error)) func(*Service, context.Context, []byte) (reply, error) {
+// withArguments decodes an action's body, and refuses keys that it would otherwise ignore.
+func withArguments[T any](run func(*Service, context.Context, T) (reply, error)) actionFunc {
 	return func(s *Service, ctx context.Context, body []byte) (reply, error) {
 		const mostBytes = 64 << 10
 		var arguments T
@@ -62,7 +93,8 @@ func (h *handler) ListActions(_ *flight.Empty, call flight.FlightService_ListAct
 func (h *handler) DoAction(request *flight.Action, call flight.FlightService_DoActionServer) error {
 	var names []string
 	for _, a := range actions {
-		if names = append(names, a.name); a.name != request.GetType() {
+		names = append(names, a.name)
+		if a.name != request.GetType() {
 			continue
 		}
 		result, err := a.run(h.service, call.Context(), request.GetBody())
@@ -107,37 +139,67 @@ func (s *Service) cancelAction(_ context.Context, in requestChoice) (reply, erro
 type regionSource struct {
 	FD     *int   `json:"fd"`
 	Handle []byte `json:"cuda_handle"`
+	// UUID names the card that holds the handle's memory. Device is its name in the client's
+	// process, which is only a hint here, as each process numbers the cards that it can see.
+	UUID   string `json:"uuid"`
 	Device string `json:"device"`
+}
+
+type regionRelease struct {
+	Region string
+	// Wait delays the reply until the memory is unmapped, after which its owner may free it.
+	Wait bool
+}
+
+type deviceDescription struct {
+	device.Info
+	UUID string `json:"uuid,omitempty"`
 }
 
 func (s *Service) registerAction(ctx context.Context, in regionSource) (reply, error) {
 	owner, err := localPeerOf(ctx)
-	var name string
-	var size int64
-	switch {
-	case err != nil:
-	case (in.FD == nil) == (in.Handle == nil):
-		err = errors.New("expected either fd or cuda_handle")
-	case in.FD != nil:
-		name, size, err = s.regions.AddHost(owner.alive, owner.pid, *in.FD)
-	default:
-		name, size, err = s.regions.AddDevice(owner.alive, in.Handle, in.Device)
+	if err != nil {
+		return nil, err
 	}
-	return reply{"region": name, "bytes": size}, err
+	if (in.FD == nil) == (in.Handle == nil) {
+		return nil, errors.New("expected either fd or cuda_handle")
+	}
+	if in.FD != nil {
+		added, err := s.regions.AddHost(owner.alive, owner.pid, *in.FD)
+		return reply{"region": added.Name, "bytes": added.Bytes}, err
+	}
+	added, err := s.regions.AddDevice(owner.alive, in.Handle, region.Card{UUID: in.UUID, Name: in.Device})
+	return reply{"region": added.Name, "bytes": added.Bytes, "device": added.Device}, err
 }
 
-func (s *Service) releaseAction(ctx context.Context, in struct{ Region string }) (reply, error) {
+func (s *Service) releaseAction(ctx context.Context, in regionRelease) (reply, error) {
 	if _, err := localPeerOf(ctx); err != nil {
 		return nil, err
 	}
-	return reply{"released": s.regions.Release(in.Region)}, nil
+	unmapped, found := s.regions.Release(in.Region)
+	if found && in.Wait {
+		select {
+		case <-unmapped:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return reply{"released": found}, nil
 }
 
 func (s *Service) describeAction(ctx context.Context, _ struct{}) (reply, error) {
-	var devices []device.Info
+	var devices []deviceDescription
 	for _, d := range s.stage.Devices() {
-		devices = append(devices, d.Info())
+		devices = append(devices, deviceDescription{Info: d.Info(), UUID: region.UUIDOf(d)})
 	}
-	_, remote := localPeerOf(ctx)
-	return reply{"instance": s.instance, "devices": devices, "direct": remote == nil, "regions": remote == nil && s.config.Serve.Regions > 0}, nil
+	_, err := localPeerOf(ctx)
+	isLocal := err == nil
+	return reply{
+		"instance": s.instance,
+		"protocol": protocolVersion,
+		"devices":  devices,
+		"columns":  arrowio.ColumnNames(),
+		"direct":   isLocal,
+		"regions":  isLocal && s.config.Serve.Regions > 0,
+	}, nil
 }

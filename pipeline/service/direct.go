@@ -28,6 +28,12 @@ const (
 	readBytes = 64 << 10
 )
 
+// The sign of a frame's length says what it holds.
+const (
+	messageFrame = 1
+	failureFrame = -1
+)
+
 func (s *Service) serveDirect(conn *net.UnixConn) {
 	defer conn.Close()
 	s.mu.Lock()
@@ -41,10 +47,11 @@ func (s *Service) serveDirect(conn *net.UnixConn) {
 		return
 	}
 	// Closing the service ends a wait for the next batch, but lets an answer out.
-	defer context.AfterFunc(s.open, func() { _ = conn.SetDeadline(time.Now().Add(time.Second / 10)) })()
+	unwatch := context.AfterFunc(s.open, func() { _ = conn.SetDeadline(time.Now().Add(time.Second / 10)) })
+	defer unwatch()
 	out := &directWriter{conn: conn, stall: s.config.Serve.Stall}
 	if err := s.exchangeDirectly(conn, out); !errors.Is(err, io.EOF) {
-		_ = out.send(append(out.begin(), err.Error()...), -1) // The client may have gone.
+		_ = out.send(append(out.begin(), err.Error()...), failureFrame) // The client may have gone.
 	}
 }
 
@@ -54,7 +61,7 @@ func (s *Service) exchangeDirectly(conn net.Conn, out *directWriter) error {
 		return err
 	}
 	defer session.Close()
-	reader, err := arrowio.NewReader(bufio.NewReaderSize(conn, readBytes), arrowio.Limits{BatchBytes: int64(s.config.Limits.BatchBytes)})
+	reader, err := arrowio.NewReader(bufio.NewReaderSize(conn, readBytes), s.readLimits())
 	if err != nil {
 		return err
 	}
@@ -67,7 +74,8 @@ func (s *Service) exchangeDirectly(conn net.Conn, out *directWriter) error {
 			return err
 		}
 		err = session.Put(s.open, arrowio.AllStreams, rounds)
-		if rounds.Release(); err != nil {
+		rounds.Release()
+		if err != nil {
 			return err
 		}
 		answer, err := session.NextAnswer(s.open)
@@ -76,11 +84,12 @@ func (s *Service) exchangeDirectly(conn net.Conn, out *directWriter) error {
 		}
 		if first {
 			schema := flight.SerializeSchema(arrowio.VerdictSchema(session.IDType()), memory.DefaultAllocator)
-			if err := out.send(append(out.begin(), schema[:len(schema)-endOfStreamBytes]...), 1); err != nil {
+			if err := out.send(append(out.begin(), schema[:len(schema)-endOfStreamBytes]...), messageFrame); err != nil {
 				return err
 			}
 		}
-		if err := out.send(arrowio.AppendVerdictMessage(out.begin(), session.IDType(), answer.Verdicts), 1); err != nil {
+		frame := arrowio.AppendVerdictMessage(out.begin(), session.IDType(), answer.Verdicts)
+		if err := out.send(frame, messageFrame); err != nil {
 			return err
 		}
 	}
@@ -100,13 +109,14 @@ func (w *directWriter) send(frame []byte, sign int) error {
 	w.frame = frame
 	binary.LittleEndian.PutUint32(frame, uint32(sign*(len(frame)-lengthBytes)))
 	// Setting a timer wakes a thread, so it is left until the socket is full.
-	if frame = frame[w.writeWithoutWaiting(frame):]; len(frame) == 0 {
+	written := w.writeWithoutWaiting(frame)
+	if written == len(frame) {
 		return nil
 	}
 	if w.stall > 0 {
 		defer time.AfterFunc(w.stall, func() { _ = w.conn.Close() }).Stop()
 	}
-	_, err := w.conn.Write(frame)
+	_, err := w.conn.Write(frame[written:])
 	return err
 }
 

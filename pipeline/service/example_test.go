@@ -23,7 +23,8 @@ func must[T any](value T, err error) T {
 }
 
 func Example() {
-	ctx, cfg := context.Background(), config.Default()
+	ctx := context.Background()
+	cfg := config.Default()
 	stage := must(pipeline.New(cfg))
 	defer stage.Close()
 	verifier := service.New(stage, cfg)
@@ -36,7 +37,8 @@ func Example() {
 	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()
 
-	client := must(flight.NewClientWithMiddleware(listener.Addr().String(), nil, nil, grpc.WithTransportCredentials(insecure.NewCredentials())))
+	client := must(flight.NewClientWithMiddleware(listener.Addr().String(),
+		nil, nil, grpc.WithTransportCredentials(insecure.NewCredentials())))
 	defer client.Close()
 	results := must(client.DoAction(ctx, &flight.Action{Type: "open_session", Body: []byte(`{"session": "engine-0"}`)}))
 	fmt.Printf("%s\n", must(results.Recv()).Body)

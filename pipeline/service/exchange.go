@@ -31,27 +31,28 @@ func (s *Service) exchange(call flight.FlightService_DoExchangeServer) error {
 	}
 	defer session.Close()
 
-	typed, fed := make(chan struct{}), make(chan error, 1)
+	// The verdicts' schema follows the type of request_id, so answers wait for the client's schema.
+	hasSchema := make(chan struct{})
+	fed := make(chan error, 1)
 	go func() {
-		fed <- in.feed(session, arrowio.AllStreams, func() { close(typed) })
+		fed <- in.feed(session, arrowio.AllStreams, func() { close(hasSchema) })
 		session.End(arrowio.Drafts)
 	}()
 	select {
-	case <-typed:
+	case <-hasSchema:
 	case err := <-fed:
-		if !isClosed(typed) {
+		if !isClosed(hasSchema) {
 			return err
 		}
-		fed <- err
+		fed <- err // The batches before a bad message get their verdicts first.
 	}
-	// The batches before a bad message still get their verdicts.
 	if err := s.answer(call.Context(), session, call); err != nil {
 		return err
 	}
 	select {
 	case err := <-fed:
 		return err
-	default:
+	default: // The verdicts have ended and the client's stream has not, which only a drain causes.
 		return errDraining
 	}
 }

@@ -20,7 +20,7 @@ import (
 func (s *Service) LocalListener(listener *net.UnixListener) net.Listener {
 	l := &localListener{UnixListener: listener, service: s, accepted: make(chan accepted)}
 	l.open, l.shut = context.WithCancel(context.Background())
-	go l.sort()
+	go l.acceptAll()
 	return l
 }
 
@@ -51,7 +51,7 @@ func (l *localListener) Close() error {
 	return l.UnixListener.Close()
 }
 
-func (l *localListener) hand(a accepted) {
+func (l *localListener) handOver(a accepted) {
 	select {
 	case l.accepted <- a:
 	case <-l.open.Done():
@@ -61,11 +61,11 @@ func (l *localListener) hand(a accepted) {
 	}
 }
 
-// sort passes an error on to gRPC, whose pause before the next Accept then paces this loop too.
-func (l *localListener) sort() {
+// acceptAll passes an error on to gRPC, whose pause before the next Accept then paces this loop too.
+func (l *localListener) acceptAll() {
 	for l.open.Err() == nil {
 		if conn, err := l.AcceptUnix(); err != nil {
-			l.hand(accepted{err: err})
+			l.handOver(accepted{err: err})
 		} else {
 			go l.route(conn)
 		}
@@ -76,20 +76,21 @@ func (l *localListener) sort() {
 func (l *localListener) route(conn *net.UnixConn) {
 	pid, uid, err := region.Peer(conn)
 	if err != nil || uid != os.Geteuid() {
-		l.hand(accepted{conn: conn}) // Such a client is served as a remote one is.
+		l.handOver(accepted{conn: conn}) // Such a client is served as a remote one is.
 		return
 	}
 	unwatch := context.AfterFunc(l.open, func() { _ = conn.Close() })
 	first, err := peek(conn)
 	switch {
-	case !unwatch():
+	case !unwatch(): // The listener has closed, and the connection with it.
 	case err != nil:
 		_ = conn.Close()
 	case first == arrowStreamStart:
 		l.service.serveDirect(conn)
 	default:
 		alive, end := context.WithCancel(context.Background())
-		l.hand(accepted{conn: &localConn{conn, &localPeer{Addr: l.Addr(), pid: pid, alive: alive}, end}})
+		client := &localPeer{Addr: l.Addr(), pid: pid, alive: alive}
+		l.handOver(accepted{conn: &localConn{UnixConn: conn, peer: client, end: end}})
 	}
 }
 
@@ -133,5 +134,6 @@ func localPeerOf(ctx context.Context) (*localPeer, error) {
 			return local, nil
 		}
 	}
-	return nil, status.Error(codes.PermissionDenied, "regions and *_ref columns are for clients of the stage's own user on its unix socket: send the rows inline")
+	return nil, status.Error(codes.PermissionDenied,
+		"regions and *_ref columns are for clients of the stage's own user on its unix socket: send the rows inline")
 }

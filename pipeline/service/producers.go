@@ -3,7 +3,6 @@ package service
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/apache/arrow/go/v17/arrow/flight"
 	"google.golang.org/grpc/codes"
@@ -22,23 +21,31 @@ func (s *Service) put(call flight.FlightService_DoPutServer) error {
 		return err
 	}
 	defer in.close()
-	path := in.message.GetFlightDescriptor().GetPath()
-	streams := []arrowio.Stream{arrowio.Drafts, arrowio.Targets, arrowio.Masks}
-	i := slices.IndexFunc(streams, func(s arrowio.Stream) bool { return len(path) == 2 && path[1] == s.String() })
-	if i < 0 {
-		return fmt.Errorf("the descriptor's path is %.60q, expected a session and one of drafts, targets and masks", path[:min(len(path), 3)])
-	}
-	session, err := s.attach(path[0], streams[i])
+	name, stream, err := parsePutPath(in.message.GetFlightDescriptor().GetPath())
 	if err != nil {
 		return err
 	}
-	err = in.feed(session.Session, streams[i], func() {
-		if streams[i] == arrowio.Drafts {
+	session, err := s.attach(name, stream)
+	if err != nil {
+		return err
+	}
+	err = in.feed(session.Session, stream, func() {
+		if stream == arrowio.Drafts {
 			session.markTyped()
 		}
 	})
-	session.detach(streams[i], err == nil)
+	session.detach(stream, err == nil)
 	return session.blame(err)
+}
+
+func parsePutPath(path []string) (session string, stream arrowio.Stream, err error) {
+	for _, stream := range []arrowio.Stream{arrowio.Drafts, arrowio.Targets, arrowio.Masks} {
+		if len(path) == 2 && path[1] == stream.String() {
+			return path[0], stream, nil
+		}
+	}
+	shown := path[:min(len(path), 3)]
+	return "", 0, fmt.Errorf("the descriptor's path is %.60q, expected a session and one of drafts, targets and masks", shown)
 }
 
 func (h *handler) DoGet(ticket *flight.Ticket, call flight.FlightService_DoGetServer) error {
@@ -50,6 +57,8 @@ func (s *Service) get(name string, call flight.FlightService_DoGetServer) error 
 	if err != nil {
 		return err
 	}
+	// A client may open its reader before its producers, and wait for the headers. A failure shows below.
+	_ = call.SendHeader(nil)
 	select {
 	case <-session.typed:
 		err = session.blame(s.answer(call.Context(), session.Session, call))
@@ -60,7 +69,8 @@ func (s *Service) get(name string, call flight.FlightService_DoGetServer) error 
 	}
 	// Drafts that their producer has not ended were ended by a drain.
 	drained := err == nil && !session.hasEnded(arrowio.Drafts)
-	if session.detach(verdicts, err == nil); drained {
+	session.detach(verdicts, err == nil)
+	if drained {
 		return errDraining
 	}
 	return err
@@ -79,10 +89,17 @@ func (h *handler) GetFlightInfo(ctx context.Context, descriptor *flight.FlightDe
 		return nil, status.Error(codes.InvalidArgument, "the descriptor has no path, expected one that starts with a session")
 	}
 	endpoint := &flight.FlightEndpoint{Ticket: &flight.Ticket{Ticket: []byte(path[0])}}
-	if uri, _, err := h.service.locate(ctx, path[0]); err != nil {
+	uri, _, err := h.service.locate(ctx, path[0])
+	if err != nil {
 		return nil, err
-	} else if uri != "" {
+	}
+	if uri != "" {
 		endpoint.Location = []*flight.Location{{Uri: uri}}
 	}
-	return &flight.FlightInfo{FlightDescriptor: descriptor, Endpoint: []*flight.FlightEndpoint{endpoint}, TotalRecords: -1, TotalBytes: -1}, nil
+	return &flight.FlightInfo{
+		FlightDescriptor: descriptor,
+		Endpoint:         []*flight.FlightEndpoint{endpoint},
+		TotalRecords:     -1,
+		TotalBytes:       -1,
+	}, nil
 }

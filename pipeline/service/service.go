@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"math"
 	"sync"
 	"time"
@@ -83,7 +84,9 @@ func New(stage *pipeline.Stage, cfg config.Config, options ...Option) *Service {
 // of 4 MB, receive batches without further copies, and notice vanished clients. Other services work as before.
 func (s *Service) ServerOptions() []grpc.ServerOption {
 	// With the slack, a batch a little over the limit is refused by the stage, which can name that limit.
-	const slack, window, bufferBytes = 64 << 20, 16 << 20, 256 << 10
+	const slack = 64 << 20
+	const window = 16 << 20
+	const bufferBytes = 256 << 10
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(wire.NewCodec(s.bodies)), experimental.BufferPool(new(wire.Pool)),
 		grpc.MaxRecvMsgSize(int(min(s.config.Limits.BatchBytes+slack, math.MaxUint32))),
@@ -113,17 +116,33 @@ func (s *Service) Close(ctx context.Context) error {
 	s.mu.Lock()
 	s.shut()
 	s.mu.Unlock()
-	s.direct.Wait()
-	for _, session := range s.takeSessions() {
+	err := s.awaitDirectStreams(ctx)
+	for _, session := range s.openSessions() {
 		session.close(pipeline.ErrClosed)
 	}
-	return s.regions.Close(ctx)
+	return errors.Join(err, s.regions.Close(ctx))
+}
+
+// awaitDirectStreams is bounded because a direct stream may be running a round on its own goroutine.
+func (s *Service) awaitDirectStreams(ctx context.Context) error {
+	ended := make(chan struct{})
+	go func() {
+		s.direct.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("a direct stream is still in a round: %w", context.Cause(ctx))
+	}
 }
 
 // asStatus takes any error that it does not know for the client's fault.
 func asStatus(err error) error {
 	var fault *kernels.Error
-	switch _, isStatus := status.FromError(err); {
+	_, isStatus := status.FromError(err)
+	switch {
 	case isStatus:
 		return err
 	case errors.Is(err, pipeline.ErrClosed):

@@ -12,6 +12,7 @@ import (
 	"github.com/apache/arrow/go/v17/arrow/flight"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
 	"github.com/draftgate/draftgate/config"
@@ -48,8 +49,9 @@ func TestAMalformedMessageEndsOnlyItsStream(t *testing.T) {
 		assert.Len(t, verdicts, 1, "the batch before it has its verdict")
 		assertStatus(t, err, codes.InvalidArgument, cause)
 	}
-	_, err := readAll(t, r.exchange(fixture.Record(t, line("big", 0, `"draft_tokens": [], "logits": [[`+strings.Repeat("0,", 9000)+`0]]`))))
-	assert.ErrorContains(t, err, "limit on batch bytes is 65536")
+	wide := `"draft_tokens": [], "logits": [[` + strings.Repeat("0,", 9000) + `0]]`
+	_, err := readAll(t, r.exchange(fixture.Record(t, line("big", 0, wide))))
+	assertStatus(t, err, codes.InvalidArgument, "limit on batch bytes is 65536")
 
 	call, err := r.DoExchange(t.Context())
 	require.NoError(t, err)
@@ -64,7 +66,10 @@ func TestAMalformedMessageEndsOnlyItsStream(t *testing.T) {
 }
 
 func TestAClientThatReadsNothingIsDroppedAndStallsNoOther(t *testing.T) {
-	r := newRig(t, func(c *config.Config) { c.Serve.Stall, c.Limits.BytesInFlight = 200*time.Millisecond, 64*config.KiB })
+	r := newRig(t, func(c *config.Config) {
+		c.Serve.Stall = 200 * time.Millisecond
+		c.Limits.BytesInFlight = 64 * config.KiB
+	})
 	const batches = 5000
 	deaf := r.exchange(slices.Repeat([]arrow.Record{fixture.Record(t, line("deaf", 0, whole))}, batches)...)
 	assert.Nil(t, r.verify(line("other", 0, whole))[0].Err)
@@ -109,7 +114,7 @@ func TestAnAbandonedSessionGivesBackItsBuffers(t *testing.T) {
 	r.put(t.Context(), "s", "targets", line("b", 0, targets))
 	r.eventually(func() bool { return r.bodies.CurrentAlloc() > 0 })
 	require.NoError(t, r.Close())
-	r.eventually(func() bool { return r.bodies.CurrentAlloc() == 0 && len(r.service.takeSessions()) == 0 })
+	r.eventually(func() bool { return r.bodies.CurrentAlloc() == 0 && len(r.service.openSessions()) == 0 })
 }
 
 func TestRefusalsNameTheirCause(t *testing.T) {
@@ -146,4 +151,31 @@ func TestADrainAnswersWhatItTookAndSaysSo(t *testing.T) {
 	verdicts, err := readAll(t, call)
 	assert.Len(t, verdicts, 1)
 	assertStatus(t, err, codes.Unavailable, "draining")
+}
+
+func TestHeadersComeBeforeTheClientHasSentAnything(t *testing.T) {
+	r := newRig(t, nil)
+	_, err := act(t, r, "open_session", `{"session": "s"}`)
+	require.NoError(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	exchange, err := r.DoExchange(ctx)
+	require.NoError(t, err)
+	put, err := r.DoPut(ctx)
+	require.NoError(t, err)
+	get, err := r.DoGet(ctx, &flight.Ticket{Ticket: []byte("s")})
+	require.NoError(t, err)
+	for name, call := range map[string]grpc.ClientStream{"DoExchange": exchange, "DoPut": put, "DoGet": get} {
+		headers, err := call.Header()
+		require.NoError(t, err, name)
+		assert.NotEmpty(t, headers, name)
+	}
+}
+
+func TestDescribeSaysWhatTheStageUnderstands(t *testing.T) {
+	answer, err := act(t, newRig(t, nil), "describe", `{}`)
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, answer["protocol"])
+	assert.Subset(t, answer["columns"], []any{"top_p", "logits_ref", "mask"})
+	assert.Equal(t, true, answer["direct"])
 }

@@ -45,16 +45,19 @@ func (s *Service) openSession(ctx context.Context, name string, masks bool) (str
 	if name == "" && s.fleet == nil {
 		name = rand.Text()
 	}
-	if uri, here, err := s.locate(ctx, name); err != nil {
+	uri, here, err := s.locate(ctx, name)
+	if err != nil {
 		return "", err
-	} else if !here {
+	}
+	if !here {
 		return "", status.Errorf(codes.FailedPrecondition, "session %q lives on %s, as GetFlightInfo says", name, uri)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if open := s.sessions[name]; open != nil && open.masks != masks {
-		return "", status.Errorf(codes.AlreadyExists, "session %q is open with masks set to %t", name, open.masks)
-	} else if open != nil {
+	if open := s.sessions[name]; open != nil {
+		if open.masks != masks {
+			return "", status.Errorf(codes.AlreadyExists, "session %q is open with masks set to %t", name, open.masks)
+		}
 		return name, nil
 	}
 	options := pipeline.SessionOptions{Separate: arrowio.Targets, Regions: s.regions}
@@ -72,7 +75,7 @@ func (s *Service) openSession(ctx context.Context, name string, masks bool) (str
 	n.life, n.end = context.WithCancelCause(context.Background())
 	n.markTyped = sync.OnceFunc(func() { close(n.typed) })
 	s.sessions[name] = n
-	n.detach(verdicts, false)
+	n.detach(verdicts, false) // This starts the wait for a reader.
 	return name, nil
 }
 
@@ -80,11 +83,13 @@ func (s *Service) openSession(ctx context.Context, name string, masks bool) (str
 func (s *Service) locate(ctx context.Context, name string) (uri string, here bool, err error) {
 	switch {
 	case name == "" || len(name) > maxSessionBytes:
-		return "", false, status.Errorf(codes.InvalidArgument, "the session's name has %d bytes, expected 1 to %d", len(name), maxSessionBytes)
+		return "", false, status.Errorf(codes.InvalidArgument, "the session's name has %d bytes, expected 1 to %d",
+			len(name), maxSessionBytes)
 	case s.fleet == nil:
 		return "", true, nil
 	}
-	if uri, here, err = s.fleet.Locate(ctx, name); err != nil {
+	uri, here, err = s.fleet.Locate(ctx, name)
+	if err != nil {
 		return "", false, status.Errorf(codes.Unavailable, "session %q cannot be placed: %v", name, err)
 	}
 	return uri, here, nil
@@ -106,7 +111,7 @@ func (s *Service) closeSession(ctx context.Context, name string) error {
 	return nil
 }
 
-func (s *Service) takeSessions() []*namedSession {
+func (s *Service) openSessions() []*namedSession {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Values(s.sessions))
@@ -137,7 +142,8 @@ func (s *Service) attach(name string, stream arrowio.Stream) (*namedSession, err
 	case n.taken[stream]:
 		return nil, status.Errorf(codes.AlreadyExists, "another call has the %s of session %q", streamName(stream), name)
 	}
-	if n.taken[stream] = true; n.absences[stream] != nil {
+	n.taken[stream] = true
+	if n.absences[stream] != nil {
 		n.absences[stream].Stop()
 	}
 	return n, nil
@@ -148,10 +154,13 @@ func (s *Service) attach(name string, stream arrowio.Stream) (*namedSession, err
 func (n *namedSession) detach(stream arrowio.Stream, complete bool) {
 	stall := n.service.config.Serve.Stall
 	n.mu.Lock()
-	n.taken[stream], n.ended[stream] = false, complete
-	if !complete && stall > 0 && n.life.Err() == nil && (stream == verdicts || stream == arrowio.Drafts) {
+	n.taken[stream] = false
+	n.ended[stream] = complete
+	essential := stream == verdicts || stream == arrowio.Drafts
+	if essential && !complete && stall > 0 && n.life.Err() == nil {
 		n.absences[stream] = time.AfterFunc(stall, func() {
-			n.close(status.Errorf(codes.DeadlineExceeded, "the %s of session %q have had no call for serve.stall, %v", streamName(stream), n.name, stall))
+			n.close(status.Errorf(codes.DeadlineExceeded, "the %s of session %q have had no call for serve.stall, %v",
+				streamName(stream), n.name, stall))
 		})
 	}
 	n.mu.Unlock()
@@ -160,7 +169,8 @@ func (n *namedSession) detach(stream arrowio.Stream, complete bool) {
 	case stream == verdicts:
 		n.close(status.Errorf(codes.FailedPrecondition, "session %q has ended", n.name))
 	default:
-		if n.End(stream); stream == arrowio.Drafts {
+		n.End(stream)
+		if stream == arrowio.Drafts {
 			n.markTyped()
 		}
 	}

@@ -29,13 +29,23 @@ type inbound struct {
 
 // accept waits for a call's first message. The caller closes what it returns.
 func (s *Service) accept(call grpc.ServerStream) (*inbound, error) {
-	in := &inbound{call: call, reader: arrowio.NewMessageReader(arrowio.Limits{BatchBytes: int64(s.config.Limits.BatchBytes)})}
-	if err := in.receive(); errors.Is(err, io.EOF) {
+	// gRPC holds the headers back until the first answer, and some clients, such as arrow-rs, send nothing without them.
+	if err := call.SendHeader(nil); err != nil {
+		return nil, err
+	}
+	in := &inbound{call: call, reader: arrowio.NewMessageReader(s.readLimits())}
+	err := in.receive()
+	if errors.Is(err, io.EOF) {
 		return nil, errors.New("the stream is empty, expected a descriptor")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return in, nil
+}
+
+func (s *Service) readLimits() arrowio.Limits {
+	return arrowio.Limits{BatchBytes: int64(s.config.Limits.BatchBytes)}
 }
 
 func (in *inbound) receive() error {
@@ -48,19 +58,21 @@ func (in *inbound) receive() error {
 
 func (in *inbound) close() { in.message.TakeBody().Release() }
 
-// feed puts each batch into the session, and returns nil at a clean end. It calls typed once the schema has been accepted.
-func (in *inbound) feed(session *pipeline.Session, stream arrowio.Stream, typed func()) error {
+// feed puts each batch into the session, and returns nil at a clean end. It calls onSchema once the schema has been accepted.
+func (in *inbound) feed(session *pipeline.Session, stream arrowio.Stream, onSchema func()) error {
 	ctx := in.call.Context()
 	for {
-		hadSchema, body := in.reader.Schema() != nil, in.message.TakeBody()
+		hadSchema := in.reader.Schema() != nil
+		body := in.message.TakeBody()
 		record, err := in.reader.Read(in.message.DataHeader, body)
 		body.Release()
 		if record != nil {
 			err = session.Put(ctx, stream, record)
 			record.Release()
 		} else if schema := in.reader.Schema(); schema != nil && !hadSchema {
-			if err = expect(ctx, session, stream, schema); err == nil {
-				typed()
+			err = expect(ctx, session, stream, schema)
+			if err == nil {
+				onSchema()
 			}
 		}
 		if err != nil {
@@ -113,13 +125,15 @@ func sendVerdicts(ctx context.Context, session *pipeline.Session, call flight.Da
 			return err
 		}
 		err = writer.Write(verdicts)
-		if verdicts.Release(); err != nil {
+		verdicts.Release()
+		if err != nil {
 			return err
 		}
 	}
 }
 
-// schemaHeader returns the message that Arrow's writer would hold back until the first batch, which a client may be waiting to send.
+// schemaHeader returns the message that Arrow's writer would hold back until the first batch, which a client
+// may be waiting to send.
 func schemaHeader(schema *arrow.Schema) []byte {
 	const prefixBytes, endMarkerBytes = 8, 8
 	stream := flight.SerializeSchema(schema, memory.DefaultAllocator)

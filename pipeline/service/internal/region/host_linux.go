@@ -17,8 +17,10 @@ func Peer(conn *net.UnixConn) (pid, uid int, err error) {
 		return 0, 0, err
 	}
 	var credentials *unix.Ucred
-	controlErr := raw.Control(func(fd uintptr) { credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	if err = errors.Join(controlErr, err); err != nil {
+	controlErr := raw.Control(func(fd uintptr) {
+		credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	})
+	if err := errors.Join(controlErr, err); err != nil {
 		return 0, 0, err
 	}
 	return int(credentials.Pid), int(credentials.Uid), nil
@@ -30,7 +32,8 @@ func mapMemfd(pid, fd int) (data []byte, unmap func() error, err error) {
 	// O_PATH opens nothing, which matters for a pipe or a device.
 	handle, err := unix.Open(fmt.Sprintf("/proc/%d/fd/%d", pid, fd), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, nil, fmt.Errorf("fd is %d, expected one that the connected process holds, in the stage's pid namespace: %w", fd, err)
+		return nil, nil, fmt.Errorf("fd is %d, expected one that the connected process holds, in the stage's pid namespace: %w",
+			fd, err)
 	}
 	defer unix.Close(handle)
 	path := fmt.Sprintf("/proc/self/fd/%d", handle)
@@ -45,7 +48,8 @@ func mapMemfd(pid, fd int) (data []byte, unmap func() error, err error) {
 	defer unix.Close(file)
 	seals, err := unix.FcntlInt(uintptr(file), unix.F_GET_SEALS, 0)
 	if err != nil || seals&unix.F_SEAL_SHRINK == 0 {
-		return nil, nil, fmt.Errorf("fd %d can shrink, expected a memfd made with MFD_ALLOW_SEALING and sealed with F_SEAL_SHRINK", fd)
+		return nil, nil, fmt.Errorf("fd %d can shrink, expected a memfd made with MFD_ALLOW_SEALING and sealed with F_SEAL_SHRINK",
+			fd)
 	}
 	var stat unix.Stat_t
 	var system unix.Statfs_t
@@ -55,7 +59,8 @@ func mapMemfd(pid, fd int) (data []byte, unmap func() error, err error) {
 	if stat.Size == 0 || system.Type == unix.HUGETLBFS_MAGIC {
 		return nil, nil, fmt.Errorf("fd %d is empty or of huge pages, expected ordinary memory that has its size", fd)
 	}
-	if data, err = unix.Mmap(file, 0, int(stat.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+	data, err = unix.Mmap(file, 0, int(stat.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
 		return nil, nil, fmt.Errorf("fd %d cannot be mapped: %w", fd, err)
 	}
 	return data, func() error { return unix.Munmap(data) }, nil

@@ -38,7 +38,18 @@ type region struct {
 	// holders counts the batches that point into the region, and one while it is registered.
 	holders atomic.Int64
 	letGo   func()
+	// unmapped is closed once the last holder has let go, and the memory is given back.
+	unmapped chan struct{}
+	// unwatch stops waiting for the end of the region's owner.
 	unwatch func() bool
+}
+
+// Added describes a region that has been registered.
+type Added struct {
+	Name  string
+	Bytes int64
+	// Device is the name of the device that holds the memory, or empty for the host.
+	Device string
 }
 
 // NewRegistry returns a registry of at most limit regions, which these devices will read.
@@ -47,48 +58,65 @@ func NewRegistry(limit int, devices []*device.Device, log zerolog.Logger) *Regis
 }
 
 // AddHost maps the sealed memfd that a process holds as fd. The region lasts until it is released or owner ends.
-func (r *Registry) AddHost(owner context.Context, pid, fd int) (name string, bytes int64, err error) {
+func (r *Registry) AddHost(owner context.Context, pid, fd int) (Added, error) {
 	if err := r.checkRoom(); err != nil {
-		return "", 0, err
+		return Added{}, err
 	}
 	data, unmap, err := mapMemfd(pid, fd)
 	if err != nil {
-		return "", 0, err
+		return Added{}, err
 	}
 	undo := []func() error{unmap}
+	// The driver pins the memory once. Each further card only learns its own address for it.
 	for _, d := range r.devices {
-		if unpin, err := d.Pin(data); err == nil {
-			undo = append(undo, unpin)
-		} else {
+		unpin, err := d.Pin(data)
+		if err != nil {
 			r.log.Warn().Err(err).Str("device", d.Info().Name).Msg("a region cannot be pinned, so its rows are copied more slowly")
+			continue
 		}
+		undo = append(undo, unpin)
 	}
 	view := func(dtype kernels.DType, offset int) kernels.Row { return kernels.BytesRow(dtype, data[offset:]) }
 	return r.add(owner, &region{bytes: int64(len(data)), view: view}, undo)
 }
 
-// AddDevice maps the allocation behind an IPC handle, on the preferred device if the stage has it, or else on the first that can.
-func (r *Registry) AddDevice(owner context.Context, handle []byte, preferred string) (name string, bytes int64, err error) {
+// AddDevice maps the allocation behind an IPC handle, on the card that holds it.
+func (r *Registry) AddDevice(owner context.Context, handle []byte, card Card) (Added, error) {
 	if err := r.checkRoom(); err != nil {
-		return "", 0, err
+		return Added{}, err
 	}
-	devices := slices.DeleteFunc(slices.Clone(r.devices), func(d *device.Device) bool { return !d.HasMemory() })
-	if i := slices.IndexFunc(devices, func(d *device.Device) bool { return d.Info().Name == preferred }); i > 0 {
-		devices[0], devices[i] = devices[i], devices[0]
+	buffer, holder, err := r.attach(handle, card)
+	if err != nil {
+		return Added{}, err
 	}
-	err = errors.New("the stage runs on no GPU, expected rows in host memory")
-	for _, d := range devices {
+	view := func(dtype kernels.DType, offset int) kernels.Row {
+		whole := buffer.Row(dtype)
+		return whole.Slice(offset/dtype.Size(), whole.Len())
+	}
+	added, err := r.add(owner, &region{bytes: int64(buffer.Len()), view: view}, []func() error{buffer.Close})
+	added.Device = holder
+	return added, err
+}
+
+// attach returns the mapping, and the name of the device that made it.
+func (r *Registry) attach(handle []byte, card Card) (*device.Buffer, string, error) {
+	var devices []*device.Device
+	var cards []Card
+	for _, d := range r.devices {
+		if d.HasMemory() {
+			devices = append(devices, d)
+			cards = append(cards, Card{UUID: UUIDOf(d), Name: d.Info().Name})
+		}
+	}
+	candidates, err := card.candidates(cards)
+	for _, i := range candidates {
 		var buffer *device.Buffer
-		if buffer, err = d.Attach(handle); err != nil {
-			continue
+		buffer, err = devices[i].Attach(handle)
+		if err == nil {
+			return buffer, cards[i].Name, nil
 		}
-		view := func(dtype kernels.DType, offset int) kernels.Row {
-			whole := buffer.Row(dtype)
-			return whole.Slice(offset/dtype.Size(), whole.Len())
-		}
-		return r.add(owner, &region{bytes: int64(buffer.Len()), view: view}, []func() error{buffer.Close})
 	}
-	return "", 0, err
+	return nil, "", err
 }
 
 func (r *Registry) checkRoom() error {
@@ -108,7 +136,7 @@ func (r *Registry) roomError() error {
 }
 
 // add gives the region a name that no one can guess. The steps of undo run last to first.
-func (r *Registry) add(owner context.Context, added *region, undo []func() error) (string, int64, error) {
+func (r *Registry) add(owner context.Context, added *region, undo []func() error) (Added, error) {
 	free := func() {
 		for _, step := range slices.Backward(undo) {
 			if err := step(); err != nil {
@@ -120,32 +148,37 @@ func (r *Registry) add(owner context.Context, added *region, undo []func() error
 	defer r.mu.Unlock()
 	if err := r.roomError(); err != nil {
 		free()
-		return "", 0, err
+		return Added{}, err
 	}
 	r.mapped.Add(1)
+	added.unmapped = make(chan struct{})
 	added.holders.Store(1)
 	added.letGo = func() {
 		if added.holders.Add(-1) == 0 {
 			free()
+			close(added.unmapped)
 			r.mapped.Done()
 		}
 	}
 	name := rand.Text()
-	r.regions[name], added.unwatch = added, context.AfterFunc(owner, func() { r.Release(name) })
-	return name, added.bytes, nil
+	r.regions[name] = added
+	added.unwatch = context.AfterFunc(owner, func() { r.Release(name) })
+	return Added{Name: name, Bytes: added.bytes}, nil
 }
 
-// Release reports whether there was such a region. Rounds that point into it already still get their verdicts.
-func (r *Registry) Release(name string) bool {
+// Release forgets a region, if there is one of this name. Rounds that point into it
+// already still get their verdicts, and unmapped is closed after the last of them.
+func (r *Registry) Release(name string) (unmapped <-chan struct{}, found bool) {
 	r.mu.Lock()
 	released := r.regions[name]
 	delete(r.regions, name)
 	r.mu.Unlock()
-	if released != nil {
-		released.unwatch()
-		released.letGo()
+	if released == nil {
+		return nil, false
 	}
-	return released != nil
+	released.unwatch()
+	released.letGo()
+	return released.unmapped, true
 }
 
 // Len returns the number of regions.
@@ -188,14 +221,22 @@ func (r *Registry) Resolve(ref arrowio.Ref) (kernels.Matrix, func(), *kernels.Er
 	}
 	size := int64(ref.Type.Size())
 	if ref.Offset%size != 0 {
-		return kernels.Matrix{}, nil, kernels.Errorf(kernels.BadValue, "offset is %d, expected a multiple of the %d bytes of %v", ref.Offset, size, ref.Type)
+		return kernels.Matrix{}, nil, kernels.Errorf(kernels.BadValue, "offset is %d, expected a multiple of the %d bytes of %v",
+			ref.Offset, size, ref.Type)
 	}
 	// Dividing, where multiplying could overflow.
-	if room := found.bytes - ref.Offset - ref.Width*size; room < 0 || ref.Stride > 0 && ref.Rows-1 > room/ref.Stride {
+	afterFirstRow := found.bytes - ref.Offset - ref.Width*size
+	if afterFirstRow < 0 || (ref.Stride > 0 && ref.Rows-1 > afterFirstRow/ref.Stride) {
 		return kernels.Matrix{}, nil, kernels.Errorf(kernels.BadShape,
-			"%d rows of %d %v at offset %d and stride %d end past the region, which has %d bytes", ref.Rows, ref.Width, ref.Type, ref.Offset, ref.Stride, found.bytes)
+			"%d rows of %d %v at offset %d and stride %d end past the region, which has %d bytes",
+			ref.Rows, ref.Width, ref.Type, ref.Offset, ref.Stride, found.bytes)
 	}
 	found.holders.Add(1)
-	m := kernels.Matrix{Data: found.view(ref.Type, int(ref.Offset)), Rows: int(ref.Rows), Width: int(ref.Width), Stride: int(ref.Stride / size)}
+	m := kernels.Matrix{
+		Data:   found.view(ref.Type, int(ref.Offset)),
+		Rows:   int(ref.Rows),
+		Width:  int(ref.Width),
+		Stride: int(ref.Stride / size),
+	}
 	return m, found.letGo, nil
 }

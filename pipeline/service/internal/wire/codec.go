@@ -33,8 +33,10 @@ type Message struct {
 }
 
 // TakeBody returns the body, which the caller releases.
-func (m *Message) TakeBody() (body *memory.Buffer) {
-	if body, m.body = m.body, nil; body == nil {
+func (m *Message) TakeBody() *memory.Buffer {
+	body := m.body
+	m.body = nil
+	if body == nil {
 		return memory.NewBufferBytes(m.DataBody)
 	}
 	return body
@@ -75,12 +77,13 @@ func (c Codec) readField(r *mem.Reader, m *Message) error {
 	}
 	field, kind := protowire.DecodeTag(tag)
 	size, err := valueSize(r, kind)
+	isRead := kind == protowire.BytesType && (field == descriptorField || field == headerField || field == bodyField)
 	switch {
 	case err != nil:
 		return err
 	case size > uint64(r.Remaining()):
 		return fmt.Errorf("field %d declares %d bytes, and %d are left", field, size, r.Remaining())
-	case kind != protowire.BytesType || field != descriptorField && field != headerField && field != bodyField:
+	case !isRead:
 		_, err = r.Discard(int(size))
 		return err
 	case field == bodyField:
@@ -90,9 +93,12 @@ func (c Codec) readField(r *mem.Reader, m *Message) error {
 		return err
 	}
 	value := make([]byte, size)
-	if _, err = io.ReadFull(r, value); err != nil || field == headerField {
-		m.DataHeader = value
+	if _, err := io.ReadFull(r, value); err != nil {
 		return err
+	}
+	if field == headerField {
+		m.DataHeader = value
+		return nil
 	}
 	m.FlightDescriptor = new(flight.FlightDescriptor)
 	return proto.Unmarshal(value, m.FlightDescriptor)
