@@ -113,8 +113,20 @@ public:
         return result.GetValue(0);
     }
 
-    // Largest also gives the lowest index that has the value.
+    // Largest also gives the lowest index that has the value. The 950's ReduceMax starts from the lowest finite number,
+    // and so cannot tell that from -inf. A second reduction, over whether each value is finite, settles it.
     __aicore__ inline float Largest(const LocalTensor<float> &of, uint32_t &index) {
+        float largest = Reduce(of, index);
+        if (largest != -kMaxFloat) {
+            return largest;
+        }
+        CompareScalar(test, of, -kMaxFloat, CMPMODE::GE, size);
+        Duplicate(limbs[0], 1.0f, size);
+        Keep(limbs[0], test, limbs[0], 0.0f, size);
+        return Reduce(limbs[0], index) > 0.0f ? -kMaxFloat : -kInfinity;
+    }
+
+    __aicore__ inline float Reduce(const LocalTensor<float> &of, uint32_t &index) {
         LocalTensor<float> result = reduced_.Get<float>();
         ReduceMax(result, of, work_, static_cast<int32_t>(size), true);
         index = result.ReinterpretCast<uint32_t>().GetValue(1);

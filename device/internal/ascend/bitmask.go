@@ -25,8 +25,11 @@ func (r *runner) maskRows(job *rowop.Bitmask, first, count int) error {
 	}
 	width := job.Logits.Width
 	tiles := r.chip.tiling(count, width, bitmaskTokenBytes).tiles
-	r.launchers.bitmask.status(uintptr(r.chip.blocks(count*tiles)), r.id, uintptr(rows), uintptr(count), uintptr(tiles),
+	err := r.launch(r.launchers.bitmask, uintptr(r.chip.blocks(count*tiles)), r.id, uintptr(rows), uintptr(count), uintptr(tiles),
 		uintptr(r.chip.capacity(bitmaskTokenBytes)), uintptr(job.Logits.Data.Type()), uintptr(width), uintptr(min(width, 32*job.Mask.Width)))
+	if err != nil {
+		return err
+	}
 	if err := r.Wait(); err != nil || job.Logits.Data.Device() != "" {
 		return err
 	}

@@ -11,24 +11,28 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ebitengine/purego"
-
 	source "github.com/draftgate/draftgate/kernels/ascend"
 )
 
 const compileLimit = 10 * time.Minute
 
-// launchers are the entry points of the compiled kernels. They return nothing: a failure shows when the stream is waited for.
+// The compiler's names for the chips. The A3 has the 910B's.
+const (
+	arch910B = "dav-2201"
+	arch950  = "dav-3510"
+)
+
+// launchers are the entry points of the compiled kernels.
 type launchers struct{ pass, gather, bitmask function }
 
 // architecture returns the compiler's name for a chip.
 func architecture(soc string) (string, error) {
 	switch {
 	case strings.HasPrefix(soc, "Ascend950"):
-		return "dav-3510", nil
+		return arch950, nil
 	// A bare 910B is a first-generation chip.
 	case strings.HasPrefix(soc, "Ascend910_93"), strings.HasPrefix(soc, "Ascend910B") && soc != "Ascend910B":
-		return "dav-2201", nil
+		return arch910B, nil
 	}
 	return "", fmt.Errorf("the chip is %q, expected a 910B (A2), an A3 or a 950", soc)
 }
@@ -47,7 +51,7 @@ func loadKernels(home, arch string) (l launchers, err error) {
 	if err != nil {
 		return l, err
 	}
-	library, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	library, err := openLibrary(path, false)
 	if err != nil {
 		return l, fmt.Errorf("the compiled kernels cannot be loaded; delete the file to compile them again: %w", err)
 	}
@@ -95,6 +99,15 @@ func libraryName(compiler, arch string) (string, error) {
 	return fmt.Sprintf("ascend-%s-%.12x.so", arch, hash.Sum(nil)), nil
 }
 
+func compilerArguments(arch string) []string {
+	args := []string{"-shared", "kernels.asc", "-o", "kernels.so", "-fPIC", "--npu-arch=" + arch}
+	if arch == arch950 {
+		// The weights need every product and sum rounded, which fused vector calls do not promise.
+		args = append(args, "--cce-simd-vf-fusion=false")
+	}
+	return args
+}
+
 // compile works in a folder of its own and then renames, so that processes may race.
 func compile(compiler, arch, path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
@@ -110,7 +123,7 @@ func compile(compiler, arch, path string) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), compileLimit)
 	defer cancel()
-	command := exec.CommandContext(ctx, compiler, "-shared", "kernels.asc", "-o", "kernels.so", "-fPIC", "--npu-arch="+arch)
+	command := exec.CommandContext(ctx, compiler, compilerArguments(arch)...)
 	command.Dir = folder
 	if output, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s could not compile the kernels (%w):\n%.4000s", compiler, err, output)

@@ -90,7 +90,10 @@ func (s *stream) run(launcher function, items int, records []byte, resultWords i
 	if err := cmp.Or(s.reserve(4*resultWords), s.area.Flush()); err != nil {
 		return nil, err
 	}
-	launcher.status(append([]uintptr{uintptr(s.chip.blocks(items)), s.id, uintptr(addr), uintptr(s.results)}, args...)...)
+	args = append([]uintptr{uintptr(s.chip.blocks(items)), s.id, uintptr(addr), uintptr(s.results)}, args...)
+	if err := s.launch(launcher, args...); err != nil {
+		return nil, err
+	}
 	err := s.download(s.fetched[:4*resultWords], s.results)
 	return unsafe.Slice((*uint32)(unsafe.Pointer(&s.fetched[0])), resultWords), err
 }

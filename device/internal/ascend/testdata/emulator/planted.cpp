@@ -1,21 +1,27 @@
 // One bug for each check of the emulator. Without an argument this lists what each must be reported as; with a number it runs one.
 #include <cstdio>
 #include <cstdlib>
-#include <thread>
 
 #include "kernel_operator.h"
 
 using namespace AscendC;
 
 extern "C" {
-int aclrtSetDevice(int32_t), aclrtResetDevice(int32_t), aclrtCreateStream(void **), aclrtSynchronizeStream(void *);
-int aclrtMalloc(void **, size_t, int), aclrtFree(void *), aclrtMemcpyAsync(void *, size_t, const void *, size_t, int, void *);
+int aclrtSetDevice(int32_t);
+int aclrtResetDevice(int32_t);
+int aclrtCreateStream(void **);
+int aclrtDestroyStream(void *);
+int aclrtSynchronizeStream(void *);
+int aclrtMalloc(void **, size_t, int);
+int aclrtFree(void *);
+int aclrtMemcpyAsync(void *, size_t, const void *, size_t, int, void *);
 }
 
 namespace {
-void *stream, *memory;
+void *stream;
+void *memory;
 
-// Core is a sound kernel's parts, over 256 bytes of global memory.
+// Core is the parts of a correct kernel, over 256 bytes of global memory.
 struct Core {
     Core() {
         pipe.InitBuffer(in, 1, 512);
@@ -42,6 +48,15 @@ struct Core {
         DataCopy(global, local, 8);
         out.FreeTensor(local);
     }
+    // Compact keeps 4 of 64 elements.
+    void Compact(const LocalTensor<float> &to, bool counterMode) {
+        uint64_t kept = 0;
+        GatherMask(to, x, bits.Get<uint32_t>(), counterMode, 64, {1, 1, 8, 8}, kept);
+    }
+    void GatherAt(const LocalTensor<float> &to, uint32_t offset) {
+        bits.Get<uint32_t>().SetValue(0, offset);
+        Gather(to, x, bits.Get<uint32_t>(), 0, 1);
+    }
     TPipe pipe;
     TQue<TPosition::VECIN, 1> in;
     TQue<TPosition::VECOUT, 1> out;
@@ -66,7 +81,7 @@ const struct {
     const char *report;
     void (*run)();
 } bugs[] = {
-    {"sound", KERNEL(c.Read(64); c.Write())},
+    {"no bug", KERNEL(c.Read(64); c.Write())},
     {"not aligned to 32 bytes", KERNEL(Adds(c.x[1], c.x[1], 1.0f, 8))},
     {"more than 184 KiB", KERNEL(TBuf<TPosition::VECCALC> big; c.pipe.InitBuffer(big, 183 << 10))},
     {"more than 64 buffers", KERNEL(c.pipe.InitBuffer(c.in, 61, 32))},
@@ -82,6 +97,17 @@ const struct {
     {"remainder of 32 bytes", KERNEL(c.Read(9))},
     {"remainder of 256 bytes", KERNEL(CompareScalar(c.bits.Get<uint8_t>(), c.x, 0.0f, CMPMODE::GE, 72))},
     {"NaN is not promised", KERNEL(c.x.SetValue(3, NAN); ReduceMax(c.x[192], c.x, c.x[128], 64, false))},
+    {"work tensor overlaps the source", KERNEL(ReduceSum(c.x[192], c.x, c.x[32], 64))},
+    {"the mode does not fit", KERNEL(Select(c.x, c.bits.Get<uint8_t>(), c.x, c.x, kMode, 8))},
+    {"CompareScalar: the 910B lacks", KERNEL(CompareScalar(c.bits.Get<uint8_t>(), c.x.ReinterpretCast<int32_t>(), 0, CMPMODE::GE, 64))},
+    {"ShiftLeft: the 910B lacks", KERNEL(auto w = c.x.ReinterpretCast<uint8_t>(); ShiftLeft(w, w, uint8_t{1}, 8))},
+    {"And: the 910B lacks", KERNEL(auto w = c.x.ReinterpretCast<int32_t>(); And(w, w, w, 8))},
+    {"GatherMask: the destination overlaps", KERNEL(c.Compact(c.x, true))},
+    {"only one dense repeat", KERNEL(c.Compact(c.x[128], false))},
+    {"GetValue: reads unified buffer", KERNEL(c.Compact(c.x[64], true); c.x.GetValue(64 + 4))},
+    {"offset is not aligned", KERNEL(c.GatherAt(c.x[64], 2))},
+    {"Gather: an operand overruns", KERNEL(c.GatherAt(c.x[64], 1024))},
+    {"Gather: the destination overlaps", KERNEL(c.GatherAt(c.x, 0))},
     {"nothing wrote", KERNEL(Adds(c.x, c.x, 1.0f, 129))},
     {"no free buffer", KERNEL(c.in.AllocTensor<float>(); c.in.AllocTensor<float>())},
     {"the queue is empty", KERNEL(c.in.DeQue<float>())},
@@ -94,14 +120,14 @@ const struct {
     {"overrun global memory", KERNEL(c.Read(72))},
     {"GlobalTensor::SetValue", KERNEL(c.global.SetValue(0, 1))},
     {"reads global memory that it writes", KERNEL(c.Write(); c.Read(8))},
+    {"reads global memory that it writes", KERNEL(c.Write(); c.global.GetValue(0))},
     {"writes to global memory overlap", [] { OnCores(2, [](Core &c) { c.Write(); }); }},
     {"a launch of 0 blocks", [] { OnCores(0, [](Core &) {}); }},
     {"AddressSanitizer: stack-buffer-overflow", KERNEL(float few[2], *volatile past = few; past[2] = c.x.GetValue(0))},
     {"signed integer overflow", KERNEL(volatile int32_t most = INT32_MAX; c.x.SetValue(0, most + 1))},
     {"AddressSanitizer: SEGV", [] { *static_cast<volatile float *>(memory) = 1; }},
-    {"failed with 107002", [] { std::thread([] { emulator::Launch(stream, 1, [] {}); }).join(); }},
-    {"failed with 107003", [] { aclrtSetDevice(1), emulator::Launch(stream, 1, [] {}); }},
-    {"freed while work is pending", [] { emulator::Launch(stream, 1, [] {}), aclrtFree(memory); }},
+    {"freed while work is pending", [] { emulator::Launch(stream, 1, [] {}); aclrtFree(memory); }},
+    {"destroyed while work is pending", [] { emulator::Launch(stream, 1, [] {}); aclrtDestroyStream(stream); }},
     {"not pinned", [] { aclrtMemcpyAsync(memory, 8, &stream, 8, 1, stream); }},
     {"left at reset", [] { aclrtResetDevice(0); }},
 };

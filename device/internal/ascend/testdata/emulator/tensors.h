@@ -33,7 +33,10 @@ struct Buffer {
     Buffer(TPosition at, uint32_t size) : position(at), bytes(size), data(new uint8_t[size]), written(size) {}
 
     // Only the unit that holds a queue's buffer may touch it.
-    bool HeldByCompute() const { return position == TPosition::VECCALC || state == (position == TPosition::VECIN ? Dequeued : Allocated); }
+    bool HeldByCompute() const {
+        if (position == TPosition::VECCALC) return true;
+        return state == (position == TPosition::VECIN ? Dequeued : Allocated);
+    }
 
     void FinishCopies() {
         for (auto &copy : copies) copy();
@@ -44,6 +47,7 @@ struct Buffer {
     State state = Free;
     uint32_t bytes;
     std::unique_ptr<uint8_t[]> data;
+    // written is 1 for each byte that holds something.
     std::vector<uint8_t> written;
     // copies run only at the hand-off that orders them on the chip.
     std::vector<std::function<void()>> copies;
@@ -56,10 +60,20 @@ public:
     LocalTensor(Buffer *in, uint64_t at) : buffer(in), offset(at) {}
     LocalTensor operator[](uint32_t index) const { return {buffer, offset + uint64_t{index} * sizeof(T)}; }
     template <typename U>
-    LocalTensor<U> ReinterpretCast() const { return {buffer, offset}; }
+    LocalTensor<U> ReinterpretCast() const {
+        return {buffer, offset};
+    }
 
-    T GetValue(uint32_t index) const { return *(*this)[index].Reading("GetValue", 1, false); }
-    void SetValue(uint32_t index, T value) const { *(*this)[index].Writing("SetValue", 1, false) = value; }
+    T GetValue(uint32_t index) const {
+        emulator::CurrentCore().counters->scalarAccesses++;
+        LocalTensor element = (*this)[index];
+        return *element.Reading("GetValue", 1, false);
+    }
+    void SetValue(uint32_t index, T value) const {
+        emulator::CurrentCore().counters->scalarAccesses++;
+        LocalTensor element = (*this)[index];
+        *element.Writing("SetValue", 1, false) = value;
+    }
 
     // The rest is the emulator's own.
     T *Span(const char *what, uint64_t count, bool aligned) const {
@@ -70,7 +84,8 @@ public:
         return reinterpret_cast<T *>(buffer->data.get() + offset);
     }
     void CheckWritten(const char *what, uint64_t count) const {
-        if (memchr(&buffer->written[offset], 0, count * sizeof(T))) Fail("%s: reads unified buffer that nothing wrote", what);
+        if (memchr(&buffer->written[offset], 0, count * sizeof(T)))
+            Fail("%s: reads unified buffer that nothing wrote", what);
     }
     const T *Reading(const char *what, uint64_t count, bool aligned = true) const {
         T *span = Computing(what, count, aligned);
@@ -100,6 +115,7 @@ public:
     void SetGlobalBuffer(T *start) { address = reinterpret_cast<uint64_t>(start); }
     T GetValue(uint64_t index) const {
         if (address % sizeof(T) != 0) Fail("GlobalTensor::GetValue: the address is not aligned to its element");
+        emulator::CurrentCore().counters->scalarAccesses++;
         T value;
         memcpy(&value, emulator::Global(address + index * sizeof(T), sizeof(T), false), sizeof(T));
         return value;
@@ -120,7 +136,8 @@ public:
     template <typename T>
     LocalTensor<T> AllocTensor() {
         for (size_t tried = 0; tried < buffers.size(); tried++) {
-            Buffer *buffer = buffers[next_++ % buffers.size()].get();
+            Buffer *buffer = buffers[next_].get();
+            next_ = (next_ + 1) % buffers.size();
             if (buffer->state == Buffer::Free) {
                 buffer->state = Buffer::Allocated;
                 memset(buffer->written.data(), 0, buffer->bytes);
@@ -131,7 +148,8 @@ public:
     }
     template <typename T>
     void EnQue(const LocalTensor<T> &tensor) {
-        if (Own(tensor)->state != Buffer::Allocated || queued_.size() == depth) Fail("EnQue: the tensor is not newly allocated, or the queue is full");
+        if (Own(tensor)->state != Buffer::Allocated || queued_.size() == depth)
+            Fail("EnQue: the tensor is not newly allocated, or the queue is full");
         tensor.buffer->state = Buffer::Queued;
         queued_.push_back(tensor.buffer);
     }
@@ -169,7 +187,9 @@ private:
 template <TPosition position>
 struct TBuf {
     template <typename T>
-    LocalTensor<T> Get() { return {buffer.get(), 0}; }
+    LocalTensor<T> Get() {
+        return {buffer.get(), 0};
+    }
     std::unique_ptr<Buffer> buffer;
 };
 
@@ -177,20 +197,26 @@ class TPipe {
 public:
     template <TPosition position, int depth>
     void InitBuffer(TQue<position, depth> &queue, uint8_t count, uint32_t bytes) {
-        while (count-- > 0) queue.buffers.push_back(Take(position, bytes));
+        for (uint8_t i = 0; i < count; i++) queue.buffers.push_back(Take(position, bytes));
     }
     template <TPosition position>
-    void InitBuffer(TBuf<position> &holder, uint32_t bytes) { holder.buffer = Take(position, bytes); }
+    void InitBuffer(TBuf<position> &holder, uint32_t bytes) {
+        holder.buffer = Take(position, bytes);
+    }
 
 private:
     std::unique_ptr<Buffer> Take(TPosition position, uint32_t bytes) {
         bytes = (bytes + 31) / 32 * 32;
+        used_ += bytes;
+        count_++;
+        // Select takes the top of the buffer for itself.
         uint32_t limit = emulator::CurrentCore().bufferBytes - 8192;
-        if ((used_ += bytes) > limit) Fail("InitBuffer: more than %u KiB of unified buffer", limit >> 10);
-        if (++count_ > 64) Fail("InitBuffer: more than 64 buffers");
+        if (used_ > limit) Fail("InitBuffer: more than %u KiB of unified buffer", limit >> 10);
+        if (count_ > 64) Fail("InitBuffer: more than 64 buffers");
         return std::make_unique<Buffer>(position, bytes);
     }
 
-    uint64_t used_ = 0, count_ = 0;
+    uint64_t used_ = 0;
+    uint64_t count_ = 0;
 };
 }  // namespace AscendC

@@ -1,0 +1,125 @@
+// The state of an emulated NPU: its memory and its streams. It is set by these variables:
+//   EMULATED_SOC, EMULATED_CORES   the chip; NPU 1 has 8 cores more than NPU 0
+//   EMULATED_FAULT                 one of the faults below
+#pragma once
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <random>
+#include <vector>
+
+#include "emulator.h"
+
+namespace emulator {
+
+// ACL's error codes.
+constexpr int kBadParameter = 100000;
+constexpr int kRepeatedInit = 100002;
+constexpr int kBadArgument = 107000;
+constexpr int kBadDevice = 107001;
+constexpr int kNoContext = 107002;
+constexpr int kForeignStream = 107003;
+constexpr int kUnsupported = 207000;
+
+// The faults that can be injected. The first makes sums wrong from the start. The others are the codes that NPU 0
+// answers with once it has been sent kBytesBeforeFault, which is after its self-test.
+constexpr int kWrongSums = 1;
+constexpr int kOutOfMemory = 207001;
+constexpr int kCoreException = 507035;
+constexpr int kLaunchRefused = 507027;
+constexpr uint64_t kBytesBeforeFault = 3 << 20;
+
+inline int Setting(const char *name, int otherwise) {
+    const char *text = getenv(name);
+    return text != nullptr ? atoi(text) : otherwise;
+}
+
+inline const char *Soc() {
+    const char *name = getenv("EMULATED_SOC");
+    return name != nullptr ? name : "Ascend910B1";
+}
+
+inline bool Is950() { return strstr(Soc(), "950") != nullptr; }
+
+// The 950's size is the one that its runtime reports.
+inline uint32_t BufferBytes() { return Is950() ? 221184 : 196608; }
+
+// A Stream does its work as late as it may: only when the host, or another stream, waits for it.
+struct Stream {
+    uint64_t Queued() const { return finished + work.size(); }
+
+    // RunUntil does the work that was queued when Queued returned this mark.
+    void RunUntil(uint64_t mark) {
+        while (finished < mark) {
+            std::function<void()> next = std::move(work.front());
+            work.pop_front();
+            finished++;
+            next();
+        }
+    }
+
+    std::deque<std::function<void()>> work;
+    uint64_t finished = 0;
+};
+
+// An Event is a place in a stream. One that was never recorded is complete.
+struct Event {
+    bool Complete() const { return stream == nullptr || stream->finished >= mark; }
+
+    void Finish() const {
+        if (stream != nullptr) stream->RunUntil(mark);
+    }
+
+    std::shared_ptr<Stream> stream;
+    uint64_t mark = 0;
+};
+
+struct Allocation {
+    uint64_t bytes;
+    std::unique_ptr<uint8_t[]> data;
+};
+
+// An Npu is its own context. Its lock is held for each call, so two NPUs work at once.
+struct Npu {
+    bool Has(int fault) const {
+        return ordinal == 0 && received > kBytesBeforeFault && Setting("EMULATED_FAULT", 0) == fault;
+    }
+
+    bool Busy() const {
+        return std::any_of(streams.begin(), streams.end(), [](const auto &entry) { return !entry.second->work.empty(); });
+    }
+
+    uint8_t *Behind(uint64_t address, uint64_t bytes) {
+        auto after = memory.upper_bound(address);
+        if (after != memory.begin()) {
+            auto &[start, allocation] = *std::prev(after);
+            if (address + bytes <= start + allocation.bytes) return allocation.data.get() + (address - start);
+        }
+        Fail("%lu bytes overrun global memory", bytes);
+    }
+
+    bool IsPinned(const void *host, uint64_t bytes) const {
+        auto address = reinterpret_cast<uint64_t>(host);
+        auto after = pinned.upper_bound(address);
+        if (after == pinned.begin()) return false;
+        auto &[start, size] = *std::prev(after);
+        return address + bytes <= start + size;
+    }
+
+    std::mutex lock;
+    int ordinal = 0;
+    int users = 0;
+    uint64_t received = 0;
+    Counters counters{};
+    // memory and pinned are keyed by their first address, and streams and events by their handle.
+    std::map<uint64_t, Allocation> memory;
+    std::map<uint64_t, uint64_t> pinned;
+    std::map<void *, std::shared_ptr<Stream>> streams;
+    std::map<void *, std::unique_ptr<Event>> events;
+    std::mt19937_64 random;
+};
+}  // namespace emulator
