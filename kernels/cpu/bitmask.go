@@ -11,41 +11,55 @@ var noBits [tileBlocks * tile.MaskBytes]byte
 // ApplyBitmask does a job that has at least one row of at least one logit. Threads share it by tiles, whatever its shape.
 func (k *Kernels) ApplyBitmask(job rowop.Bitmask) {
 	k.bitmask = job
-	rows, tiles := k.bitmaskShape()
-	k.pass.parts = k.partsFor(rows * tiles / (2 * leastTilesPerPart))
-	k.share(k.pass.parts, k.doBitmask)
+	rows, tilesPerRow := k.bitmaskShape()
+	// Masking a tile is about half the work of any other pass over it.
+	k.pass.parts = k.prepareParts(rows * tilesPerRow / (2 * leastTilesPerPart))
+	k.runParts(k.pass.parts, k.doBitmask)
 	k.bitmask = rowop.Bitmask{}
 }
 
 func (k *Kernels) bitmaskShape() (rows, tilesPerRow int) {
-	if rows = k.bitmask.Logits.Rows; k.bitmask.Rows != nil {
-		rows = len(k.bitmask.Rows)
+	job := &k.bitmask
+	rows = job.Logits.Rows
+	if job.Rows != nil {
+		rows = len(job.Rows)
 	}
-	return rows, (k.bitmask.Logits.Width + tileTokens - 1) / tileTokens
+	return rows, (job.Logits.Width + tileTokens - 1) / tileTokens
 }
 
+// maskPart numbers the tiles of all the rows in one sequence, and does one part of that.
 func (k *Kernels) maskPart(part int) {
 	job := &k.bitmask
-	rows, tiles := k.bitmaskShape()
 	size := job.Logits.Data.Type().Size()
-	for at, end := part*rows*tiles/k.pass.parts, (part+1)*rows*tiles/k.pass.parts; at < end; {
-		i, first := at/tiles, at%tiles
-		n := min(tiles-first, end-at)
-		if at += n; job.Rows != nil {
-			i = int(job.Rows[i])
+	rows, tilesPerRow := k.bitmaskShape()
+	next := part * rows * tilesPerRow / k.pass.parts
+	end := (part + 1) * rows * tilesPerRow / k.pass.parts
+	for next < end {
+		row := next / tilesPerRow
+		if job.Rows != nil {
+			row = int(job.Rows[row])
 		}
-		from, to := first*tileTokens, min((first+n)*tileTokens, job.Logits.Width)
-		mask := job.Mask.Row(i).Bytes()
-		k.maskRun(k.scratch[part], job.Logits.Row(i).Bytes()[from*size:to*size], mask[min(from/8, len(mask)):min((to+7)/8, len(mask))])
+		firstTile := next % tilesPerRow
+		tiles := min(tilesPerRow-firstTile, end-next)
+		next += tiles
+
+		from := firstTile * tileTokens
+		to := min(from+tiles*tileTokens, job.Logits.Width)
+		values := job.Logits.Row(row).Bytes()[from*size : to*size]
+		mask := job.Mask.Row(row).Bytes()
+		mask = mask[:min((to+7)/8, len(mask))]
+		k.maskStretch(k.scratch[part], values, dropFirst(mask, from/8))
 	}
 }
 
-// maskRun masks part of a row, from the start of a block. Its mask may end anywhere.
-func (k *Kernels) maskRun(s *scratch, values, mask []byte) {
+// maskStretch masks part of a row, from the start of a block. Its mask may end anywhere.
+func (k *Kernels) maskStretch(s *scratch, values, mask []byte) {
 	noteWrite(values)
 	noteRead(mask)
 	dtype := k.bitmask.Logits.Data.Type()
-	forbid, absent, blockBytes := k.set.Format(dtype).Forbid, tile.LayoutOf(dtype).Absent, tile.Block*dtype.Size()
+	forbid := k.set.Format(dtype).Forbid
+	absent := tile.LayoutOf(dtype).Absent
+	blockBytes := tile.Block * dtype.Size()
 	for len(values) > 0 {
 		bits := mask
 		if len(mask) == 0 {
@@ -55,13 +69,19 @@ func (k *Kernels) maskRun(s *scratch, values, mask []byte) {
 		if blocks > 0 {
 			forbid(values[:blocks*blockBytes], bits, absent)
 		} else {
-			blocks, s.tailCopy.mask = 1, [tile.MaskBytes]byte{}
-			block := s.tailCopy.values[:blockBytes]
-			copy(s.tailCopy.mask[:], mask)
+			// The row or the mask ends inside this block, so the kernel works on a copy.
+			blocks = 1
+			block := s.tail.values[:blockBytes]
+			clear(s.tail.mask[:])
+			copy(s.tail.mask[:], mask)
 			copy(block, values)
-			forbid(block, s.tailCopy.mask[:], absent)
+			forbid(block, s.tail.mask[:], absent)
 			copy(values, block)
 		}
-		values, mask = values[min(blocks*blockBytes, len(values)):], mask[min(blocks*tile.MaskBytes, len(mask)):]
+		values = dropFirst(values, blocks*blockBytes)
+		mask = dropFirst(mask, blocks*tile.MaskBytes)
 	}
 }
+
+// dropFirst returns what is left of data after up to n bytes.
+func dropFirst(data []byte, n int) []byte { return data[min(n, len(data)):] }

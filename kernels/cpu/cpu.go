@@ -1,5 +1,15 @@
-// Package cpu runs the row operations on the host's cores, with AVX-512, AVX2
-// or portable Go. To verify rounds, use package device, which supplies the threads.
+// Package cpu runs the row operations on the host's cores, with AVX-512, AVX2,
+// NEON or portable Go. To verify rounds, use package device, which supplies the threads.
+//
+// A row is cut into blocks of 128 tokens. The first pass reads it all, and keeps
+// only the maximum of each block. Every later pass lists the blocks whose maximum
+// is high enough to matter, and decodes those again, 16 at a time (a tile), into
+// scratch memory. So no row is ever copied, and no weight is stored.
+//
+// As a row is read more than once, a caller who rewrites it meanwhile can make
+// the passes contradict each other. That never causes a panic, or an id outside
+// the row. If a summary notices, it reports token 0 as invalid. If a draw does,
+// it gives token -1 with a total above 0.
 package cpu
 
 import (
@@ -32,23 +42,28 @@ type Crew interface {
 
 // Kernels is a [rowop.Device] for dense rows in host memory, for one goroutine
 // at a time. It keeps its scratch memory, and so does not allocate in steady state.
+// Between calls it refers to no law, row or list of the caller's.
 type Kernels struct {
 	set  *tile.Set
 	crew Crew
-	// rows holds what is known of each law, under its slot.
-	rows []*row
+	// findings holds what the summary of each law found out, under the law's slot.
+	findings []*findings
+	// p and q are the rows of the job in progress. Only a draw has a q.
+	p, q row
+
 	// scratch has an entry for each part of a pass. The first is also for the work between passes.
 	scratch []*scratch
 	pass    pass
 	// everyBlock counts from 0, as the list of a row that has no block to skip.
 	everyBlock []int32
+	// listed is the list of blocks that a step makes for its own use. The next step overwrites it.
+	listed []int32
 
-	listed    []int32
-	peaks     []float32
-	residual  tally
-	selection selection
-	best      rowop.List
-	bitmask   rowop.Bitmask
+	peaks    []float32
+	residual groupSums
+	search   search
+	best     rowop.List
+	bitmask  rowop.Bitmask
 
 	// These are methods, bound once so that a pass allocates nothing.
 	doPass, doBitmask func(part int)
@@ -62,7 +77,8 @@ func New(set string, crew Crew) (*Kernels, error) {
 		return nil, fmt.Errorf("this processor lacks the instruction set %.40q: it has %s", set, strings.Join(names, ", "))
 	}
 	k := &Kernels{set: tile.Sets()[i], crew: crew, scratch: []*scratch{newScratch()}}
-	k.doPass, k.doBitmask = k.runPart, k.maskPart
+	k.doPass = k.runPart
+	k.doBitmask = k.maskPart
 	return k, nil
 }
 
@@ -71,22 +87,13 @@ func (k *Kernels) Run(batch *rowop.Batch) error {
 	if len(batch.Reads) > 0 {
 		return errors.New("the CPU has no device memory to read")
 	}
-	for _, law := range batch.Laws {
-		for len(k.rows) <= law.Slot {
-			k.rows = append(k.rows, nil)
-		}
-		if k.rows[law.Slot] == nil {
-			k.rows[law.Slot] = new(row)
-		}
-		k.rows[law.Slot].open(k.set, law)
-	}
+	defer k.closeRows()
 	for i, law := range batch.Laws {
-		r := k.rowOf(law)
+		r := k.open(&k.p, law)
 		if i+1 < len(batch.Laws) {
-			r.following = k.rowOf(batch.Laws[i+1]).bytesToStream()
+			r.following = bytesToPrefetch(batch.Laws[i+1])
 		}
 		k.summarize(r)
-		r.following = nil
 	}
 	for _, top := range batch.Tops {
 		k.top(top)
@@ -97,8 +104,21 @@ func (k *Kernels) Run(batch *rowop.Batch) error {
 	return nil
 }
 
-func (k *Kernels) rowOf(law *rowop.Law) *row {
-	r := k.rows[law.Slot]
-	r.law = law
+// open makes r the row of a law, with the findings of the law's slot, and returns it.
+func (k *Kernels) open(r *row, law *rowop.Law) *row {
+	for len(k.findings) <= law.Slot {
+		k.findings = append(k.findings, nil)
+	}
+	if k.findings[law.Slot] == nil {
+		k.findings[law.Slot] = new(findings)
+	}
+	r.open(k.set, law, k.findings[law.Slot])
 	return r
+}
+
+// closeRows drops every reference to the caller's memory, so that the collector can free it.
+func (k *Kernels) closeRows() {
+	k.p.close()
+	k.q.close()
+	k.search.goal = goal{}
 }

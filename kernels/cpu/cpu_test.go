@@ -59,7 +59,8 @@ type outcome struct {
 
 // exercise summarises p and q, and runs whatever jobs they then allow.
 func exercise(t *testing.T, device rowop.Device, p, q rowop.Law, seed int) (o outcome) {
-	p.Slot, q.Slot = 1, 0
+	p.Slot = 1
+	q.Slot = 0
 	require.NoError(t, device.Run(&rowop.Batch{Laws: []*rowop.Law{&q, &p}}))
 	o.addSummary(&p)
 	o.addSummary(&q)
@@ -71,32 +72,40 @@ func exercise(t *testing.T, device rowop.Device, p, q rowop.Law, seed int) (o ou
 	for i := 0; i < 2 && !p.Empty(); i++ {
 		draw := &rowop.Draw{P: &p, Random: awkward.OneOf(in, 0, math.MaxUint64, in.Uint64(), in.Uint64(), in.Uint64())}
 		if i == 0 && q.Invalid < 0 && !q.Empty() {
-			draw.Q, draw.Beta = &q, awkward.OneOf(in, rowop.Saturate(float64(p.Total)/float64(q.Total)), 1, 0.3, leastNormal, math.MaxFloat32)
+			draw.Q = &q
+			ratio := rowop.Saturate(float64(p.Total) / float64(q.Total))
+			draw.Beta = awkward.OneOf(in, ratio, 1, 0.3, leastNormal, math.MaxFloat32)
 		}
 		for _, token := range in.Tokens(p.Values.Len(), awkward.OneOf(in, 0, 2, 200)) {
 			value, _ := p.ValueAt(token)
-			draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: token, Weight: p.Weight(value) >> awkward.OneOf(in, 0, 1, 31)})
+			weight := p.Weight(value) >> awkward.OneOf(in, 0, 1, 31)
+			draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: token, Weight: weight})
 		}
 		batch.Draws = append(batch.Draws, draw)
 	}
 	require.NoError(t, device.Run(&batch))
 	o.Best = batch.Tops[0].Best[:batch.Tops[0].Found]
 	for _, draw := range batch.Draws {
-		o.Tokens, o.Totals = append(o.Tokens, draw.Token), append(o.Totals, draw.Total)
+		o.Tokens = append(o.Tokens, draw.Token)
+		o.Totals = append(o.Totals, draw.Total)
 	}
 	return o
 }
 
 func (o *outcome) addSummary(l *rowop.Law) {
-	s, kept := rowop.Summary{Invalid: l.Invalid}, uint64(0)
+	s := rowop.Summary{Invalid: l.Invalid}
+	kept := uint64(0)
 	switch {
 	case l.Invalid >= 0:
 	case l.Empty():
-		s.Max, s.Total = l.Max, l.Total
+		s.Max = l.Max
+		s.Total = l.Total
 	case l.Kind == rowop.Greedy:
-		s.Max, s.Argmax = l.Max, l.Argmax
+		s.Max = l.Max
+		s.Argmax = l.Argmax
 	default:
-		s.Max, s.Total = l.Max, l.Total
+		s.Max = l.Max
+		s.Total = l.Total
 		for token := int32(0); int(token) < l.Values.Len(); token += 1 + int32(l.Values.Len()/2000) {
 			value, _ := l.ValueAt(token)
 			kept += uint64(l.Weight(value))
@@ -105,13 +114,15 @@ func (o *outcome) addSummary(l *rowop.Law) {
 	if math.Signbit(float64(s.Max)) && s.Max == 0 {
 		s.Max = float32(math.NaN()) // -0 must equal nothing.
 	}
-	o.Summaries, o.Kept = append(o.Summaries, s), append(o.Kept, kept)
+	o.Summaries = append(o.Summaries, s)
+	o.Kept = append(o.Kept, kept)
 }
 
 func TestRowOperationsEqualPlain(t *testing.T) {
 	for _, size := range []struct{ least, most, rows int }{{1, 300, 600}, {300, 5000, 150}, {20_000, 70_000, 40}} {
 		t.Run(fmt.Sprint("up to ", size.most), func(t *testing.T) {
-			all, plain := everyKernels(t), new(rowop.Plain)
+			all := everyKernels(t)
+			plain := new(rowop.Plain)
 			for i := range size.rows * *effort {
 				seed := size.most<<20 + i
 				in := awkward.New(t, seed)
@@ -136,12 +147,15 @@ func TestCutoffOfARowThatMisleadsTheSample(t *testing.T) {
 	for _, offset := range []float32{-2, 2} {
 		values := make([]float32, width)
 		for i := range values {
-			if values[i] = in.Float32(); i/tile.Block%stride == stride/2 {
+			values[i] = in.Float32()
+			if i/tile.Block%stride == stride/2 {
 				values[i] += offset
 			}
 		}
 		for _, filter := range []rowop.Law{{TopK: width / 2}, {TopP: 3 << 62}, {TopK: width - 9000, TopP: 1 << 63}} {
-			filter.Values, filter.Scale, filter.Floor = kernels.Float32Row(values), 1, rowop.Absent
+			filter.Values = kernels.Float32Row(values)
+			filter.Scale = 1
+			filter.Floor = rowop.Absent
 			want := filter
 			require.NoError(t, new(rowop.Plain).Run(&rowop.Batch{Laws: []*rowop.Law{&want}}))
 			for _, k := range everyKernels(t) {
@@ -157,7 +171,9 @@ func TestBitmaskChangesOnlyForbiddenLogits(t *testing.T) {
 	all := everyKernels(t)
 	for seed := range 150 * *effort {
 		in := awkward.New(t, seed)
-		dtype, rows, width := in.DType(), 1+in.IntN(4), 1+in.IntN(awkward.OneOf(in, 70, 600, 600, 5000, 30_000))
+		dtype := in.DType()
+		rows := 1 + in.IntN(4)
+		width := 1 + in.IntN(awkward.OneOf(in, 70, 600, 600, 5000, 30_000))
 		words := in.MaskWords(width)
 		job := rowop.Bitmask{
 			Logits: kernels.Matrix{Rows: rows, Width: width, Stride: width + awkward.OneOf(in, 0, 1, 200)},
@@ -169,10 +185,12 @@ func TestBitmaskChangesOnlyForbiddenLogits(t *testing.T) {
 		for i := range before {
 			before[i] = byte(in.Uint32())
 		}
-		want, absent := slices.Clone(before), binary.LittleEndian.AppendUint32(nil, tile.LayoutOf(dtype).Absent)[:dtype.Size()]
+		want := slices.Clone(before)
+		absent := binary.LittleEndian.AppendUint32(nil, tile.LayoutOf(dtype).Absent)[:dtype.Size()]
 		for row := range rows {
+			listed := job.Rows == nil || slices.Contains(job.Rows, int32(row))
 			for token := range width {
-				if (job.Rows == nil || slices.Contains(job.Rows, int32(row))) && !rowop.Allows(job.Mask.Row(row), int32(token)) {
+				if listed && !rowop.Allows(job.Mask.Row(row), int32(token)) {
 					copy(want[(row*job.Logits.Stride+token)*dtype.Size():], absent)
 				}
 			}
@@ -187,7 +205,7 @@ func TestBitmaskChangesOnlyForbiddenLogits(t *testing.T) {
 }
 
 func TestAbsentInstructionSetIsNamed(t *testing.T) {
-	_, err := New("neon", nil)
-	assert.ErrorContains(t, err, `lacks the instruction set "neon"`)
+	_, err := New("sve", nil)
+	assert.ErrorContains(t, err, `lacks the instruction set "sve"`)
 	assert.ErrorContains(t, err, "portable")
 }

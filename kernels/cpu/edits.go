@@ -1,24 +1,85 @@
 package cpu
 
 import (
-	"slices"
+	"math"
 	"sort"
 
 	"github.com/draftgate/draftgate/kernels/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
-// edit applies the law's edits to decoded blocks.
+// Edits are read from the law's own lists each time that a tile is loaded, and
+// are never copied. A pass visits each edit at most once.
+
+// edit applies the law's edits to the decoded values of some blocks.
 func (r *row) edit(s *scratch, values []float32, blocks []int32) {
-	if e, runs := &r.law.Edits, s.runs[:0]; len(e.Seen) > 0 {
-		for start, end := 0, 1; start < len(blocks); end++ {
-			if end == len(blocks) || blocks[end] != blocks[end-1]+1 {
-				runs, start = append(runs, tile.Run{blocks[start] * tile.Block, int32(end-start) * tile.Block, r.seenBefore(blocks[start])}), end
-			}
-		}
-		r.set.Penalize(values, runs, &e.Seen[0].Token, len(e.Seen), e.Repetition, e.InverseRepetition, e.Frequency, e.Presence)
+	edits := &r.law.Edits
+	own := ownFrom(edits.Own, blocks[0]*tile.Block)
+	if len(own) > 0 && own[0].Token/tile.Block > blocks[len(blocks)-1] {
+		own = nil
 	}
-	r.editOwn(values, blocks)
+	// A row's own edit replaces the history's, so it must start from the value before the penalties.
+	before := values
+	if len(edits.Seen) > 0 {
+		if len(own) > 0 {
+			before = s.unedited[:len(values)]
+			copy(before, values)
+		}
+		r.penalize(s, values, blocks)
+	}
+	for i := 0; i < len(blocks) && len(own) > 0; i++ {
+		first := blocks[i] * tile.Block
+		out := (*[tile.Block]float32)(values[i*tile.Block:])
+		in := (*[tile.Block]float32)(before[i*tile.Block:])
+		own = editBlock(out, in, first, ownFrom(own, first), &edits.Penalties)
+	}
+}
+
+// ownFrom returns the edits of a token and of those above it.
+func ownFrom(own []rowop.Edit, token int32) []rowop.Edit {
+	if len(own) == 0 || own[0].Token >= token {
+		return own
+	}
+	return own[sort.Search(len(own), func(i int) bool { return own[i].Token >= token }):]
+}
+
+// editBlock applies the edits that lie in the block that starts at token first, and returns the rest.
+func editBlock(out, in *[tile.Block]float32, first int32, own []rowop.Edit, penalties *rowop.Penalties) []rowop.Edit {
+	for i, e := range own {
+		at := uint32(e.Token - first)
+		if at >= tile.Block {
+			return own[i:]
+		}
+		// A list may hold the whole vocabulary, so bans and plain biases are done without a call.
+		x := rowop.Flush(in[at])
+		biased := x + e.Bias
+		switch {
+		case e.Bias < -math.MaxFloat32 || x < -math.MaxFloat32:
+			out[at] = rowop.Absent
+		case e.Count == rowop.Unseen && biased >= -math.MaxFloat32 && biased <= math.MaxFloat32:
+			out[at] = biased
+		default:
+			out[at] = penalties.Apply(x, e)
+		}
+	}
+	return nil
+}
+
+// penalize applies the history to the decoded values of some blocks.
+func (r *row) penalize(s *scratch, values []float32, blocks []int32) {
+	// Neighbouring blocks are joined into a run, within which the kernel takes several tokens at a time.
+	runs := s.runs[:0]
+	for start := 0; start < len(blocks); {
+		end := start + 1
+		for end < len(blocks) && blocks[end] == blocks[end-1]+1 {
+			end++
+		}
+		first := blocks[start]
+		runs = append(runs, tile.Run{first * tile.Block, int32(end-start) * tile.Block, r.seenBefore(first)})
+		start = end
+	}
+	e := &r.law.Edits
+	r.set.Penalize(values, runs, &e.Seen[0].Token, len(e.Seen), e.Repetition, e.InverseRepetition, e.Frequency, e.Presence)
 }
 
 // seenBefore counts the history's entries below a block, which for a narrow q may lie past the end.
@@ -33,38 +94,24 @@ func (r *row) seenBefore(block int32) int32 {
 // indexSeen prepares seenBefore. One sweep without branches costs less than a search
 // for each run of blocks in each pass, except for a greedy law, which reads few again.
 func (r *row) indexSeen() {
-	seen := r.law.Edits.Seen
-	if r.seenBelow = r.seenBelow[:0]; len(seen) == 0 || r.law.Kind == rowop.Greedy && onlyLower(r.law.Edits.Penalties) {
+	edits := &r.law.Edits
+	readsFew := r.law.Kind == rowop.Greedy && onlyLower(edits.Penalties)
+	if len(edits.Seen) == 0 || readsFew {
+		r.seenBelow = r.seenBelow[:0]
 		return
 	}
 	r.seenBelow = tile.Resized(r.seenBelow, r.law.Values.Len()/tile.Block+2)
 	below := r.seenBelow
 	clear(below)
-	for i, c := range seen {
+	// The last entry in each block leaves its count for the next block.
+	for i, c := range edits.Seen {
 		below[uint32(c.Token)/tile.Block+1] = int32(i + 1)
 	}
-	var most int32
-	for block, count := range below {
-		most = max(most, count)
-		below[block] = most
-	}
-}
-
-// editOwn starts again from the elements, as a row's own edit replaces the history's.
-func (r *row) editOwn(values []float32, blocks []int32) {
-	law := r.law
-	at, _ := slices.BinarySearchFunc(law.Edits.Own, blocks[0]*tile.Block, func(e rowop.Edit, token int32) int { return int(e.Token - token) })
-	i := 0
-	for _, e := range law.Edits.Own[at:] {
-		for blocks[i] < e.Token/tile.Block {
-			if i++; i == len(blocks) {
-				return
-			}
-		}
-		if blocks[i] == e.Token/tile.Block && rowop.Allows(law.Mask, e.Token) && rowop.Allows(law.Allowed, e.Token) {
-			element := rowop.Decode(law.Values.Type(), rowop.Element(law.Values, int(e.Token)))
-			values[i*tile.Block+int(e.Token%tile.Block)] = law.Edits.Apply(rowop.Flush(element), e)
-		}
+	// A block that follows one without entries takes over the count.
+	var count int32
+	for block := range below {
+		count = max(count, below[block])
+		below[block] = count
 	}
 }
 
@@ -74,46 +121,36 @@ func onlyLower(p rowop.Penalties) bool {
 	return p.Repetition >= 1 && p.InverseRepetition <= 1 && p.Frequency >= 0 && p.Presence >= 0
 }
 
-// boundEdits corrects the maxima of the blocks in which an edit may raise a value.
-func (k *Kernels) boundEdits(r *row) {
+// correctEditedMaxima reads again the blocks in which an edit may raise a value.
+func (k *Kernels) correctEditedMaxima(r *row) {
 	edits := &r.law.Edits
-	lower := onlyLower(edits.Penalties)
-	r.loose = lower && len(edits.Seen) > 0
-	blocks := k.listed[:0]
-	add := func(token int32) {
-		if block := token / tile.Block; int(block) < len(r.maxima) && (len(blocks) == 0 || block > blocks[len(blocks)-1]) {
-			blocks = append(blocks, block)
-		}
+	seen := edits.Seen
+	if onlyLower(edits.Penalties) {
+		r.maximaAreBounds = len(seen) > 0
+		seen = nil
 	}
+	// This merges the two rising lists, a block at a time.
 	own := edits.Own
-	if !lower {
-		for _, c := range edits.Seen {
-			for ; len(own) > 0 && own[0].Token < c.Token; own = own[1:] {
-				add(own[0].Token)
-			}
-			add(c.Token)
+	k.listed = k.listed[:0]
+	for {
+		block := int32(r.blocks)
+		if len(own) > 0 {
+			block = min(block, own[0].Token/tile.Block)
+		}
+		if len(seen) > 0 {
+			block = min(block, seen[0].Token/tile.Block)
+		}
+		if int(block) == r.blocks {
+			break
+		}
+		k.listed = append(k.listed, block)
+		end := (block + 1) * tile.Block
+		for len(own) > 0 && own[0].Token < end {
+			own = own[1:]
+		}
+		for len(seen) > 0 && seen[0].Token < end {
+			seen = seen[1:]
 		}
 	}
-	for _, e := range own {
-		add(e.Token)
-	}
-	k.listed = blocks
-	k.tighten(r, blocks)
-}
-
-// tighten makes the maxima of some blocks exact. The law must be valid.
-func (k *Kernels) tighten(r *row, blocks []int32) {
-	k.firstBlocks(tileBlocks)
-	k.spread(pass{row: r, blocks: blocks, step: (*Kernels).tightenPart})
-}
-
-func (k *Kernels) tightenPart(s *scratch, blocks []int32, _ int) {
-	r := k.pass.row
-	for i := range tilesIn(blocks) {
-		some := tileOf(blocks, i)
-		k.maximaOf(s.maxima, r.load(s, some), rowop.Logits)
-		for j, block := range some {
-			r.maxima[block] = s.maxima[j]
-		}
-	}
+	k.correctMaxima(r, k.listed)
 }

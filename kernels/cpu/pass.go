@@ -15,45 +15,55 @@ const (
 
 // scratch is the memory of one part of a pass.
 type scratch struct {
-	values         []float32
-	weights, taken []uint32
-	maxima         []float32
-	band           band
-	runs           [tileBlocks]tile.Run
-	tailCopy       tailBlock
+	// Each of these holds a tile. Unedited is the values before the penalties.
+	values, unedited  []float32
+	weights, qWeights []uint32
+	// maxima and runs have room for each block of a tile.
+	maxima []float32
+	runs   [tileBlocks]tile.Run
+	// interval is this part's share of the one that a search gathers.
+	interval interval
+	// tail is for a bitmask's last block.
+	tail tailBlock
 }
 
 func newScratch() *scratch {
 	return &scratch{
-		values: make([]float32, tileTokens), weights: make([]uint32, tileTokens), taken: make([]uint32, tileTokens),
-		maxima: make([]float32, tileBlocks),
+		values:   make([]float32, tileTokens),
+		unedited: make([]float32, tileTokens),
+		weights:  make([]uint32, tileTokens),
+		qWeights: make([]uint32, tileTokens),
+		maxima:   make([]float32, tileBlocks),
 	}
 }
 
-// pass is one sweep over a rising list of a row's blocks.
+// nothingToPrefetch is the address for a kernel that has no row to prefetch. It is harmless, being in the cache.
+func (s *scratch) nothingToPrefetch() *byte { return &s.tail.values[0] }
+
+// pass is one sweep over a rising list of a row's blocks. Threads share it in parts, each a stretch of the list.
 type pass struct {
 	row    *row
 	blocks []int32
-	// step does one part's blocks, which start with tile number first of the list.
-	step  func(k *Kernels, s *scratch, blocks []int32, first int)
+	// step does the blocks of one part.
+	step  func(k *Kernels, s *scratch, blocks []int32)
 	parts int
 
-	// These are for the steps that weigh.
-	tally *tally
-	q     *row
-	beta  float32
+	// These are for a pass that sums the weights (row − beta · q)₊.
+	sums *groupSums
+	q    *row
+	beta float32
 }
 
-// spread runs a pass, each thread taking a run of tiles. Passes over the same
+// runPass returns when all the parts of a pass are done. Passes over the same
 // list split it alike, so a core meets the blocks that are in its cache.
-func (k *Kernels) spread(p pass) {
-	p.parts = k.partsFor(tilesIn(p.blocks) / leastTilesPerPart)
+func (k *Kernels) runPass(p pass) {
+	p.parts = k.prepareParts(tilesIn(p.blocks) / leastTilesPerPart)
 	k.pass = p
-	k.share(p.parts, k.doPass)
+	k.runParts(p.parts, k.doPass)
 }
 
-// partsFor returns into how many parts to split work that is enough for so many, and makes their scratch.
-func (k *Kernels) partsFor(most int) int {
+// prepareParts returns into how many parts to split work that is enough for so many, and makes their scratch.
+func (k *Kernels) prepareParts(most int) int {
 	if k.crew == nil {
 		return 1
 	}
@@ -64,28 +74,36 @@ func (k *Kernels) partsFor(most int) int {
 	return parts
 }
 
-func (k *Kernels) share(parts int, do func(part int)) {
+func (k *Kernels) runParts(parts int, do func(part int)) {
 	if parts == 1 {
 		do(0)
-	} else {
-		k.crew.Run(parts, do)
+		return
 	}
+	k.crew.Run(parts, do)
 }
 
 func (k *Kernels) runPart(part int) {
 	p := &k.pass
-	tiles := tilesIn(p.blocks)
-	first, end := part*tiles/p.parts, (part+1)*tiles/p.parts
-	p.step(k, k.scratch[part], p.blocks[first*tileBlocks:min(end*tileBlocks, len(p.blocks))], first)
+	p.step(k, k.scratch[part], p.blocks[p.startOf(part):p.startOf(part+1)])
+}
+
+// startOf returns where in the list a part begins. No group is split, so one thread alone writes its sum.
+func (p *pass) startOf(part int) int {
+	start := part * len(p.blocks) / p.parts
+	for start > 0 && start < len(p.blocks) && groupOf(p.blocks[start]) == groupOf(p.blocks[start-1]) {
+		start++
+	}
+	return start
 }
 
 func tilesIn(blocks []int32) int { return (len(blocks) + tileBlocks - 1) / tileBlocks }
 
+// tileOf returns tile i of a list of blocks.
 func tileOf(blocks []int32, i int) []int32 {
 	return blocks[i*tileBlocks : min((i+1)*tileBlocks, len(blocks))]
 }
 
-// firstBlocks lists the blocks from 0 up to n. The list must not be changed.
+// firstBlocks lists the blocks from 0 up to n. The list must not be changed, and only the calling thread may ask for it.
 func (k *Kernels) firstBlocks(n int) []int32 {
 	for len(k.everyBlock) < n {
 		k.everyBlock = append(k.everyBlock, int32(len(k.everyBlock)))
@@ -94,9 +112,10 @@ func (k *Kernels) firstBlocks(n int) []int32 {
 }
 
 // padded extends values to a whole number of blocks. What lies there must be -∞.
-func padded(values []float32) []float32 {
-	return values[:(len(values)+tile.Block-1)/tile.Block*tile.Block]
-}
+func padded(values []float32) []float32 { return values[:tile.InBlocks(len(values))] }
+
+// fillPadding prepares values, which have the capacity, to be [padded].
+func fillPadding(values []float32) { fillAbsent(padded(values)[len(values):]) }
 
 func fillAbsent(values []float32) {
 	for i := range values {

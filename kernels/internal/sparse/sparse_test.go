@@ -21,37 +21,43 @@ type twins struct{ dense, sparse rowop.Law }
 // newTwins keeps some tokens of an awkward law, in no order.
 func newTwins(in *awkward.Inputs, kind rowop.Kind, width int) twins {
 	law := in.Law(kind, width)
-	dtype, size := law.Values.Type(), law.Values.Type().Size()
+	dtype := law.Values.Type()
+	size := law.Values.Type().Size()
 	absent := binary.LittleEndian.AppendUint32(nil, tile.LayoutOf(dtype).Absent)[:size]
 	if kind == rowop.Probs {
 		clear(absent)
 	}
 	ids := in.Tokens(width, awkward.OneOf(in, 1, 5, 16, 64, 130, width, 4*width))
 	in.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
-	dense, kept := bytes.Repeat(absent, width), []byte{}
+	dense := bytes.Repeat(absent, width)
+	kept := []byte{}
 	for _, id := range ids {
 		element := law.Values.Bytes()[int(id)*size:][:size]
 		copy(dense[int(id)*size:], element)
 		kept = append(kept, element...)
 	}
 	both := twins{law, law}
-	both.dense.Values, both.sparse.Values = kernels.BytesRow(dtype, dense), kernels.BytesRow(dtype, kept).WithIDs(ids)
+	both.dense.Values = kernels.BytesRow(dtype, dense)
+	both.sparse.Values = kernels.BytesRow(dtype, kept).WithIDs(ids)
 	return both
 }
 
 // summarize requires that both forms have one summary, and reports whether it has weights.
 func (l *twins) summarize(t *testing.T, k *Kernels, r *Row, each bool) (weighed bool) {
-	want, got := &l.dense, &l.sparse
+	want := &l.dense
+	got := &l.sparse
 	require.NoError(t, new(rowop.Plain).Run(&rowop.Batch{Laws: []*rowop.Law{want}}))
 	if each {
 		k.SummarizeEach(r, got, func(i int) (float32, bool) { return want.ValueAt(got.Values.IDs()[i]) })
 	} else {
 		k.Summarize(r, got)
 	}
-	if require.Equal(t, want.Invalid, got.Invalid); want.Invalid >= 0 {
+	require.Equal(t, want.Invalid, got.Invalid)
+	if want.Invalid >= 0 {
 		return false
 	}
-	if require.Equal(t, want.Empty(), got.Empty()); want.Empty() {
+	require.Equal(t, want.Empty(), got.Empty())
+	if want.Empty() {
 		return false
 	}
 	require.Equal(t, math.Float32bits(want.Max), math.Float32bits(got.Max))
@@ -66,7 +72,8 @@ func (l *twins) summarize(t *testing.T, k *Kernels, r *Row, each bool) (weighed 
 	for token := range int32(want.Values.Len()) {
 		value, _ := want.ValueAt(token)
 		if weight := want.Weight(value); weight != r.Weight(token) || weight != got.Weight(r.Value(token)) {
-			t.Fatalf("token %d weighs %d, and %d by its value, expected %d", token, r.Weight(token), got.Weight(r.Value(token)), weight)
+			t.Fatalf("token %d weighs %d, and %d by its value, expected %d",
+				token, r.Weight(token), got.Weight(r.Value(token)), weight)
 		}
 	}
 	return true
@@ -75,7 +82,8 @@ func (l *twins) summarize(t *testing.T, k *Kernels, r *Row, each bool) (weighed 
 func TestOperationsEqualPlainOnTheDenseRow(t *testing.T) {
 	for _, set := range tile.Sets() {
 		t.Run(set.Name, func(t *testing.T) {
-			k, plain := New(set.Name), new(rowop.Plain)
+			k := New(set.Name)
+			plain := new(rowop.Plain)
 			require.Equal(t, set.Name, k.set.Name)
 			var pRow, qRow Row
 			draws := 0
@@ -89,12 +97,15 @@ func TestOperationsEqualPlainOnTheDenseRow(t *testing.T) {
 					top := rowop.Top{Law: &p.dense, N: 1 + in.IntN(kernels.MaxLogprobs)}
 					draw := rowop.Draw{P: &p.dense, Random: awkward.OneOf(in, 0, math.MaxUint64, in.Uint64(), in.Uint64())}
 					if hasQ && in.IntN(4) > 0 {
-						draw.Q, draw.Beta = &q.dense, awkward.OneOf(in, rowop.Saturate(float64(p.dense.Total)/float64(q.dense.Total)), 0.3, math.MaxFloat32)
+						draw.Q = &q.dense
+						ratio := rowop.Saturate(float64(p.dense.Total) / float64(q.dense.Total))
+						draw.Beta = awkward.OneOf(in, ratio, 0.3, math.MaxFloat32)
 					}
 					for _, token := range in.Tokens(width, awkward.OneOf(in, 0, 0, 2, 30)) {
 						draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: token})
 					}
-					gotTop, gotDraw := top, draw
+					gotTop := top
+					gotDraw := draw
 					gotTop.Law, gotDraw.P = &p.sparse, &p.sparse
 					require.NoError(t, plain.Run(&rowop.Batch{Tops: []*rowop.Top{&top}, Draws: []*rowop.Draw{&draw}}))
 					k.Top(&pRow, &gotTop)
@@ -111,7 +122,8 @@ func TestOperationsEqualPlainOnTheDenseRow(t *testing.T) {
 }
 
 func TestFirstBadID(t *testing.T) {
-	k, in := New(""), awkward.New(t, 1)
+	k := New("")
+	in := awkward.New(t, 1)
 	// More rows than there are stamps.
 	for range 3000 {
 		vocab := awkward.OneOf(in, 1, 7, 1000, 151_936)

@@ -3,19 +3,19 @@
 package tile
 
 //go:noescape
-func maximaFloat32AVX2(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
+func maximaFloat32AVX2(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 
 //go:noescape
 func decodeFloat32AVX2(out []float32, row []byte, mask []byte, blocks []int32)
 
 //go:noescape
-func maximaFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
+func maximaFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 
 //go:noescape
 func decodeFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32)
 
 //go:noescape
-func maximaBFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
+func maximaBFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 
 //go:noescape
 func decodeBFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32)
@@ -27,34 +27,34 @@ func forbid16AVX2(row []byte, mask []byte, absent uint32)
 func forbid32AVX2(row []byte, mask []byte, absent uint32)
 
 //go:noescape
-func weighLogitsAVX2(weights []uint32, values []float32, top float32, scale float32, cutoff float32, ahead *byte, pace int) uint64
+func weighLogitsAVX2(weights []uint32, values []float32, top float32, scale float32, cutoff float32, prefetch *byte, step int) uint64
 
 //go:noescape
-func weighProbsAVX2(weights []uint32, values []float32, scale float32, ahead *byte, pace int) uint64
+func weighProbsAVX2(weights []uint32, values []float32, scale float32, prefetch *byte, step int) uint64
 
 //go:noescape
 func subtractAVX2(weights []uint32, q []uint32, beta float32) uint64
 
 //go:noescape
-func siftAVX2(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
+func packBetweenAVX2(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
 
 //go:noescape
-func reachingAVX2(out []int32, values []float32, least float32) int
+func indicesFromAVX2(out []int32, values []float32, least float32) int
 
 //go:noescape
-func maximaFloat32AVX512(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
+func maximaFloat32AVX512(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 
 //go:noescape
 func decodeFloat32AVX512(out []float32, row []byte, mask []byte, blocks []int32)
 
 //go:noescape
-func maximaFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
+func maximaFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 
 //go:noescape
 func decodeFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32)
 
 //go:noescape
-func maximaBFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
+func maximaBFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 
 //go:noescape
 func decodeBFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32)
@@ -66,25 +66,25 @@ func forbid16AVX512(row []byte, mask []byte, absent uint32)
 func forbid32AVX512(row []byte, mask []byte, absent uint32)
 
 //go:noescape
-func weighLogitsAVX512(weights []uint32, values []float32, top float32, scale float32, cutoff float32, ahead *byte, pace int) uint64
+func weighLogitsAVX512(weights []uint32, values []float32, top float32, scale float32, cutoff float32, prefetch *byte, step int) uint64
 
 //go:noescape
-func weighProbsAVX512(weights []uint32, values []float32, scale float32, ahead *byte, pace int) uint64
+func weighProbsAVX512(weights []uint32, values []float32, scale float32, prefetch *byte, step int) uint64
 
 //go:noescape
 func subtractAVX512(weights []uint32, q []uint32, beta float32) uint64
 
 //go:noescape
-func siftAVX512(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
+func packBetweenAVX512(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
 
 //go:noescape
-func reachingAVX512(out []int32, values []float32, least float32) int
+func indicesFromAVX512(out []int32, values []float32, least float32) int
 
 //go:noescape
 func penalize(values []float32, runs [][3]int32, seen *int32, pairs int, repetition float32, inverse float32, frequency float32, presence float32)
 
 //go:noescape
-func bisect(keys []int32, weights []uint32, need uint64, least int32, highBit uint32, lowBit uint32) int32
+func bisect(keys []int32, weights []uint32, amount uint64, least int32, highBit uint32, lowBit uint32) int32
 
 //go:noescape
 func prefetchBits(mask []byte, ids []int32)

@@ -2,11 +2,11 @@
 
 #include "textflag.h"
 
-// func maximaFloat32AVX2(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
+// func maximaFloat32AVX2(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 // Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·maximaFloat32AVX2(SB), $0-100
 	MOVQ         out_base+0(FP), AX
-	MOVL         depth+96(FP), CX
+	MOVL         negativeLimit+96(FP), CX
 	NOTL         CX
 	VMOVD        CX, X0
 	VPBROADCASTD X0, Y0
@@ -484,11 +484,11 @@ plainDone:
 DATA bitsff800000<>+0(SB)/4, $0xff800000
 GLOBL bitsff800000<>(SB), RODATA|NOPTR, $4
 
-// func maximaFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
+// func maximaFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 // Requires: AVX, AVX2, CMOV, F16C, MMX+
 TEXT ·maximaFloat16AVX2(SB), $0-100
 	MOVQ         out_base+0(FP), AX
-	MOVL         depth+96(FP), CX
+	MOVL         negativeLimit+96(FP), CX
 	NOTL         CX
 	VMOVD        CX, X0
 	VPBROADCASTW X0, Y0
@@ -853,11 +853,11 @@ plainDone:
 	VZEROUPPER
 	RET
 
-// func maximaBFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
+// func maximaBFloat16AVX2(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 // Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·maximaBFloat16AVX2(SB), $0-100
 	MOVQ         out_base+0(FP), AX
-	MOVL         depth+96(FP), CX
+	MOVL         negativeLimit+96(FP), CX
 	NOTL         CX
 	VMOVD        CX, X0
 	VPBROADCASTW X0, Y0
@@ -1444,11 +1444,11 @@ blocksDone:
 	VZEROUPPER
 	RET
 
-// func weighLogitsAVX2(weights []uint32, values []float32, top float32, scale float32, cutoff float32, ahead *byte, pace int) uint64
+// func weighLogitsAVX2(weights []uint32, values []float32, top float32, scale float32, cutoff float32, prefetch *byte, step int) uint64
 // Requires: AVX, AVX2, MMX+
 TEXT ·weighLogitsAVX2(SB), $1064-88
-	MOVQ         ahead+64(FP), AX
-	MOVQ         pace+72(FP), CX
+	MOVQ         prefetch+64(FP), AX
+	MOVQ         step+72(FP), CX
 	MOVQ         values_base+24(FP), DX
 	MOVQ         weights_base+0(FP), BX
 	MOVQ         values_len+32(FP), SI
@@ -2065,11 +2065,11 @@ GLOBL bits4e317215<>(SB), RODATA|NOPTR, $4
 DATA bits4e800000<>+0(SB)/4, $0x4e800000
 GLOBL bits4e800000<>(SB), RODATA|NOPTR, $4
 
-// func weighProbsAVX2(weights []uint32, values []float32, scale float32, ahead *byte, pace int) uint64
+// func weighProbsAVX2(weights []uint32, values []float32, scale float32, prefetch *byte, step int) uint64
 // Requires: AVX, AVX2, MMX+
 TEXT ·weighProbsAVX2(SB), $8-80
-	MOVQ     ahead+56(FP), AX
-	MOVQ     pace+64(FP), CX
+	MOVQ     prefetch+56(FP), AX
+	MOVQ     step+64(FP), CX
 	MOVQ     values_base+24(FP), DX
 	MOVQ     weights_base+0(FP), BX
 	MOVQ     values_len+32(FP), SI
@@ -2078,9 +2078,9 @@ TEXT ·weighProbsAVX2(SB), $8-80
 	VSTMXCSR (SP)
 	VLDMXCSR bits00009fff<>+0(SB)
 	TESTQ    SI, SI
-	JLE      groupsDone
+	JLE      batchsDone
 
-groups:
+batchs:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
 	PREFETCHT1   (AX)
@@ -2148,9 +2148,9 @@ groups:
 	ADDQ         $0x00000100, DX
 	ADDQ         $0x00000100, BX
 	SUBQ         $0x00000040, SI
-	JG           groups
+	JG           batchs
 
-groupsDone:
+batchsDone:
 	VLDMXCSR     (SP)
 	VPADDQ       Y1, Y0, Y0
 	VPSLLQ       $0x20, Y1, Y1
@@ -2177,9 +2177,9 @@ TEXT ·subtractAVX2(SB), $0-64
 	VXORPS       Y1, Y1, Y1
 	VXORPS       Y2, Y2, Y2
 	TESTQ        DX, DX
-	JLE          groupsDone
+	JLE          batchsDone
 
-groups:
+batchs:
 	VCVTDQ2PS    (AX), Y3
 	VCVTDQ2PS    (CX), Y4
 	VMULPS       Y0, Y3, Y3
@@ -2254,9 +2254,9 @@ groups:
 	ADDQ         $0x00000100, AX
 	ADDQ         $0x00000100, CX
 	SUBQ         $0x00000040, DX
-	JG           groups
+	JG           batchs
 
-groupsDone:
+batchsDone:
 	VPADDQ       Y2, Y1, Y1
 	VPSLLQ       $0x20, Y2, Y2
 	VPSUBQ       Y2, Y1, Y1
@@ -2269,9 +2269,9 @@ groupsDone:
 	VZEROUPPER
 	RET
 
-// func siftAVX2(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
+// func packBetweenAVX2(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
 // Requires: AVX, AVX2, CMOV, POPCNT
-TEXT ·siftAVX2(SB), $0-88
+TEXT ·packBetweenAVX2(SB), $0-88
 	MOVQ         values_base+24(FP), AX
 	MOVQ         out_base+0(FP), BX
 	XORQ         CX, CX
@@ -2649,9 +2649,9 @@ GLOBL bits807fffff<>(SB), RODATA|NOPTR, $4
 DATA bits007fffff<>+0(SB)/4, $0x007fffff
 GLOBL bits007fffff<>(SB), RODATA|NOPTR, $4
 
-// func reachingAVX2(out []int32, values []float32, least float32) int
+// func indicesFromAVX2(out []int32, values []float32, least float32) int
 // Requires: AVX, AVX2, POPCNT
-TEXT ·reachingAVX2(SB), $0-64
+TEXT ·indicesFromAVX2(SB), $0-64
 	MOVQ         values_base+24(FP), AX
 	VBROADCASTSS least+48(FP), Y0
 	MOVQ         out_base+0(FP), BX
@@ -2695,11 +2695,11 @@ DATA laneIndices<>+48(SB)/8, $0x0000000d0000000c
 DATA laneIndices<>+56(SB)/8, $0x0000000f0000000e
 GLOBL laneIndices<>(SB), RODATA|NOPTR, $64
 
-// func maximaFloat32AVX512(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
+// func maximaFloat32AVX512(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·maximaFloat32AVX512(SB), $0-100
 	MOVQ         out_base+0(FP), AX
-	MOVL         depth+96(FP), CX
+	MOVL         negativeLimit+96(FP), CX
 	NOTL         CX
 	VMOVD        CX, X0
 	VPBROADCASTD X0, Z0
@@ -2982,11 +2982,11 @@ plainDone:
 	VZEROUPPER
 	RET
 
-// func maximaFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
+// func maximaFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 // Requires: AVX, AVX2, AVX512BW, AVX512F, CMOV, F16C, MMX+
 TEXT ·maximaFloat16AVX512(SB), $0-100
 	MOVQ         out_base+0(FP), AX
-	MOVL         depth+96(FP), CX
+	MOVL         negativeLimit+96(FP), CX
 	NOTL         CX
 	VMOVD        CX, X0
 	VPBROADCASTW X0, Z0
@@ -3213,11 +3213,11 @@ plainDone:
 	VZEROUPPER
 	RET
 
-// func maximaBFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32, depth uint32)
+// func maximaBFloat16AVX512(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 // Requires: AVX, AVX2, AVX512BW, AVX512F, CMOV, MMX+
 TEXT ·maximaBFloat16AVX512(SB), $0-100
 	MOVQ         out_base+0(FP), AX
-	MOVL         depth+96(FP), CX
+	MOVL         negativeLimit+96(FP), CX
 	NOTL         CX
 	VMOVD        CX, X0
 	VPBROADCASTW X0, Z0
@@ -3576,11 +3576,11 @@ blocksDone:
 	VZEROUPPER
 	RET
 
-// func weighLogitsAVX512(weights []uint32, values []float32, top float32, scale float32, cutoff float32, ahead *byte, pace int) uint64
+// func weighLogitsAVX512(weights []uint32, values []float32, top float32, scale float32, cutoff float32, prefetch *byte, step int) uint64
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·weighLogitsAVX512(SB), $8-88
-	MOVQ     ahead+64(FP), AX
-	MOVQ     pace+72(FP), CX
+	MOVQ     prefetch+64(FP), AX
+	MOVQ     step+72(FP), CX
 	MOVQ     values_base+24(FP), DX
 	MOVQ     weights_base+0(FP), BX
 	MOVQ     values_len+32(FP), SI
@@ -4023,11 +4023,11 @@ cutDone:
 	VZEROUPPER
 	RET
 
-// func weighProbsAVX512(weights []uint32, values []float32, scale float32, ahead *byte, pace int) uint64
+// func weighProbsAVX512(weights []uint32, values []float32, scale float32, prefetch *byte, step int) uint64
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·weighProbsAVX512(SB), $8-80
-	MOVQ     ahead+56(FP), AX
-	MOVQ     pace+64(FP), CX
+	MOVQ     prefetch+56(FP), AX
+	MOVQ     step+64(FP), CX
 	MOVQ     values_base+24(FP), DX
 	MOVQ     weights_base+0(FP), BX
 	MOVQ     values_len+32(FP), SI
@@ -4036,9 +4036,9 @@ TEXT ·weighProbsAVX512(SB), $8-80
 	VSTMXCSR (SP)
 	VLDMXCSR bits00009fff<>+0(SB)
 	TESTQ    SI, SI
-	JLE      groupsDone
+	JLE      batchsDone
 
-groups:
+batchs:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
 	PREFETCHT1   (AX)
@@ -4114,9 +4114,9 @@ groups:
 	ADDQ         $0x00000200, DX
 	ADDQ         $0x00000200, BX
 	SUBQ         $0x00000080, SI
-	JG           groups
+	JG           batchs
 
-groupsDone:
+batchsDone:
 	VLDMXCSR      (SP)
 	VPADDQ        Z1, Z0, Z0
 	VPSLLQ        $0x20, Z1, Z1
@@ -4142,9 +4142,9 @@ TEXT ·subtractAVX512(SB), $0-64
 	VXORPS       Z1, Z1, Z1
 	VXORPS       Z2, Z2, Z2
 	TESTQ        DX, DX
-	JLE          groupsDone
+	JLE          batchsDone
 
-groups:
+batchs:
 	VCVTDQ2PS    (AX), Z3
 	VCVTDQ2PS    (CX), Z4
 	VMULPS       Z0, Z3, Z3
@@ -4219,9 +4219,9 @@ groups:
 	ADDQ         $0x00000200, AX
 	ADDQ         $0x00000200, CX
 	SUBQ         $0x00000080, DX
-	JG           groups
+	JG           batchs
 
-groupsDone:
+batchsDone:
 	VPADDQ        Z2, Z1, Z1
 	VPSLLQ        $0x20, Z2, Z2
 	VPSUBQ        Z2, Z1, Z1
@@ -4236,9 +4236,9 @@ groupsDone:
 	VZEROUPPER
 	RET
 
-// func siftAVX512(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
+// func packBetweenAVX512(out []float32, values []float32, low float32, high float32) (between int, fromLow int, fromHigh int, aboveHigh int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV, POPCNT
-TEXT ·siftAVX512(SB), $0-88
+TEXT ·packBetweenAVX512(SB), $0-88
 	MOVQ         values_base+24(FP), AX
 	MOVQ         out_base+0(FP), DX
 	XORQ         CX, CX
@@ -4347,9 +4347,9 @@ vectorsDone:
 	VZEROUPPER
 	RET
 
-// func reachingAVX512(out []int32, values []float32, least float32) int
+// func indicesFromAVX512(out []int32, values []float32, least float32) int
 // Requires: AVX, AVX512F, POPCNT
-TEXT ·reachingAVX512(SB), $0-64
+TEXT ·indicesFromAVX512(SB), $0-64
 	MOVQ         values_base+24(FP), AX
 	VBROADCASTSS least+48(FP), Z0
 	MOVQ         out_base+0(FP), DX
@@ -4384,8 +4384,8 @@ GLOBL bits00000010<>(SB), RODATA|NOPTR, $4
 // func penalize(values []float32, runs [][3]int32, seen *int32, pairs int, repetition float32, inverse float32, frequency float32, presence float32)
 // Requires: AVX
 TEXT ·penalize(SB), $8-80
-	MOVQ         values_base+0(FP), AX
-	MOVQ         runs_base+24(FP), CX
+	MOVQ         runs_base+24(FP), AX
+	MOVQ         values_base+0(FP), CX
 	MOVQ         pairs+56(FP), DX
 	MOVQ         seen+48(FP), R8
 	VBROADCASTSS repetition+64(FP), X0
@@ -4404,9 +4404,9 @@ TEXT ·penalize(SB), $8-80
 	JLE          eachRunDone
 
 eachRun:
-	MOVL    (CX), SI
-	MOVLQZX 4(CX), DI
-	MOVLQZX 8(CX), BX
+	MOVL    (AX), SI
+	MOVLQZX 4(AX), DI
+	MOVLQZX 8(AX), BX
 
 fours:
 	LEAQ       4(BX), R10
@@ -4418,14 +4418,14 @@ fours:
 	JAE        foursDone
 	MOVL       (R8)(BX*8), R12
 	SUBL       SI, R12
-	VMOVSS     (AX)(R12*4), X9
+	VMOVSS     (CX)(R12*4), X9
 	MOVL       8(R8)(BX*8), R13
 	SUBL       SI, R13
-	VINSERTPS  $0x10, (AX)(R13*4), X9, X9
+	VINSERTPS  $0x10, (CX)(R13*4), X9, X9
 	MOVL       16(R8)(BX*8), R14
 	SUBL       SI, R14
-	VINSERTPS  $0x20, (AX)(R14*4), X9, X9
-	VINSERTPS  $0x30, (AX)(R11*4), X9, X9
+	VINSERTPS  $0x20, (CX)(R14*4), X9, X9
+	VINSERTPS  $0x30, (CX)(R11*4), X9, X9
 	VMOVUPS    (R8)(BX*8), X10
 	VSHUFPS    $0xdd, 16(R8)(BX*8), X10, X10
 	VMINPS     X7, X9, X11
@@ -4442,10 +4442,10 @@ fours:
 	VSUBPS     X12, X9, X9
 	VMINPS     X8, X9, X9
 	VMAXPS     X11, X9, X9
-	VEXTRACTPS $0x00, X9, (AX)(R12*4)
-	VEXTRACTPS $0x01, X9, (AX)(R13*4)
-	VEXTRACTPS $0x02, X9, (AX)(R14*4)
-	VEXTRACTPS $0x03, X9, (AX)(R11*4)
+	VEXTRACTPS $0x00, X9, (CX)(R12*4)
+	VEXTRACTPS $0x01, X9, (CX)(R13*4)
+	VEXTRACTPS $0x02, X9, (CX)(R14*4)
+	VEXTRACTPS $0x03, X9, (CX)(R11*4)
 	MOVQ       R10, BX
 	JMP        fours
 
@@ -4458,7 +4458,7 @@ ones:
 	SUBL       SI, R11
 	CMPQ       R11, DI
 	JAE        onesDone
-	VMOVSS     (AX)(R11*4), X9
+	VMOVSS     (CX)(R11*4), X9
 	VMOVSS     4(R8)(BX*8), X10
 	VMINPS     X7, X9, X11
 	VBLENDVPS  X9, X0, X1, X12
@@ -4474,13 +4474,13 @@ ones:
 	VSUBPS     X12, X9, X9
 	VMINPS     X8, X9, X9
 	VMAXPS     X11, X9, X9
-	VEXTRACTPS $0x00, X9, (AX)(R11*4)
+	VEXTRACTPS $0x00, X9, (CX)(R11*4)
 	MOVQ       R10, BX
 	JMP        ones
 
 onesDone:
-	LEAQ (AX)(DI*4), AX
-	ADDQ $0x0000000c, CX
+	LEAQ (CX)(DI*4), CX
+	ADDQ $0x0000000c, AX
 	SUBQ $0x00000001, R9
 	JG   eachRun
 
@@ -4503,13 +4503,13 @@ GLOBL bitsff7fffff<>(SB), RODATA|NOPTR, $4
 DATA bits7f7fffff<>+0(SB)/4, $0x7f7fffff
 GLOBL bits7f7fffff<>(SB), RODATA|NOPTR, $4
 
-// func bisect(keys []int32, weights []uint32, need uint64, least int32, highBit uint32, lowBit uint32) int32
+// func bisect(keys []int32, weights []uint32, amount uint64, least int32, highBit uint32, lowBit uint32) int32
 // Requires: AVX, AVX2, CMOV
 TEXT ·bisect(SB), $0-76
 	MOVQ keys_base+0(FP), AX
 	MOVQ weights_base+24(FP), CX
 	MOVQ keys_len+8(FP), DX
-	MOVQ need+48(FP), BX
+	MOVQ amount+48(FP), BX
 	MOVL least+56(FP), SI
 	MOVL highBit+60(FP), DI
 

@@ -1,7 +1,6 @@
 package tile
 
 import (
-	"encoding/binary"
 	"math"
 	"unsafe"
 
@@ -18,101 +17,10 @@ var portable = Set{
 	WeighLogits:  weighLogitsGo,
 	WeighProbs:   weighProbsGo,
 	Subtract:     subtractGo,
-	Sift:         siftGo,
-	Reaching:     reachingGo,
+	PackBetween:  packBetweenGo,
+	IndicesFrom:  indicesFromGo,
 	Bisect:       bisectGo,
 	PrefetchBits: func([]byte, []int32) {},
-}
-
-// element is the bits of a float.
-type element interface{ uint16 | uint32 }
-
-func portableFormat[E element](dtype kernels.DType) Format {
-	return Format{
-		Maxima: func(out []float32, row, mask []byte, blocks []int32, depth uint32) {
-			for _, b := range blocks {
-				var elements [Block]E
-				loadBlock(&elements, row, mask, int(b), E(depth)|^(^E(0)>>1))
-				out[b] = rowop.Decode(dtype, uint32(largest(&elements, E(depth))))
-			}
-		},
-		Decode: func(out []float32, row, mask []byte, blocks []int32) {
-			for i, b := range blocks {
-				var elements [Block]E
-				loadBlock(&elements, row, mask, int(b), E(LayoutOf(dtype).Absent))
-				widen((*[Block]float32)(out[i*Block:]), &elements, dtype)
-			}
-		},
-		Forbid: func(row, mask []byte, absent uint32) { forbidGo(row, mask, E(absent)) },
-	}
-}
-
-// loadBlock copies block b of a row, which need not be aligned, with fill for what the mask forbids.
-func loadBlock[E element](elements *[Block]E, row, mask []byte, b int, fill E) {
-	bytes := unsafe.Slice((*byte)(unsafe.Pointer(elements)), unsafe.Sizeof(*elements))
-	copy(bytes, row[b*len(bytes):][:len(bytes)])
-	if mask != nil {
-		forbidGo(bytes, mask[b*MaskBytes:], fill)
-	}
-}
-
-func widen[E element](values *[Block]float32, elements *[Block]E, dtype kernels.DType) {
-	if dtype == kernels.Float16 {
-		for i, e := range elements {
-			values[i] = rowop.Decode(dtype, uint32(e))
-		}
-		return
-	}
-	for i, e := range elements {
-		values[i] = math.Float32frombits(uint32(e) << (32 - 8*unsafe.Sizeof(e)))
-	}
-}
-
-// largest compares signed magnitudes, raised by depth so that those below -depth wrap round to the top.
-func largest[E element](elements *[Block]E, depth E) E {
-	signShift := 8*unsafe.Sizeof(depth) - 1
-	key := func(e E) uint32 {
-		negative := -(e >> signShift)
-		return uint32(e&(^E(0)>>1) ^ negative - negative + depth)
-	}
-	var most uint32
-	for i := 0; i < Block; i += 4 {
-		most = max(most, max(key(elements[i]), key(elements[i+1]), key(elements[i+2]), key(elements[i+3])))
-	}
-	best := E(most)
-	if best -= depth; best>>signShift != 0 {
-		return -best | 1<<signShift
-	}
-	return best
-}
-
-// keptHalves and keptSingles spread mask bits over the elements in eight bytes.
-var (
-	keptHalves = [16]uint64{
-		0x0000_0000_0000_0000, 0x0000_0000_0000_ffff, 0x0000_0000_ffff_0000, 0x0000_0000_ffff_ffff,
-		0x0000_ffff_0000_0000, 0x0000_ffff_0000_ffff, 0x0000_ffff_ffff_0000, 0x0000_ffff_ffff_ffff,
-		0xffff_0000_0000_0000, 0xffff_0000_0000_ffff, 0xffff_0000_ffff_0000, 0xffff_0000_ffff_ffff,
-		0xffff_ffff_0000_0000, 0xffff_ffff_0000_ffff, 0xffff_ffff_ffff_0000, 0xffff_ffff_ffff_ffff,
-	}
-	keptSingles = [4]uint64{0, 0x0000_0000_ffff_ffff, 0xffff_ffff_0000_0000, 0xffff_ffff_ffff_ffff}
-)
-
-func forbidGo[E element](row, mask []byte, absent E) {
-	size := int(unsafe.Sizeof(absent))
-	fill := uint64(absent) * (math.MaxUint64 / uint64(^E(0)))
-	for ; len(row) > 0; row, mask = row[64*size:], mask[8:] {
-		bits := binary.LittleEndian.Uint64(mask)
-		if bits == math.MaxUint64 {
-			continue
-		}
-		for words := row[:64*size]; len(words) >= 8; words, bits = words[8:], bits>>(8/size) {
-			kept := keptSingles[bits&3]
-			if size == 2 {
-				kept = keptHalves[bits&15]
-			}
-			binary.LittleEndian.PutUint64(words, binary.LittleEndian.Uint64(words)&kept|fill&^kept)
-		}
-	}
 }
 
 func penalizeGo(values []float32, runs []Run, seen *int32, pairs int, repetition, inverse, frequency, presence float32) {
@@ -132,10 +40,12 @@ func penalizeGo(values []float32, runs []Run, seen *int32, pairs int, repetition
 }
 
 func weighLogitsGo(weights []uint32, values []float32, top, scale, cutoff float32, _ *byte, _ int) (total uint64) {
-	weights, cutoff = weights[:len(values)], max(cutoff, -math.MaxFloat32)
+	weights = weights[:len(values)]
+	cutoff = max(cutoff, -math.MaxFloat32)
 	for i, x := range values {
 		var weight uint32
-		if x = rowop.Flush(x); x >= cutoff {
+		x = rowop.Flush(x)
+		if x >= cutoff {
 			weight = rowop.LogitWeight(x, top, scale)
 		}
 		weights[i] = weight
@@ -166,7 +76,9 @@ func subtractGo(weights, q []uint32, beta float32) (total uint64) {
 	return total
 }
 
-func siftGo(out, values []float32, low, high float32) (between, fromLow, fromHigh, aboveHigh int) {
+// packBetweenGo and indicesFromGo write every entry, and the next overwrites it
+// unless it counts. A branch would be mispredicted.
+func packBetweenGo(out, values []float32, low, high float32) (between, fromLow, fromHigh, aboveHigh int) {
 	for _, value := range values {
 		x := rowop.Flush(value)
 		out[between] = value
@@ -181,7 +93,7 @@ func siftGo(out, values []float32, low, high float32) (between, fromLow, fromHig
 	return between, fromLow, fromHigh, aboveHigh
 }
 
-func reachingGo(out []int32, values []float32, least float32) (n int) {
+func indicesFromGo(out []int32, values []float32, least float32) (n int) {
 	for i, x := range values {
 		out[n] = int32(i)
 		n += One(x >= least)
@@ -189,24 +101,18 @@ func reachingGo(out []int32, values []float32, least float32) (n int) {
 	return n
 }
 
-func bisectGo(keys []int32, weights []uint32, need uint64, least int32, highBit, lowBit uint32) int32 {
+func bisectGo(keys []int32, weights []uint32, amount uint64, least int32, highBit, lowBit uint32) int32 {
 	weights = weights[:len(keys)]
 	for bit := highBit; bit >= lowBit; bit /= 2 {
-		trial, below := least+int32(bit), uint64(0)
+		trial := least + int32(bit)
+		var below uint64
 		for i, key := range keys {
-			below += uint64(weights[i]) & -uint64(One(key < trial))
+			allOnesIfBelow := -uint64(One(key < trial))
+			below += uint64(weights[i]) & allOnesIfBelow
 		}
-		if below < need {
+		if below < amount {
 			least = trial
 		}
 	}
 	return least
-}
-
-// One is 1 for true and 0 for false. It compiles to no branch.
-func One(holds bool) int {
-	if holds {
-		return 1
-	}
-	return 0
 }

@@ -23,8 +23,8 @@ var avx512 = Set{
 	WeighLogits:  weighLogitsAVX512,
 	WeighProbs:   weighProbsAVX512,
 	Subtract:     subtractAVX512,
-	Sift:         siftAVX512,
-	Reaching:     reachingAVX512,
+	PackBetween:  packBetweenAVX512,
+	IndicesFrom:  indicesFromAVX512,
 	Bisect:       bisect,
 	PrefetchBits: prefetchBits,
 }
@@ -38,8 +38,8 @@ var avx2 = Set{
 	WeighLogits:  weighLogitsAVX2,
 	WeighProbs:   weighProbsAVX2,
 	Subtract:     subtractAVX2,
-	Sift:         siftAVX2,
-	Reaching:     reachingAVX2,
+	PackBetween:  packBetweenAVX2,
+	IndicesFrom:  indicesFromAVX2,
 	Bisect:       bisect,
 	PrefetchBits: prefetchBits,
 }

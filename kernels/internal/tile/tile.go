@@ -3,14 +3,14 @@
 //
 // Kernels check nothing. Every slice of values or weights is a whole number of
 // blocks long, and a row and its mask hold all of each block that is listed.
+// Whatever bits the values have, a kernel stays within those slices, and gives
+// -∞ the weight 0.
 package tile
 
 import (
-	"math"
 	"slices"
 
 	"github.com/draftgate/draftgate/kernels"
-	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
 //go:generate go run -C _gen . -pkg tile -out ../kernels_amd64.s -stubs ../kernels_amd64.go
@@ -20,10 +20,10 @@ const (
 	Block = 128
 	// MaskBytes is the size of a block's mask.
 	MaskBytes = Block / 8
-	// PaceValues is how many values a kernel weighs for each step that it prefetches.
-	PaceValues = 16
-	// Lanes is the number of keys that are compared together.
-	Lanes = 16
+	// ValuesPerPrefetch is how many values a kernel weighs for each step that it prefetches.
+	ValuesPerPrefetch = 16
+	// KeyMultiple is how many keys [Set.Bisect] compares at a time.
+	KeyMultiple = 16
 )
 
 // Set is the kernels of one instruction set. They read subnormals and -0 as +0, but may
@@ -35,22 +35,26 @@ type Set struct {
 	// Penalize applies the penalties to values, which hold the runs one after
 	// another. Seen points to pairs of token and count, by rising token.
 	Penalize func(values []float32, runs []Run, seen *int32, pairs int, repetition, inverse, frequency, presence float32)
+
 	// WeighLogits and WeighProbs write the weights of a block or more of valid values, and
-	// return their sum. Meanwhile they may prefetch from ahead on, in steps of pace bytes.
-	WeighLogits func(weights []uint32, values []float32, top, scale, cutoff float32, ahead *byte, pace int) uint64
-	WeighProbs  func(weights []uint32, values []float32, scale float32, ahead *byte, pace int) uint64
+	// return their sum. Meanwhile they may prefetch from an address on, in steps of so many bytes.
+	WeighLogits func(weights []uint32, values []float32, top, scale, cutoff float32, prefetch *byte, step int) uint64
+	WeighProbs  func(weights []uint32, values []float32, scale float32, prefetch *byte, step int) uint64
 	// Subtract turns weights into (weights − beta · q)₊, and returns their sum.
 	Subtract func(weights, q []uint32, beta float32) uint64
-	// Sift packs into out the values strictly between low and high, then a block
+
+	// PackBetween packs into out the values strictly between low and high, then a block
 	// of -∞. It counts them, and those at least low, at least high and above high.
 	// Out is a block longer than values, and may start where they do.
-	Sift func(out, values []float32, low, high float32) (between, fromLow, fromHigh, aboveHigh int)
-	// Reaching lists in out, which is as long as values, the indices of those that
+	PackBetween func(out, values []float32, low, high float32) (between, fromLow, fromHigh, aboveHigh int)
+	// IndicesFrom lists in out, which is as long as values, the indices of those that
 	// are least or more, and counts them. It alone takes subnormals as they are.
-	Reaching func(out []int32, values []float32, least float32) int
-	// Bisect returns the lowest key up to which the weights sum to need, as all of them do. Each key
-	// is least plus some of the bits from highBit down to lowBit. Keys is a multiple of Lanes long.
-	Bisect func(keys []int32, weights []uint32, need uint64, least int32, highBit, lowBit uint32) int32
+	IndicesFrom func(out []int32, values []float32, least float32) int
+
+	// Bisect returns the lowest key up to which the weights come to amount, as all of them do.
+	// Each key is least plus some of the bits from highBit down to lowBit, and those are
+	// settled one at a time. The length of keys is a multiple of [KeyMultiple].
+	Bisect func(keys []int32, weights []uint32, amount uint64, least int32, highBit, lowBit uint32) int32
 	// PrefetchBits may prefetch the bit of a mask for each id, which need not lie within it.
 	PrefetchBits func(mask []byte, ids []int32)
 }
@@ -60,10 +64,10 @@ type Run = [3]int32
 
 // Format is the kernels that touch rows of one type. A nil mask allows every token.
 type Format struct {
-	// Maxima sets out[b], for each listed block b, to its largest allowed element.
-	// Depth is the bits of the magnitude of the least valid element, which an empty
-	// block gives. A block with a NaN, +∞ or anything below that gives such an element.
-	Maxima func(out []float32, row, mask []byte, blocks []int32, depth uint32)
+	// Maxima sets out[b], for each listed block b, to its largest allowed element. A block
+	// with none gives the least valid element, whose magnitude has the bits [NegativeLimit].
+	// A block with a NaN, +∞ or anything below that limit gives such an invalid element.
+	Maxima func(out []float32, row, mask []byte, blocks []int32, negativeLimit uint32)
 	// Decode widens the listed blocks into out, one after another, with -∞ for what the mask forbids.
 	Decode func(out []float32, row, mask []byte, blocks []int32)
 	// Forbid overwrites the elements that the mask forbids with absent.
@@ -85,41 +89,16 @@ func (s *Set) Format(dtype kernels.DType) *Format {
 // Sets returns the instruction sets that this processor has, best first.
 func Sets() []*Set { return append(vectorSets(), &portable) }
 
-// Layout holds the bits of some elements of one type.
-type Layout struct {
-	// Infinity is +∞ and Absent is -∞.
-	Infinity, Absent uint32
-	// Negligible is the largest magnitude that counts as zero.
-	Negligible uint32
-}
-
-// LayoutOf returns the layout of a type of float.
-func LayoutOf(dtype kernels.DType) Layout {
-	switch dtype {
-	case kernels.Float16:
-		return Layout{Infinity: 0x7c00, Absent: 0xfc00}
-	case kernels.BFloat16:
-		return Layout{Infinity: 0x7f80, Absent: 0xff80, Negligible: 0x7f}
-	default:
-		return Layout{Infinity: 0x7f800000, Absent: 0xff800000, Negligible: 0x7fffff}
-	}
-}
-
-// Depth is the parameter of [Format.Maxima] under which the elements that are invalid in a kind of law stand out.
-func Depth(dtype kernels.DType, kind rowop.Kind) uint32 {
-	if kind == rowop.Probs {
-		return LayoutOf(dtype).Negligible
-	}
-	return LayoutOf(dtype).Infinity
-}
-
-// LeastValid returns the lowest element that a kind of law may hold.
-func LeastValid(kind rowop.Kind) float32 {
-	if kind == rowop.Probs {
-		return -(0x1p-126 - math.SmallestNonzeroFloat32)
-	}
-	return rowop.Absent
-}
+// InBlocks rounds a number of tokens up to whole blocks.
+func InBlocks(tokens int) int { return (tokens + Block - 1) / Block * Block }
 
 // Resized returns a slice of n entries, in the same memory if that is enough.
 func Resized[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
+
+// One is 1 for true and 0 for false. It compiles to no branch.
+func One(holds bool) int {
+	if holds {
+		return 1
+	}
+	return 0
+}

@@ -89,7 +89,8 @@ func TestDecodeAndForbidEveryBitPattern(t *testing.T) {
 		for _, dtype := range dtypes {
 			row := everyPattern(dtype, random)
 			for _, mask := range masksFor(row, random) {
-				want, got := canonical(masked(row, mask)...), make([]float32, row.Len())
+				want := canonical(masked(row, mask)...)
+				got := make([]float32, row.Len())
 				set.Format(dtype).Decode(got, row.Bytes(), mask, counting(row.Len()/Block))
 				same(t, want, canonical(got...), "Decode", dtype)
 				if mask != nil {
@@ -107,7 +108,8 @@ func TestMaximaOfEveryBitPattern(t *testing.T) {
 		for _, dtype := range dtypes {
 			row := everyPattern(dtype, random)
 			for _, mask := range masksFor(row, random) {
-				values, got := masked(row, mask), make([]float32, row.Len()/Block)
+				values := masked(row, mask)
+				got := make([]float32, row.Len()/Block)
 				set.Format(dtype).Maxima(got, row.Bytes(), mask, counting(len(got)), LayoutOf(dtype).Infinity)
 				for b := range got {
 					if want := slices.Max(values[b*Block:][:Block]); want <= math.MaxFloat32 {
@@ -117,11 +119,13 @@ func TestMaximaOfEveryBitPattern(t *testing.T) {
 					}
 				}
 			}
-			values, got := masked(row, nil), make([]float32, row.Len()/Block)
+			values := masked(row, nil)
+			got := make([]float32, row.Len()/Block)
 			set.Format(dtype).Maxima(got, row.Bytes(), nil, counting(len(got)), LayoutOf(dtype).Negligible)
 			invalid := func(q float32) bool { return !(rowop.Flush(q) >= 0 && q <= math.MaxFloat32) }
 			for b := range got {
-				require.Equal(t, slices.ContainsFunc(values[b*Block:][:Block], invalid), invalid(got[b]), "%v block %d as probabilities", dtype, b)
+				hasInvalid := slices.ContainsFunc(values[b*Block:][:Block], invalid)
+				require.Equal(t, hasInvalid, invalid(got[b]), "%v block %d as probabilities", dtype, b)
 			}
 		}
 	})
@@ -133,8 +137,11 @@ func valuesUpTo(top, scale float32, random *rand.Rand) []float32 {
 	for i := range values {
 		near := top - float32(random.Float64()*34/float64(scale))
 		halfway := top - float32(random.IntN(70))/2/scale
-		x := [...]float32{near, near, halfway, top, rowop.Absent, math.Float32frombits(random.Uint32()), math.Float32frombits(random.Uint32() & 0x80ffffff)}[random.IntN(7)]
-		if values[i] = x; !(rowop.Flush(x) <= top) || i < Block {
+		anyBits := math.Float32frombits(random.Uint32())
+		tiny := math.Float32frombits(random.Uint32() & 0x80ffffff)
+		choices := [...]float32{near, near, halfway, top, rowop.Absent, anyBits, tiny}
+		values[i] = choices[random.IntN(len(choices))]
+		if usable := rowop.Flush(values[i]) <= top; !usable || i < Block {
 			values[i] = top
 		}
 	}
@@ -149,16 +156,22 @@ func TestWeightsEqualThePortableOnes(t *testing.T) {
 				values := valuesUpTo(top, scale, random)
 				want, got := make([]uint32, len(values)), make([]uint32, len(values))
 				for _, cutoff := range []float32{top, rowop.Flush(values[Block]), 0, rowop.Absent} {
-					wantTotal, gotTotal := portable.WeighLogits(want, values, top, scale, cutoff, &ahead, 0), set.WeighLogits(got, values, top, scale, cutoff, &ahead, 1)
+					wantTotal := portable.WeighLogits(want, values, top, scale, cutoff, &ahead, 0)
+					gotTotal := set.WeighLogits(got, values, top, scale, cutoff, &ahead, 1)
 					same(t, want, got, "WeighLogits", top, scale, cutoff)
 					require.Equal(t, wantTotal, gotTotal)
 				}
-				q, wantQ, probs := make([]uint32, len(values)), make([]uint32, len(values)), valuesUpTo(max(top, 1e-30), scale, random)
+				q := make([]uint32, len(values))
+				wantQ := make([]uint32, len(values))
+				probs := valuesUpTo(max(top, 1e-30), scale, random)
 				qScale := rowop.ProbScale(max(top, 1e-30))
-				wantTotal, gotTotal := portable.WeighProbs(wantQ, probs, qScale, &ahead, 0), set.WeighProbs(q, probs, qScale, &ahead, 1)
+				wantTotal := portable.WeighProbs(wantQ, probs, qScale, &ahead, 0)
+				gotTotal := set.WeighProbs(q, probs, qScale, &ahead, 1)
 				same(t, wantQ, q, "WeighProbs", top)
 				require.Equal(t, wantTotal, gotTotal)
-				wantTotal, gotTotal = portable.Subtract(want, q, scale), set.Subtract(got, q, scale)
+
+				wantTotal = portable.Subtract(want, q, scale)
+				gotTotal = set.Subtract(got, q, scale)
 				same(t, want, got, "Subtract", top, scale)
 				require.Equal(t, wantTotal, gotTotal)
 			}
@@ -166,7 +179,7 @@ func TestWeightsEqualThePortableOnes(t *testing.T) {
 	})
 }
 
-func TestSiftInPlace(t *testing.T) {
+func TestPackBetweenInPlace(t *testing.T) {
 	eachSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
 		for _, ends := range [][2]float32{{-3, 0}, {0, 1}, {-2, -2}, {rowop.Absent, -1}, {-10, -rowop.Absent}} {
 			values := valuesUpTo(1, 1, random)
@@ -177,34 +190,42 @@ func TestSiftInPlace(t *testing.T) {
 				if x > ends[0] && x < ends[1] {
 					want = append(want, x)
 				}
-				counts = [4]int{len(want), counts[1] + One(x >= ends[0]), counts[2] + One(x >= ends[1]), counts[3] + One(x > ends[1])}
+				counts[0] = len(want)
+				counts[1] += One(x >= ends[0])
+				counts[2] += One(x >= ends[1])
+				counts[3] += One(x > ends[1])
 			}
 			out := slices.Concat(values, make([]float32, Block))
-			between, fromLow, fromHigh, aboveHigh := set.Sift(out, out[:len(values)], ends[0], ends[1])
+			between, fromLow, fromHigh, aboveHigh := set.PackBetween(out, out[:len(values)], ends[0], ends[1])
 			require.Equal(t, counts, [4]int{between, fromLow, fromHigh, aboveHigh}, "between %v", ends)
-			same(t, canonical(append(want, slices.Repeat([]float32{rowop.Absent}, Block)...)...), canonical(out...), ends)
+			want = append(want, slices.Repeat([]float32{rowop.Absent}, Block)...)
+			same(t, canonical(want...), canonical(out...), ends)
 		}
 	})
 }
 
-func TestReachingListsIndices(t *testing.T) {
+func TestIndicesFrom(t *testing.T) {
 	eachSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
 		values := valuesUpTo(1, 1, random)
 		for _, least := range []float32{1, -0x1p-126, -20, rowop.Absent} {
-			want, got := slices.DeleteFunc(counting(len(values)), func(i int32) bool { return values[i] < least }), make([]int32, len(values))
-			require.Equal(t, want, got[:set.Reaching(got, values, least)], "from %v", least)
+			want := slices.DeleteFunc(counting(len(values)), func(i int32) bool { return values[i] < least })
+			got := make([]int32, len(values))
+			require.Equal(t, want, got[:set.IndicesFrom(got, values, least)], "from %v", least)
 		}
 	})
 }
 
-func TestBisectFindsTheKeyThatMeetsTheNeed(t *testing.T) {
+func TestBisectFindsTheKeyThatMeetsTheAmount(t *testing.T) {
 	eachSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
 		heaviest := rowop.LogitWeight(0, 0, 1)
 		for range 300 {
-			keys, shift := make([]int32, Lanes*(1+random.IntN(9))), random.IntN(32)
-			weights, total := make([]uint32, len(keys)), uint64(0)
+			keys := make([]int32, KeyMultiple*(1+random.IntN(9)))
+			shift := random.IntN(32)
+			weights := make([]uint32, len(keys))
+			total := uint64(0)
 			for i := range keys {
-				keys[i], weights[i] = int32(random.Uint32()>>shift<<shift), heaviest>>(random.IntN(3)*random.IntN(17))
+				keys[i] = int32(random.Uint32() >> shift << shift)
+				weights[i] = heaviest >> (random.IntN(3) * random.IntN(17))
 				total += uint64(weights[i])
 			}
 			upTo := func(key int64) (sum uint64) {
@@ -213,10 +234,10 @@ func TestBisectFindsTheKeyThatMeetsTheNeed(t *testing.T) {
 				}
 				return sum
 			}
-			for _, need := range []uint64{1, 1 + random.Uint64N(total), total} {
-				key := int64(set.Bisect(keys, weights, need, math.MinInt32, 1<<31, 1<<shift))
-				require.GreaterOrEqual(t, upTo(key), need)
-				require.Less(t, upTo(key-1), need)
+			for _, amount := range []uint64{1, 1 + random.Uint64N(total), total} {
+				key := int64(set.Bisect(keys, weights, amount, math.MinInt32, 1<<31, 1<<shift))
+				require.GreaterOrEqual(t, upTo(key), amount)
+				require.Less(t, upTo(key-1), amount)
 			}
 		}
 	})
@@ -224,20 +245,31 @@ func TestBisectFindsTheKeyThatMeetsTheNeed(t *testing.T) {
 
 func TestPenalizeEqualsTheNorm(t *testing.T) {
 	eachSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
-		for _, p := range [][4]float32{{1, 1, 0, 0}, {1.1, 1 / 1.1, 0.1, 0.3}, {0.5, 2, -2, -0x1p-126}, {math.MaxFloat32, 0x1p-126, 0x1p-126, 2}} {
+		for _, p := range [][4]float32{
+			{1, 1, 0, 0},
+			{1.1, 1 / 1.1, 0.1, 0.3},
+			{0.5, 2, -2, -0x1p-126},
+			{math.MaxFloat32, 0x1p-126, 0x1p-126, 2},
+		} {
 			values := append(valuesUpTo(5, 1, random), valuesUpTo(3e38, 1, random)...)
 			values[0] = -0x1p-126
-			want, penalties := slices.Clone(values), rowop.Penalties{Repetition: p[0], InverseRepetition: p[1], Frequency: p[2], Presence: p[3]}
+			want := slices.Clone(values)
+			penalties := rowop.Penalties{Repetition: p[0], InverseRepetition: p[1], Frequency: p[2], Presence: p[3]}
 			// The values are three runs, and the history also has tokens before, between and after them.
 			var runs []Run
-			seen, token, at := []int32{0, 1}, int32(1000), 0
+			seen := []int32{0, 1}
+			token := int32(1000)
+			at := 0
 			for _, width := range []int{Block, len(values) - 2*Block, Block} {
 				runs = append(runs, Run{token, int32(width), int32(len(seen) / 2)})
 				for i := 0; i < width; i += 1 + random.IntN(3) {
 					count := [...]int32{0, 1, 7, math.MaxInt32}[i%4]
-					seen, want[at+i] = append(seen, token+int32(i), count), penalties.Apply(rowop.Flush(want[at+i]), rowop.Edit{Count: count})
+					seen = append(seen, token+int32(i), count)
+					want[at+i] = penalties.Apply(rowop.Flush(want[at+i]), rowop.Edit{Count: count})
 				}
-				seen, token, at = append(seen, token+int32(width), 1), token+int32(width+Block), at+width
+				seen = append(seen, token+int32(width), 1)
+				token = token + int32(width+Block)
+				at = at + width
 			}
 			set.Penalize(values, runs, &seen[0], len(seen)/2, p[0], p[1], p[2], p[3])
 			same(t, canonical(want...), canonical(values...), p)
@@ -250,8 +282,13 @@ func BenchmarkKernels(b *testing.B) {
 	const n = 16 * Block
 	random := rand.New(rand.NewPCG(1, 2))
 	row := everyPattern(kernels.BFloat16, random)
-	data, mask, blocks := slices.Clone(row.Bytes()), masksFor(row, random)[2], counting(n/Block)
-	values, out, p, q := valuesUpTo(1, 1, random)[:n], make([]float32, n+Block), make([]uint32, n), make([]uint32, n)
+	data := slices.Clone(row.Bytes())
+	mask := masksFor(row, random)[2]
+	blocks := counting(n / Block)
+	values := valuesUpTo(1, 1, random)[:n]
+	out := make([]float32, n+Block)
+	p := make([]uint32, n)
+	q := make([]uint32, n)
 	for _, set := range Sets() {
 		for _, kernel := range []struct {
 			name string
@@ -262,8 +299,8 @@ func BenchmarkKernels(b *testing.B) {
 			{"Forbid", func() { set.BFloat16.Forbid(data[:2*n], mask, 0xff80) }},
 			{"WeighLogits", func() { set.WeighLogits(p, values, 1, 1, rowop.Absent, &data[0], 0) }},
 			{"Subtract", func() { set.Subtract(p, q, 1) }},
-			{"Sift", func() { set.Sift(out, values, -10, -5) }},
-			{"SiftOneBlock", func() { set.Sift(out, values[:Block], -10, -5) }},
+			{"PackBetween", func() { set.PackBetween(out, values, -10, -5) }},
+			{"PackOneBlock", func() { set.PackBetween(out, values[:Block], -10, -5) }},
 		} {
 			b.Run(set.Name+"/"+kernel.name, func(b *testing.B) {
 				for b.Loop() {

@@ -28,17 +28,17 @@ type isa struct {
 	name string
 	// bytes is the size of a vector.
 	bytes int
-	// wide is set for AVX-512, which has mask registers.
-	wide bool
+	// hasMasks is set for AVX-512, which has mask registers.
+	hasMasks bool
 }
 
 var (
 	avx2   = isa{name: "AVX2", bytes: 32}
-	avx512 = isa{name: "AVX512", bytes: 64, wide: true}
+	avx512 = isa{name: "AVX512", bytes: 64, hasMasks: true}
 )
 
 func (s isa) vector() VecVirtual {
-	if s.wide {
+	if s.hasMasks {
 		return ZMM()
 	}
 	return YMM()
@@ -64,7 +64,8 @@ func (s isa) broadcast(from Mem) VecVirtual {
 
 // repeat fills the lanes of a vector, of size bytes each, with the low bits of a register.
 func (s isa) repeat(from GPVirtual, size int) VecVirtual {
-	x, v := XMM(), s.vector()
+	x := XMM()
+	v := s.vector()
 	VMOVD(from, x)
 	bySize(size, VPBROADCASTW, VPBROADCASTD)(x, v)
 	return v
@@ -80,6 +81,7 @@ func bySize[T any](size int, words, doublewords T) T {
 
 var constants = map[uint32]Mem{}
 
+// constant returns four bytes of read-only data.
 func constant(bits uint32) Mem {
 	if _, ok := constants[bits]; !ok {
 		constants[bits] = ConstData(fmt.Sprintf("bits%08x", bits), U32(bits))
@@ -102,6 +104,7 @@ func table(name string, n int, entry func(i int) uint64) Mem {
 	return tables[name]
 }
 
+// argument returns where a scalar parameter lies on the stack.
 func argument(name string) Mem {
 	resolved, err := Param(name).Resolve()
 	if err != nil {
@@ -110,7 +113,11 @@ func argument(name string) Mem {
 	return resolved.Addr
 }
 
+// base loads the address of a slice parameter's first entry.
 func base(slice string) Mem { return Mem{Base: Load(Param(slice).Base(), GP64())} }
+
+// length loads the length of a slice parameter.
+func length(slice string) Register { return Load(Param(slice).Len(), GP64()) }
 
 // countDown runs body until the register, less step each time, is no longer above 0.
 func countDown(label string, left Register, step int, body func()) {
@@ -141,6 +148,7 @@ func flushing(body func()) {
 	VLDMXCSR(saved)
 }
 
+// leave returns. Clearing the vectors' upper halves spares the Go code that follows a penalty.
 func leave() {
 	VZEROUPPER()
 	RET()
@@ -149,7 +157,7 @@ func leave() {
 // fold combines the 128-bit parts of a vector.
 func (s isa) fold(v VecVirtual, combine func(...Op)) Register {
 	other := YMM()
-	if s.wide {
+	if s.hasMasks {
 		VEXTRACTI64X4(U8(1), v, other)
 		combine(other, v.AsY(), v.AsY())
 	}
@@ -160,11 +168,13 @@ func (s isa) fold(v VecVirtual, combine func(...Op)) Register {
 
 // foldLanes combines all the lanes of a vector, of 4 or 8 bytes, into the first.
 func (s isa) foldLanes(v VecVirtual, size int, combine func(...Op)) Register {
-	x, other := s.fold(v, combine), XMM()
-	VPSHUFD(U8(0b01001110), x, other)
+	x := s.fold(v, combine)
+	other := XMM()
+	const swapHalves, swapNeighbours = U8(0b01001110), U8(0b10110001)
+	VPSHUFD(swapHalves, x, other)
 	combine(other, x, x)
 	if size == 4 {
-		VPSHUFD(U8(0b10110001), x, other)
+		VPSHUFD(swapNeighbours, x, other)
 		combine(other, x, x)
 	}
 	return x

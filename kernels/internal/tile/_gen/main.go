@@ -17,8 +17,8 @@ func main() {
 		set.weighLogits()
 		set.weighProbs()
 		set.subtract()
-		set.sift()
-		set.reaching()
+		set.packBetween()
+		set.indicesFrom()
 	}
 	penalize()
 	bisect()

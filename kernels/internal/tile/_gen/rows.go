@@ -33,15 +33,17 @@ type masker struct {
 
 func (s isa) masker(size int) masker {
 	m := masker{isa: s, size: size}
-	if s.wide {
+	if s.hasMasks {
 		return m
 	}
 	m.selector = YMM()
 	if size == 2 {
 		m.zeros = s.zero()
-		VMOVDQU(table("laneBits", 4, func(i int) uint64 { return 0x0008_0004_0002_0001 << (4 * i) }), m.selector)
+		fourBits := func(i int) uint64 { return 0x0008_0004_0002_0001 << (4 * i) }
+		VMOVDQU(table("laneBits", 4, fourBits), m.selector)
 	} else {
-		VMOVDQU(table("laneShifts", 4, func(i int) uint64 { return uint64(30-2*i)<<32 | uint64(31-2*i) }), m.selector)
+		twoShifts := func(i int) uint64 { return uint64(30-2*i)<<32 | uint64(31-2*i) }
+		VMOVDQU(table("laneShifts", 4, twoShifts), m.selector)
 	}
 	return m
 }
@@ -58,7 +60,7 @@ func (m masker) allowed(mask Mem, i int) OpmaskVirtual {
 
 // replace overwrites with fill the lanes of v, vector i of a block, that the mask forbids.
 func (m masker) replace(v, fill VecVirtual, mask Mem, i int) {
-	if m.wide {
+	if m.hasMasks {
 		bySize(m.size, VPBLENDMW, VPBLENDMD)(v, fill, m.allowed(mask, i), v)
 		return
 	}
@@ -75,8 +77,8 @@ func (m masker) replace(v, fill VecVirtual, mask Mem, i int) {
 	VBLENDVPS(bits, v, fill, v)
 }
 
-// listed is one turn of a loop over the parameter blocks.
-type listed struct {
+// blockLoop is one turn of a loop over the parameter blocks.
+type blockLoop struct {
 	// index is the block's number, and left counts the blocks from this one on.
 	index, left     Register
 	list, row, data Mem
@@ -85,12 +87,13 @@ type listed struct {
 }
 
 // eachBlock runs body for each listed block, in one loop for rows with a mask and another for those without.
-func eachBlock(size int, body func(b listed)) {
-	b := listed{list: base("blocks"), row: base("row"), left: Load(Param("blocks").Len(), GP64())}
+func eachBlock(size int, body func(b blockLoop)) {
+	b := blockLoop{list: base("blocks"), row: base("row"), left: length("blocks")}
 	mask := base("mask")
 	loop := func(label string, masked bool) {
 		countDown(label, b.left, 1, func() {
-			b.index, b.masked = GP64(), masked
+			b.index = GP64()
+			b.masked = masked
 			MOVLQZX(b.list, b.index)
 			b.data = blockAt(b.row, b.index, block*size)
 			if masked {
@@ -116,7 +119,7 @@ func blockAt(start Mem, index Register, bytes int) Mem {
 }
 
 // prefetch asks for a block further down the list, or for the last.
-func (b listed) prefetch(size int) {
+func (b blockLoop) prefetch(size int) {
 	distance, last := GP64(), GP64()
 	MOVQ(U32(prefetchBytes/(block*size)), distance)
 	LEAQ(Mem{Base: b.left, Disp: -1}, last)
@@ -142,21 +145,24 @@ type keys struct {
 
 func (s isa) keys(size int) keys {
 	origin := GP32()
-	Load(Param("depth"), origin)
+	Load(Param("negativeLimit"), origin)
 	NOTL(origin)
-	k := keys{isa: s, size: size, origin: s.repeat(origin, size), sign: s.broadcast(constant(bySize[uint32](size, 0x80008000, 0x80000000)))}
-	if s.wide {
+	k := keys{isa: s, size: size}
+	k.origin = s.repeat(origin, size)
+	k.sign = s.broadcast(constant(bySize[uint32](size, 0x80008000, 0x80000000)))
+	if s.hasMasks {
 		k.negativeOrigin = ZMM()
 		VPXORD(k.sign, k.origin, k.negativeOrigin)
 	}
 	return k
 }
 
+// of loads a vector of elements, and returns their keys.
 func (k keys) of(elements Mem) VecVirtual {
 	x, key := k.vector(), k.vector()
 	subtract := bySize(k.size, VPSUBW, VPSUBD)
 	VMOVUPS(elements, x)
-	if k.wide {
+	if k.hasMasks {
 		negative := K()
 		bySize(k.size, VPMOVW2M, VPMOVD2M)(x, negative)
 		subtract(x, k.origin, key)
@@ -187,10 +193,13 @@ func (k keys) best(v VecVirtual) Register {
 }
 
 func (s isa) maxima(f format) {
-	s.function("maxima"+f.name, "func(out []float32, row, mask []byte, blocks []int32, depth uint32)")
-	out, k, m, worst := base("out"), s.keys(f.size), s.masker(f.size), s.broadcast(constant(0xffffffff))
+	s.function("maxima"+f.name, "func(out []float32, row, mask []byte, blocks []int32, negativeLimit uint32)")
+	out := base("out")
+	k := s.keys(f.size)
+	m := s.masker(f.size)
+	worst := s.broadcast(constant(0xffffffff))
 	lower := bySize(f.size, VPMINUW, VPMINUD)
-	eachBlock(f.size, func(b listed) {
+	eachBlock(f.size, func(b blockLoop) {
 		b.prefetch(f.size)
 		least := k.of(b.data)
 		if b.masked {
@@ -201,7 +210,7 @@ func (s isa) maxima(f format) {
 			switch {
 			case !b.masked:
 				lower(key, least, least)
-			case s.wide:
+			case s.hasMasks:
 				lower(key, least, m.allowed(b.mask, i), least)
 			default:
 				m.replace(key, worst, b.mask, i)
@@ -221,11 +230,14 @@ func (s isa) maxima(f format) {
 
 func (s isa) decode(f format) {
 	s.function("decode"+f.name, "func(out []float32, row, mask []byte, blocks []int32)")
-	out, m, absent := base("out"), s.masker(4), s.broadcast(constant(absentBits))
+	out := base("out")
+	m := s.masker(4)
+	absent := s.broadcast(constant(absentBits))
 	lanes := s.bytes / 4
-	eachBlock(f.size, func(b listed) {
+	eachBlock(f.size, func(b blockLoop) {
 		for i := range block / lanes {
-			v, elements := s.vector(), b.data.Offset(i*lanes*f.size)
+			v := s.vector()
+			elements := b.data.Offset(i * lanes * f.size)
 			switch f {
 			case float32s:
 				VMOVUPS(elements, v)
@@ -246,17 +258,22 @@ func (s isa) decode(f format) {
 
 func (s isa) forbid(size int) {
 	s.function(bySize(size, "forbid16", "forbid32"), "func(row, mask []byte, absent uint32)")
-	row, mask, bits := base("row"), base("mask"), GP32()
+	row := base("row")
+	mask := base("mask")
+	bits := GP32()
 	Load(Param("absent"), bits)
-	m, absent := s.masker(size), s.repeat(bits, size)
-	countDown("blocks", Load(Param("row").Len(), GP64()), block*size, func() {
+	m := s.masker(size)
+	absent := s.repeat(bits, size)
+	countDown("blocks", length("row"), block*size, func() {
+		// A block whose 128 bits are all ones is left alone.
 		both := GP64()
 		MOVQ(mask, both)
 		ANDQ(mask.Offset(8), both)
 		INCQ(both)
 		JZ(LabelRef("allAllowed"))
 		for i := range block * size / s.bytes {
-			v, elements := s.vector(), row.Offset(i*s.bytes)
+			v := s.vector()
+			elements := row.Offset(i * s.bytes)
 			if i*s.bytes%cacheLine == 0 {
 				PREFETCHT0(elements.Offset(prefetchBytes / 2))
 			}

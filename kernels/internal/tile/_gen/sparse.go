@@ -10,16 +10,22 @@ import (
 
 func bisect() {
 	s := avx2
-	TEXT("bisect", 0, "func(keys []int32, weights []uint32, need uint64, least int32, highBit, lowBit uint32) int32")
+	TEXT("bisect", 0, "func(keys []int32, weights []uint32, amount uint64, least int32, highBit, lowBit uint32) int32")
 	Pragma("noescape")
-	keys, weights, length := base("keys"), base("weights"), Load(Param("keys").Len(), GP64())
-	need, found, bit := Load(Param("need"), GP64()), Load(Param("least"), GP32()), Load(Param("highBit"), GP32())
+	keys := base("keys")
+	weights := base("weights")
+	count := length("keys")
+	amount := Load(Param("amount"), GP64())
+	found := Load(Param("least"), GP32())
+	bit := Load(Param("highBit"), GP32())
 	Label("bits")
-	trial, at := GP32(), GP64()
+	trial := GP32()
+	at := GP64()
 	MOVL(found, trial)
 	ADDL(bit, trial)
-	bound, sum := s.repeat(trial, 4), summer{isa: s, pairs: s.zero(), uppers: s.zero()}
-	MOVQ(length, at)
+	bound := s.repeat(trial, 4)
+	sum := summer{isa: s, pairs: s.zero(), uppers: s.zero()}
+	MOVQ(count, at)
 	countDown("keys", at, 2*s.bytes/4, func() {
 		var below [2]VecVirtual
 		for i := range below {
@@ -30,7 +36,8 @@ func bisect() {
 		VPADDD(below[1], below[0], below[0])
 		sum.add(below[0])
 	})
-	CMPQ(sum.total(), need)
+	// The bit stays if the keys below the trial fall short.
+	CMPQ(sum.total(), amount)
 	CMOVLCS(trial, found)
 	SHRL(U8(1), bit)
 	CMPL(bit, argument("lowBit"))
@@ -42,8 +49,9 @@ func bisect() {
 func prefetchBits() {
 	TEXT("prefetchBits", 0, "func(mask []byte, ids []int32)")
 	Pragma("noescape")
-	mask, ids := base("mask"), base("ids")
-	countDown("ids", Load(Param("ids").Len(), GP64()), 1, func() {
+	mask := base("mask")
+	ids := base("ids")
+	countDown("ids", length("ids"), 1, func() {
 		at := GP64()
 		MOVLQZX(ids, at)
 		SHRQ(U8(3), at)

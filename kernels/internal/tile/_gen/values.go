@@ -22,19 +22,23 @@ func (s isa) ends(value Mem) (least, greatest VecVirtual) {
 // compare returns the lanes in which bound is less than v, or whatever else the predicate asks.
 func (s isa) compare(bound VecVirtual, predicate U8, v Op) Register {
 	holds := Register(YMM())
-	if s.wide {
+	if s.hasMasks {
 		holds = K()
 	}
 	VCMPPS(predicate, v, bound, holds)
 	return holds
 }
 
-func (s isa) reaching() {
-	s.function("reaching", "func(out []int32, values []float32, least float32) int")
-	values, least, p := base("values"), s.broadcast(argument("least")), s.packer()
-	indices, step := s.vector(), s.broadcast(constant(uint32(s.bytes/4)))
-	VMOVUPS(table("laneIndices", 8, func(i int) uint64 { return uint64(2*i+1)<<32 | uint64(2*i) }), indices)
-	countDown("vectors", Load(Param("values").Len(), GP64()), s.bytes/4, func() {
+func (s isa) indicesFrom() {
+	s.function("indicesFrom", "func(out []int32, values []float32, least float32) int")
+	values := base("values")
+	least := s.broadcast(argument("least"))
+	p := s.packer()
+	indices := s.vector()
+	step := s.broadcast(constant(uint32(s.bytes / 4)))
+	twoIndices := func(i int) uint64 { return uint64(2*i+1)<<32 | uint64(2*i) }
+	VMOVUPS(table("laneIndices", 8, twoIndices), indices)
+	countDown("vectors", length("values"), s.bytes/4, func() {
 		copied := s.vector()
 		VMOVAPS(indices, copied)
 		p.append(copied, s.compare(least, lessOrEqual, values))
@@ -45,14 +49,17 @@ func (s isa) reaching() {
 	leave()
 }
 
-func (s isa) sift() {
-	s.function("sift", "func(out, values []float32, low, high float32) (between, fromLow, fromHigh, aboveHigh int)")
-	values, p, minusOne := base("values"), s.packer(), s.broadcast(constant(0xffffffff))
+func (s isa) packBetween() {
+	s.function("packBetween", "func(out, values []float32, low, high float32) (between, fromLow, fromHigh, aboveHigh int)")
+	values := base("values")
+	p := s.packer()
+	minusOne := s.broadcast(constant(0xffffffff))
 	leastLow, greatestLow := s.ends(argument("low"))
 	leastHigh, greatestHigh := s.ends(argument("high"))
 	fromLow, fromHigh, aboveHigh := s.zero(), s.zero(), s.zero()
+	// A comparison that holds gives -1, so subtracting it counts.
 	count := func(holds Register, counts VecVirtual) Register {
-		if s.wide {
+		if s.hasMasks {
 			VPSUBD(minusOne, counts, holds, counts)
 		} else {
 			VPSUBD(holds, counts, counts)
@@ -60,14 +67,15 @@ func (s isa) sift() {
 		return holds
 	}
 	const unroll = 2
-	countDown("vectors", Load(Param("values").Len(), GP64()), unroll*s.bytes/4, func() {
+	countDown("vectors", length("values"), unroll*s.bytes/4, func() {
 		for i := range unroll {
 			v := s.vector()
 			VMOVUPS(values.Offset(i*s.bytes), v)
 			count(s.compare(leastLow, lessOrEqual, v), fromLow)
 			count(s.compare(greatestHigh, less, v), aboveHigh)
-			inside, tooHigh := s.compare(greatestLow, less, v), count(s.compare(leastHigh, lessOrEqual, v), fromHigh)
-			if s.wide {
+			inside := s.compare(greatestLow, less, v)
+			tooHigh := count(s.compare(leastHigh, lessOrEqual, v), fromHigh)
+			if s.hasMasks {
 				KANDNW(inside, tooHigh, inside)
 			} else {
 				VANDNPS(inside, tooHigh, inside)
@@ -102,24 +110,27 @@ func (s isa) packer() packer {
 	p := packer{isa: s, length: GP64(), orders: Mem{Base: GP64()}}
 	p.end = base("out").Idx(p.length, 4)
 	XORQ(p.length, p.length)
-	if s.wide {
+	if s.hasMasks {
 		return p
 	}
-	LEAQ(table("packOrders", 256, func(bits int) (order uint64) {
-		for lane := 7; lane >= 0; lane-- {
-			if bits>>lane&1 != 0 {
-				order = order<<8 | uint64(lane)
-			}
-		}
-		return order
-	}), p.orders.Base)
+	LEAQ(table("packOrders", 256, chosenLanes), p.orders.Base)
 	return p
+}
+
+// chosenLanes lists the lanes whose bits are set, one in each byte from the lowest up.
+func chosenLanes(bits int) (order uint64) {
+	for lane := 7; lane >= 0; lane-- {
+		if (bits>>lane)&1 != 0 {
+			order = order<<8 | uint64(lane)
+		}
+	}
+	return order
 }
 
 // append overwrites v, and writes a whole vector, of which only the chosen lanes count.
 func (p packer) append(v VecVirtual, chosen Register) {
 	bits := GP32()
-	if p.wide {
+	if p.hasMasks {
 		KMOVW(chosen, bits)
 		VCOMPRESSPS(v, chosen, v)
 	} else {

@@ -15,19 +15,19 @@ const (
 // polynomial runs from rowop.Exp5 down to rowop.TopWeight.
 var polynomial = [...]float32{0x1.5bba14p20, 0x1.3cea88p23, 0x1.c6b752p25, 0x1.ebf9bcp27, 0x1.62e42ap29, 0x1p30}
 
-// group is the vectors that go through a kernel side by side, enough to hide the latency of each step.
-type group [8]VecVirtual
+// batch is the vectors that go through a kernel side by side, enough to hide the latency of each step.
+type batch [8]VecVirtual
 
-// step emits one instruction for each vector of the group, with an operand that they share.
-func (s isa) step(g *group, instruction func(...Op), shared Mem) {
+// step emits one instruction for each vector of the batch, with an operand that they share.
+func (s isa) step(g *batch, instruction func(...Op), shared Mem) {
 	operand := s.broadcast(shared)
 	for _, v := range g {
 		instruction(operand, v, v)
 	}
 }
 
-func (s isa) load(from Mem) *group {
-	var g group
+func (s isa) load(from Mem) *batch {
+	var g batch
 	for i := range g {
 		g[i] = s.vector()
 		VMOVUPS(from.Offset(i*s.bytes), g[i])
@@ -45,12 +45,19 @@ type summer struct {
 }
 
 func (s isa) summer(in string) summer {
-	return summer{isa: s, in: base(in), weights: base("weights"), left: Load(Param(in).Len(), GP64()), pairs: s.zero(), uppers: s.zero()}
+	return summer{
+		isa:     s,
+		in:      base(in),
+		weights: base("weights"),
+		left:    length(in),
+		pairs:   s.zero(),
+		uppers:  s.zero(),
+	}
 }
 
-// loop weighs what is left, a group at a time.
-func (s summer) loop(label string, weigh func() *group) {
-	countDown(label, s.left, len(group{})*s.bytes/4, func() {
+// loop weighs what is left, a batch at a time.
+func (s summer) loop(label string, weigh func() *batch) {
+	countDown(label, s.left, len(batch{})*s.bytes/4, func() {
 		g := weigh()
 		for i, v := range g {
 			VMOVUPS(v, s.weights.Offset(i*s.bytes))
@@ -73,8 +80,10 @@ func (s summer) add(v VecVirtual) {
 	VPADDQ(v, s.uppers, s.uppers)
 }
 
+// total is pairs + uppers − (uppers << 32): the upper halves went into pairs at 2³² times their worth.
 func (s summer) total() Register {
-	pairs, uppers := s.pairs, s.uppers
+	pairs := s.pairs
+	uppers := s.uppers
 	VPADDQ(uppers, pairs, pairs)
 	VPSLLQ(U8(32), uppers, uppers)
 	VPSUBQ(uppers, pairs, pairs)
@@ -88,34 +97,36 @@ func (s summer) finish() {
 	leave()
 }
 
-// prefetcher returns what asks, once for each group, for the next share of the memory named by ahead and pace.
+// prefetcher returns what asks, once for each batch, for the next share of the memory that the parameters prefetch and step name.
 func (s isa) prefetcher() func() {
-	ahead, pace := Mem{Base: Load(Param("ahead"), GP64())}, Load(Param("pace"), GP64())
+	ahead := Mem{Base: Load(Param("prefetch"), GP64())}
+	step := Load(Param("step"), GP64())
 	return func() {
-		for range len(group{}) * s.bytes / cacheLine {
+		for range len(batch{}) * s.bytes / cacheLine {
 			PREFETCHT1(ahead)
-			ADDQ(pace, ahead.Base)
+			ADDQ(step, ahead.Base)
 		}
 	}
 }
 
 func (s isa) weighLogits() {
-	s.function("weighLogits", "func(weights []uint32, values []float32, top, scale, cutoff float32, ahead *byte, pace int) uint64")
-	prefetch, sum := s.prefetcher(), s.summer("values")
+	s.function("weighLogits", "func(weights []uint32, values []float32, top, scale, cutoff float32, prefetch *byte, step int) uint64")
+	prefetch := s.prefetcher()
+	sum := s.summer("values")
 	flushing(func() {
 		powers := sum.powersByScaling
-		if !s.wide {
+		if !s.hasMasks {
 			powers = sum.powersByShifting()
 		}
 		CMPL(argument("cutoff"), U32(absentBits))
 		JNE(LabelRef("hasCutoff"))
-		sum.loop("whole", func() *group {
+		sum.loop("whole", func() *batch {
 			prefetch()
 			return round(powers("whole"))
 		})
 		// The loop above leaves nothing for the one below.
 		Label("hasCutoff")
-		sum.loop("cut", func() *group {
+		sum.loop("cut", func() *batch {
 			prefetch()
 			return s.cut(round(powers("cut")), sum.in)
 		})
@@ -123,8 +134,8 @@ func (s isa) weighLogits() {
 	sum.finish()
 }
 
-// exponents returns (value − top) · scale for a group.
-func (s isa) exponents(values Mem) *group {
+// exponents returns (value − top) · scale for a batch.
+func (s isa) exponents(values Mem) *batch {
 	g := s.load(values)
 	s.step(g, VSUBPS, argument("top"))
 	s.step(g, VMULPS, argument("scale"))
@@ -132,8 +143,8 @@ func (s isa) exponents(values Mem) *group {
 }
 
 // horner returns the polynomial of each fraction.
-func (s isa) horner(fraction func(i int) Op) *group {
-	var g group
+func (s isa) horner(fraction func(i int) Op) *batch {
+	var g batch
 	first := s.broadcast(number(polynomial[0]))
 	for i := range g {
 		g[i] = s.vector()
@@ -150,15 +161,15 @@ func (s isa) horner(fraction func(i int) Op) *group {
 	return &g
 }
 
-// powersByShifting returns what raises 2 to a group's exponents just as
+// powersByShifting returns what raises 2 to a batch's exponents just as
 // rowop.LogitWeight does. AVX2 has too few registers, so their fractions and
-// whole parts wait on the stack. They are split a group ahead, which hides that wait.
-func (s summer) powersByShifting() func(label string) *group {
-	groupBytes := len(group{}) * s.bytes
+// whole parts wait on the stack. They are split a batch ahead, which hides that wait.
+func (s summer) powersByShifting() func(label string) *batch {
+	batchBytes := len(batch{}) * s.bytes
 	current, next := Mem{Base: GP64()}, Mem{Base: GP64()}
-	LEAQ(AllocLocal(4*groupBytes+s.bytes).Offset(s.bytes), current.Base)
+	LEAQ(AllocLocal(4*batchBytes+s.bytes).Offset(s.bytes), current.Base)
 	ANDQ(I8(-s.bytes), current.Base)
-	LEAQ(current.Offset(2*groupBytes), next.Base)
+	LEAQ(current.Offset(2*batchBytes), next.Base)
 	split := func(values Mem) {
 		exponents := s.exponents(values)
 		s.step(exponents, VMAXPS, number(leastExponent))
@@ -170,19 +181,19 @@ func (s summer) powersByShifting() func(label string) *group {
 			VSUBPS(whole, t, t)
 			VPSLLD(U8(23), shifted, shifted)
 			VMOVUPS(t, next.Offset(i*s.bytes))
-			VMOVUPS(shifted, next.Offset(groupBytes+i*s.bytes))
+			VMOVUPS(shifted, next.Offset(batchBytes+i*s.bytes))
 		}
 	}
 	split(s.in)
-	return func(label string) *group {
+	return func(label string) *batch {
 		XCHGQ(current.Base, next.Base)
-		CMPQ(s.left, U32(groupBytes/4))
+		CMPQ(s.left, U32(batchBytes/4))
 		JEQ(LabelRef(label + "Last"))
-		split(s.in.Offset(groupBytes))
+		split(s.in.Offset(batchBytes))
 		Label(label + "Last")
 		g := s.horner(func(i int) Op { return current.Offset(i * s.bytes) })
 		for i, v := range g {
-			VPADDD(current.Offset(groupBytes+i*s.bytes), v, v)
+			VPADDD(current.Offset(batchBytes+i*s.bytes), v, v)
 		}
 		return g
 	}
@@ -190,9 +201,9 @@ func (s summer) powersByShifting() func(label string) *group {
 
 // powersByScaling gives the same weights in fewer instructions. It needs no
 // clamp: the fraction of -∞ is 0, and scaling underflows to 0.
-func (s summer) powersByScaling(string) *group {
+func (s summer) powersByScaling(string) *batch {
 	const nearestInteger = U8(8)
-	var fractions group
+	var fractions batch
 	exponents := s.exponents(s.in)
 	for i, t := range exponents {
 		fractions[i] = s.zero() // Some processors wait for the old value of this destination.
@@ -206,7 +217,7 @@ func (s summer) powersByScaling(string) *group {
 	return g
 }
 
-func round(g *group) *group {
+func round(g *batch) *batch {
 	for _, v := range g {
 		VCVTPS2DQ(v, v)
 	}
@@ -214,10 +225,11 @@ func round(g *group) *group {
 }
 
 // cut clears the weights of the values below the cut-off.
-func (s isa) cut(g *group, values Mem) *group {
+func (s isa) cut(g *batch, values Mem) *batch {
 	cutoff := s.broadcast(argument("cutoff"))
 	for i, v := range g {
-		if kept := s.compare(cutoff, lessOrEqual, values.Offset(i*s.bytes)); s.wide {
+		kept := s.compare(cutoff, lessOrEqual, values.Offset(i*s.bytes))
+		if s.hasMasks {
 			VMOVDQA32_Z(v, kept, v)
 		} else {
 			VPAND(kept, v, v)
@@ -227,10 +239,11 @@ func (s isa) cut(g *group, values Mem) *group {
 }
 
 func (s isa) weighProbs() {
-	s.function("weighProbs", "func(weights []uint32, values []float32, scale float32, ahead *byte, pace int) uint64")
-	prefetch, sum := s.prefetcher(), s.summer("values")
+	s.function("weighProbs", "func(weights []uint32, values []float32, scale float32, prefetch *byte, step int) uint64")
+	prefetch := s.prefetcher()
+	sum := s.summer("values")
 	flushing(func() {
-		sum.loop("groups", func() *group {
+		sum.loop("batchs", func() *batch {
 			prefetch()
 			g := s.load(sum.in)
 			s.step(g, VMAXPS, number(0))
@@ -244,9 +257,10 @@ func (s isa) weighProbs() {
 // subtract meets no subnormal, as its operands are whole numbers and beta is normal.
 func (s isa) subtract() {
 	s.function("subtract", "func(weights, q []uint32, beta float32) uint64")
-	beta, sum := s.broadcast(argument("beta")), s.summer("q")
-	sum.loop("groups", func() *group {
-		var g group
+	beta := s.broadcast(argument("beta"))
+	sum := s.summer("q")
+	sum.loop("batchs", func() *batch {
+		var g batch
 		for i := range g {
 			taken := s.vector()
 			g[i] = s.vector()

@@ -1,0 +1,105 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/draftgate/draftgate/kernels/internal/tile"
+	"github.com/draftgate/draftgate/kernels/rowop"
+)
+
+// A group is 2,048 neighbouring tokens, from a multiple of that on. Its blocks fit in a tile.
+const groupBlocks = tileBlocks
+
+func groupOf(block int32) int { return int(uint32(block) / groupBlocks) }
+
+// groupSums is a row's weights, summed by group. To pick a token, only one group need then be weighed again.
+type groupSums struct {
+	// blocks lists those that may have weight.
+	blocks []int32
+	groups []uint64
+	total  uint64
+}
+
+// blocksOf returns the listed blocks of one group.
+func (g *groupSums) blocksOf(group int) []int32 {
+	start, _ := slices.BinarySearch(g.blocks, int32(group*groupBlocks))
+	return firstGroup(g.blocks[start:])
+}
+
+// firstGroup returns the blocks at the head of a rising list that share a group.
+func firstGroup(blocks []int32) []int32 {
+	n := min(len(blocks), groupBlocks)
+	for n > 1 && groupOf(blocks[n-1]) != groupOf(blocks[0]) {
+		n--
+	}
+	return blocks[:n]
+}
+
+// sumsOf returns the weights of a row whose maximum and cut-off are set.
+func (k *Kernels) sumsOf(r *row) *groupSums {
+	if !r.hasSums {
+		k.sumResidual(&r.sums, r, nil, 0)
+		r.hasSums = true
+	}
+	return &r.sums
+}
+
+// sumResidual overwrites sums with the weights (p − beta · q)₊. Q may be nil, and is read only where p has weight.
+func (k *Kernels) sumResidual(sums *groupSums, p, q *row, beta float32) {
+	sums.blocks = p.blocksFrom(sums.blocks, leastWithWeight(p.law))
+	sums.groups = tile.Resized(sums.groups, (p.blocks+groupBlocks-1)/groupBlocks)
+	clear(sums.groups)
+	k.runPass(pass{row: p, blocks: sums.blocks, step: (*Kernels).sumPart, sums: sums, q: q, beta: beta})
+	sums.total = 0
+	for _, sum := range sums.groups {
+		sums.total += sum
+	}
+}
+
+func (k *Kernels) sumPart(s *scratch, blocks []int32) {
+	p := &k.pass
+	for len(blocks) > 0 {
+		group := firstGroup(blocks)
+		p.sums.groups[groupOf(group[0])] = weighResidual(s, group, p.row, p.q, p.beta)
+		blocks = blocks[len(group):]
+	}
+}
+
+// weighResidual writes the weights (p − beta · q)₊ of a tile into the scratch, and returns their sum.
+func weighResidual(s *scratch, blocks []int32, p, q *row, beta float32) uint64 {
+	total := p.weigh(s, s.weights, blocks)
+	if q == nil || total == 0 {
+		return total
+	}
+	q.weigh(s, s.qWeights, blocks)
+	return p.set.Subtract(s.weights, s.qWeights[:len(blocks)*tile.Block], beta)
+}
+
+// weigh writes the weights of a tile and returns their sum.
+func (r *row) weigh(s *scratch, weights []uint32, blocks []int32) uint64 {
+	law := r.law
+	values := r.load(s, blocks)
+	prefetch, step := r.prefetchAt(s, blocks[0])
+	if law.Kind == rowop.Probs {
+		return r.set.WeighProbs(weights, values, rowop.ProbScale(law.Max), prefetch, step)
+	}
+	return r.set.WeighLogits(weights, values, law.Max, law.Scale, law.Cutoff, prefetch, step)
+}
+
+// prefetchAt returns the stretch of the following row that matches this one's from a block on.
+// Weighing is all arithmetic and leaves the memory idle, so that row is fetched meanwhile.
+func (r *row) prefetchAt(s *scratch, block int32) (start *byte, step int) {
+	if len(r.following) < r.blocks {
+		return s.nothingToPrefetch(), 0
+	}
+	bytesPerBlock := len(r.following) / r.blocks
+	const stepsPerBlock = tile.Block / tile.ValuesPerPrefetch
+	return &r.following[int(block)*bytesPerBlock], (bytesPerBlock + stepsPerBlock - 1) / stepsPerBlock
+}
+
+// hasWeight reports whether a token has weight in a summarised law. One that was
+// picked by its weight has, unless the row has changed since.
+func hasWeight(law *rowop.Law, token int32) bool {
+	value, _ := law.ValueAt(token)
+	return value <= law.Max && law.Weight(value) > 0
+}
