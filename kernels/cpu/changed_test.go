@@ -71,6 +71,7 @@ func TestRewrittenRowGivesNoIDOutsideIt(t *testing.T) {
 				width := 1 + in.IntN(awkward.OneOf(in, 200, 200, 1000, 1000, 3000, 3000, 20_000))
 				p := in.Law(awkward.OneOf(in, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Greedy), width)
 				q := in.Law(awkward.OneOf(in, rowop.Logits, rowop.Probs), 1+in.IntN(width))
+				p = inAnyOrder(in, p)
 				pBytes := writable(&p.Values)
 				memory := [][]byte{pBytes, pBytes, writable(&p.Mask), writable(&q.Values)}
 				period := awkward.OneOf(in, 2, 5, 20)
@@ -95,6 +96,11 @@ func requireIDsWithin(t *testing.T, o outcome, width, seed int) (noticed int) {
 	}
 	for _, best := range o.Best {
 		ids = append(ids, best.Token)
+	}
+	for _, token := range o.Winners {
+		if token != -1 {
+			ids = append(ids, token)
+		}
 	}
 	for i, token := range o.Tokens {
 		if token != -1 {

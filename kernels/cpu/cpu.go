@@ -8,8 +8,8 @@
 //
 // As a row is read more than once, a caller who rewrites it meanwhile can make
 // the passes contradict each other. That never causes a panic, or an id outside
-// the row. If a summary notices, it reports token 0 as invalid. If a draw does,
-// it gives token -1 with a total above 0.
+// the row. If a summary notices, it reports token 0 as invalid. If a draw or a
+// race does, it gives token -1, and a draw has a total above 0 even so.
 package cpu
 
 import (
@@ -63,7 +63,10 @@ type Kernels struct {
 	residual groupSums
 	search   search
 	best     rowop.List
+	field    tile.Field
 	bitmask  rowop.Bitmask
+	// upToTopP is the law that top-p sees, where that is not the row's own.
+	upToTopP rowop.Law
 
 	// These are methods, bound once so that a pass allocates nothing.
 	doPass, doBitmask func(part int)
@@ -82,6 +85,9 @@ func New(set string, crew Crew) (*Kernels, error) {
 	return k, nil
 }
 
+// Features implements [rowop.Extended].
+func (k *Kernels) Features() rowop.Features { return rowop.Races | rowop.Ranks | rowop.FilterOrders }
+
 // Run implements [rowop.Device].
 func (k *Kernels) Run(batch *rowop.Batch) error {
 	if len(batch.Reads) > 0 {
@@ -98,8 +104,14 @@ func (k *Kernels) Run(batch *rowop.Batch) error {
 	for _, top := range batch.Tops {
 		k.top(top)
 	}
+	for _, rank := range batch.Ranks {
+		k.rank(rank)
+	}
 	for _, draw := range batch.Draws {
 		k.draw(draw)
+	}
+	for _, race := range batch.Races {
+		k.race(race)
 	}
 	return nil
 }
@@ -121,4 +133,5 @@ func (k *Kernels) closeRows() {
 	k.p.close()
 	k.q.close()
 	k.search.goal = goal{}
+	k.upToTopP = rowop.Law{}
 }

@@ -51,10 +51,11 @@ func everyKernels(t *testing.T) (all []*Kernels) {
 type outcome struct {
 	Summaries []rowop.Summary
 	// Kept sums the weights that each summary's cut-off leaves.
-	Kept   []uint64
-	Best   []rowop.TokenValue
-	Tokens []int32
-	Totals []uint64
+	Kept           []uint64
+	Best           []rowop.TokenValue
+	Tokens         []int32
+	Totals         []uint64
+	Winners, Ranks []int32
 }
 
 // exercise summarises p and q, and runs whatever jobs they then allow.
@@ -83,13 +84,44 @@ func exercise(t *testing.T, device rowop.Device, p, q rowop.Law, seed int) (o ou
 		}
 		batch.Draws = append(batch.Draws, draw)
 	}
+	addRacesAndRanks(in, &batch, &p)
 	require.NoError(t, device.Run(&batch))
+	for _, race := range batch.Races {
+		o.Winners = append(o.Winners, race.Token)
+	}
+	for _, rank := range batch.Ranks {
+		o.Ranks = append(o.Ranks, rank.Count)
+	}
 	o.Best = batch.Tops[0].Best[:batch.Tops[0].Found]
 	for _, draw := range batch.Draws {
 		o.Tokens = append(o.Tokens, draw.Token)
 		o.Totals = append(o.Totals, draw.Total)
 	}
 	return o
+}
+
+func addRacesAndRanks(in *awkward.Inputs, batch *rowop.Batch, p *rowop.Law) {
+	width := p.Values.Len()
+	value, _ := p.ValueAt(in.Int32N(int32(width)))
+	for _, x := range []float32{value, p.Max, 0} {
+		batch.Ranks = append(batch.Ranks, &rowop.Rank{Law: p, Value: max(x, -math.MaxFloat32)})
+	}
+	if p.Empty() {
+		return
+	}
+	for _, without := range []int{0, awkward.OneOf(in, 2, 200, min(2*width, 5000))} {
+		race := &rowop.Race{P: p, Without: in.Tokens(width, without), Key: in.Uint64(), Position: in.Uint32()}
+		batch.Races = append(batch.Races, race)
+	}
+}
+
+// inAnyOrder gives half the laws with top-p another order of filters, another scale for it, or both.
+func inAnyOrder(in *awkward.Inputs, law rowop.Law) rowop.Law {
+	if law.TopP != 0 && in.IntN(2) == 0 {
+		law.Order = awkward.OneOf(in, rowop.TopPLast, rowop.TopPAfterTopK, rowop.TopPFirst)
+		law.FilterScale = awkward.OneOf[float32](in, 0, 0, math.Log2E, 0.3, 40)
+	}
+	return law
 }
 
 func (o *outcome) addSummary(l *rowop.Law) {
@@ -130,6 +162,7 @@ func TestRowOperationsEqualPlain(t *testing.T) {
 				width = awkward.OneOf(in, width, width, (width+tile.Block-1)/tile.Block*tile.Block)
 				p := in.Law(awkward.OneOf(in, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Greedy), width)
 				q := in.Law(awkward.OneOf(in, rowop.Logits, rowop.Probs), awkward.OneOf(in, width, width, 1+in.IntN(width)))
+				p, q = inAnyOrder(in, p), inAnyOrder(in, q)
 				want := exercise(t, plain, p, q, seed)
 				for _, k := range all {
 					require.Equal(t, want, exercise(t, k, p, q, seed), "row %d on %s, crew %v", i, k.set.Name, k.crew)

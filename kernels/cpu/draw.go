@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"slices"
-
 	"github.com/draftgate/draftgate/kernels/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
@@ -10,27 +8,21 @@ import (
 // draw finds the group in which the random point lies, and then the token within that group.
 func (k *Kernels) draw(d *rowop.Draw) {
 	p := k.open(&k.p, d.P)
+	d.Token = -1
 	var q *row
 	sums := &k.residual
 	if d.Q != nil {
 		q = k.open(&k.q, d.Q)
 		k.sumResidual(sums, p, q, d.Beta)
-	} else {
-		// These are copied, as the fixed weights must not reach the law's other draws.
-		own := k.sumsOf(p)
-		sums.blocks = append(sums.blocks[:0], own.blocks...)
-		sums.groups = append(sums.groups[:0], own.groups...)
-		sums.total = own.total
-		if own.total != d.P.Total {
-			d.Total = d.P.Total
-			d.Token = -1
-			return
-		}
+	} else if !k.copySums(sums, p) {
+		d.Total = d.P.Total
+		return
 	}
-	sums.replaceFixed(d)
+	for _, fixed := range d.Fixed {
+		sums.replace(fixed.Token, residualAt(d, fixed.Token), fixed.Weight)
+	}
 
 	d.Total = sums.total
-	d.Token = -1
 	group, point := locate(sums.groups, rowop.DrawPoint(sums.total, d.Random))
 	if group < 0 {
 		return
@@ -41,50 +33,27 @@ func (k *Kernels) draw(d *rowop.Draw) {
 	}
 }
 
-// replaceFixed puts a draw's fixed weights in the place of the computed ones.
-func (g *groupSums) replaceFixed(d *rowop.Draw) {
-	for _, fixed := range d.Fixed {
-		block := fixed.Token / tile.Block
-		if _, listed := slices.BinarySearch(g.blocks, block); !listed {
-			continue
-		}
-		// A fall wraps round, and adding it wraps back.
-		change := uint64(fixed.Weight) - uint64(residualAt(d, fixed.Token))
-		g.groups[groupOf(block)] += change
-		g.total += change
-	}
-}
-
 // drawInGroup returns the token at a point in the weights of one group, or -1 if they fall short of it.
 func (k *Kernels) drawInGroup(d *rowop.Draw, p, q *row, blocks []int32, point uint64) int32 {
 	s := k.scratch[0]
 	weighResidual(s, blocks, p, q, d.Beta)
 	for _, fixed := range d.Fixed {
-		if i, listed := slices.BinarySearch(blocks, fixed.Token/tile.Block); listed {
-			s.weights[i*tile.Block+int(fixed.Token%tile.Block)] = fixed.Weight
-		}
+		setWeight(s.weights, blocks, fixed.Token, fixed.Weight)
 	}
 	at, _ := locate(s.weights[:len(blocks)*tile.Block], point)
 	if at < 0 {
 		return -1
 	}
-	return tokenAt(blocks, at)
-}
-
-// tokenAt returns the token at a place in the values of some loaded blocks.
-func tokenAt(blocks []int32, at int) int32 {
 	return blocks[at/tile.Block]*tile.Block + int32(at%tile.Block)
 }
 
 // residualAt returns the weight that a draw computes for one token.
 func residualAt(d *rowop.Draw, token int32) uint32 {
-	pValue, _ := d.P.ValueAt(token)
-	weight := d.P.Weight(pValue)
+	weight := weightAt(d.P, token)
 	if d.Q == nil {
 		return weight
 	}
-	qValue, _ := d.Q.ValueAt(token)
-	return rowop.ResidualWeight(weight, d.Q.Weight(qValue), d.Beta)
+	return rowop.ResidualWeight(weight, weightAt(d.Q, token), d.Beta)
 }
 
 // locate returns the first weight at which the running sum exceeds point, or -1, and how far into that weight the point lies.

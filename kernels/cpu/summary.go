@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"math"
-
 	"github.com/draftgate/draftgate/kernels/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
@@ -61,55 +59,4 @@ func (k *Kernels) argmax(r *row) int32 {
 		}
 	}
 	return -1
-}
-
-// filter sets the cut-off and the total of a law of logits. It is not ok if the row has changed.
-func (k *Kernels) filter(r *row) (ok bool) {
-	law := r.law
-	if law.Floor != rowop.Absent {
-		law.Cutoff = rowop.MinPCutoff(law.Max, law.Floor)
-	}
-	// Top-k's search mostly ends with all that it keeps in its interval. The row then need not be read again.
-	var kept *interval
-	if law.TopK != 0 {
-		kth := k.searchRow(r, goal{amount: uint64(law.TopK)}, leastWithWeight(law))
-		if kth.rowChanged {
-			return false
-		}
-		law.Cutoff = max(law.Cutoff, kth.value)
-		if k.search.interval.high == law.Max {
-			kept = &k.search.interval
-		}
-	}
-	if kept != nil {
-		law.Total = k.weighInterval(kept, law)
-	} else {
-		law.Total = k.sumsOf(r).total
-	}
-	if law.TopP == 0 {
-		return true
-	}
-
-	mass := goal{weights: law, amount: rowop.TopPMass(law.Total, law.TopP)}
-	var found threshold
-	if kept != nil {
-		found = k.searchInterval(kept, mass)
-	} else {
-		found = k.searchRow(r, mass, leastWithWeight(law))
-	}
-	law.Cutoff = found.value
-	law.Total = found.amount
-	r.hasSums = false
-	return found.value != rowop.Absent
-}
-
-// leastWithWeight returns a finite value below which a law's weights are all 0.
-func leastWithWeight(law *rowop.Law) float32 {
-	if law.Kind == rowop.Probs {
-		return leastNormal
-	}
-	// The exponent has a step to spare, and the result another, for rounding.
-	distance := (rowop.LeastExponent - 1) / float64(law.Scale)
-	least := float32(max(float64(law.Max)+distance, -math.MaxFloat32))
-	return max(law.Cutoff, nextBelow(rowop.Flush(least)), -math.MaxFloat32)
 }

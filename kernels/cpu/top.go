@@ -7,6 +7,14 @@ import (
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
+// rank gathers the interval of one value, which counts the ties and all above them.
+func (k *Kernels) rank(job *rowop.Rank) {
+	r := k.open(&k.p, job.Law)
+	k.search.goal = goal{}
+	counted := k.gather(r, job.Value, job.Value)
+	job.Count = int32(counted.amountAbove + counted.atHigh)
+}
+
 // top finds the N-th largest value, and then takes what lies above it and the first N ties.
 func (k *Kernels) top(job *rowop.Top) {
 	job.Found = 0

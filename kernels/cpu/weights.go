@@ -7,8 +7,8 @@ import (
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
-// A group is 2,048 neighbouring tokens, from a multiple of that on. Its blocks fit in a tile.
-const groupBlocks = tileBlocks
+// A group is 2,048 neighbouring tokens, as in a race. Its blocks fit in a tile.
+const groupBlocks = rowop.RaceGroupTokens / tile.Block
 
 func groupOf(block int32) int { return int(uint32(block) / groupBlocks) }
 
@@ -24,6 +24,25 @@ type groupSums struct {
 func (g *groupSums) blocksOf(group int) []int32 {
 	start, _ := slices.BinarySearch(g.blocks, int32(group*groupBlocks))
 	return firstGroup(g.blocks[start:])
+}
+
+// replace corrects the sums for a token that is to have another weight than the computed one.
+func (g *groupSums) replace(token int32, computed, weight uint32) {
+	block := token / tile.Block
+	if _, listed := slices.BinarySearch(g.blocks, block); !listed {
+		return
+	}
+	// A fall wraps round, and adding it wraps back.
+	change := uint64(weight) - uint64(computed)
+	g.groups[groupOf(block)] += change
+	g.total += change
+}
+
+// setWeight overwrites a token's entry among the weights of some blocks, if it lies in one.
+func setWeight(weights []uint32, blocks []int32, token int32, weight uint32) {
+	if i, listed := slices.BinarySearch(blocks, token/tile.Block); listed {
+		weights[i*tile.Block+int(token%tile.Block)] = weight
+	}
 }
 
 // firstGroup returns the blocks at the head of a rising list that share a group.
@@ -42,6 +61,16 @@ func (k *Kernels) sumsOf(r *row) *groupSums {
 		r.hasSums = true
 	}
 	return &r.sums
+}
+
+// copySums overwrites sums with a summarised row's own, for a job to change.
+// It is not ok if they differ from the summary, which means that the row has changed.
+func (k *Kernels) copySums(sums *groupSums, r *row) (ok bool) {
+	own := k.sumsOf(r)
+	sums.blocks = append(sums.blocks[:0], own.blocks...)
+	sums.groups = append(sums.groups[:0], own.groups...)
+	sums.total = own.total
+	return sums.total == r.law.Total
 }
 
 // sumResidual overwrites sums with the weights (p − beta · q)₊. Q may be nil, and is read only where p has weight.
@@ -95,6 +124,12 @@ func (r *row) prefetchAt(s *scratch, block int32) (start *byte, step int) {
 	bytesPerBlock := len(r.following) / r.blocks
 	const stepsPerBlock = tile.Block / tile.ValuesPerPrefetch
 	return &r.following[int(block)*bytesPerBlock], (bytesPerBlock + stepsPerBlock - 1) / stepsPerBlock
+}
+
+// weightAt returns one token's weight in a summarised law.
+func weightAt(law *rowop.Law, token int32) uint32 {
+	value, _ := law.ValueAt(token)
+	return law.Weight(value)
 }
 
 // hasWeight reports whether a token has weight in a summarised law. One that was

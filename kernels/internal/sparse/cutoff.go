@@ -1,6 +1,7 @@
 package sparse
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/draftgate/draftgate/kernels/rowop"
@@ -27,7 +28,14 @@ func (k *Kernels) cutoff(r *Row, l *rowop.Law) float32 {
 	if l.TopP == 0 {
 		return max(minP, topK)
 	}
-	total := k.set.WeighLogits(r.weights, r.values, l.Max, l.Scale, max(minP, topK), nil, 0)
+	beforeTopP := rowop.Absent
+	switch l.Order {
+	case rowop.TopPLast:
+		beforeTopP = max(minP, topK)
+	case rowop.TopPAfterTopK:
+		beforeTopP = topK
+	}
+	total := k.set.WeighLogits(r.weights, r.values, l.Max, cmp.Or(l.FilterScale, l.Scale), beforeTopP, nil, 0)
 	topP := k.valueReaching(r, rowop.TopPMass(total, l.TopP), lowBit)
 	return max(minP, topK, topP)
 }

@@ -26,6 +26,9 @@ type Kernels struct {
 	keys              []int32
 	weights, qWeights []uint32
 	best              rowop.List
+	// groups and field are for a race.
+	groups []uint64
+	field  tile.Field
 
 	// stamps holds, for each class of ids, the stamp of the last row that had one.
 	// A new stamp for each row saves clearing them.
@@ -95,6 +98,14 @@ func (k *Kernels) Top(r *Row, job *rowop.Top) {
 		k.best.Add(token, rowop.Flush(r.values[i]))
 	}
 	k.best.Top(job)
+}
+
+// Rank fills in the result of a job on a row's law.
+func (k *Kernels) Rank(r *Row, job *rowop.Rank) {
+	job.Count = 0
+	for _, x := range r.values[:len(r.ids)] {
+		job.Count += int32(tile.One(rowop.Flush(x) >= job.Value))
+	}
 }
 
 // resizeKeys makes room for a key for each entry of a row, and for the padding that bisection needs.

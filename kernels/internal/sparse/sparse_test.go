@@ -21,6 +21,10 @@ type twins struct{ dense, sparse rowop.Law }
 // newTwins keeps some tokens of an awkward law, in no order.
 func newTwins(in *awkward.Inputs, kind rowop.Kind, width int) twins {
 	law := in.Law(kind, width)
+	if law.TopP != 0 {
+		law.Order = awkward.OneOf(in, rowop.TopPLast, rowop.TopPAfterTopK, rowop.TopPFirst)
+		law.FilterScale = awkward.OneOf[float32](in, 0, 0, math.Log2E, 0.3, 40)
+	}
 	dtype := law.Values.Type()
 	size := law.Values.Type().Size()
 	absent := binary.LittleEndian.AppendUint32(nil, tile.LayoutOf(dtype).Absent)[:size]
@@ -79,6 +83,23 @@ func (l *twins) summarize(t *testing.T, k *Kernels, r *Row, each bool) (weighed 
 	return true
 }
 
+func (l *twins) requireSameRaceAndRank(t *testing.T, k *Kernels, r *Row, in *awkward.Inputs) {
+	width := l.dense.Values.Len()
+	without := in.Tokens(width, awkward.OneOf(in, 0, 0, 2, 30, width))
+	race := rowop.Race{P: &l.dense, Without: without, Key: in.Uint64(), Position: in.Uint32()}
+	value := r.Value(awkward.OneOf(in, r.ids...))
+	rank := rowop.Rank{Law: &l.dense, Value: max(value, -math.MaxFloat32)}
+	gotRace, gotRank := race, rank
+	require.NoError(t, new(rowop.Plain).Run(&rowop.Batch{Races: []*rowop.Race{&race}, Ranks: []*rowop.Rank{&rank}}))
+
+	gotRace.P = &l.sparse
+	gotRank.Law = &l.sparse
+	k.Race(r, &gotRace)
+	k.Rank(r, &gotRank)
+	require.Equal(t, race.Token, gotRace.Token, "the race")
+	require.Equal(t, rank.Count, gotRank.Count, "the rank")
+}
+
 func TestOperationsEqualPlainOnTheDenseRow(t *testing.T) {
 	for _, set := range tile.Sets() {
 		t.Run(set.Name, func(t *testing.T) {
@@ -89,7 +110,7 @@ func TestOperationsEqualPlainOnTheDenseRow(t *testing.T) {
 			draws := 0
 			for seed := range 1500 {
 				in := awkward.New(t, seed)
-				width := 1 + in.IntN(awkward.OneOf(in, 20, 300, 300, 1500))
+				width := 1 + in.IntN(awkward.OneOf(in, 20, 20, 300, 300, 300, 1500, 1500, 7000))
 				p := newTwins(in, awkward.OneOf(in, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Greedy), width)
 				q := newTwins(in, awkward.OneOf(in, rowop.Logits, rowop.Probs), width)
 				hasQ := q.summarize(t, k, &qRow, in.IntN(4) == 0)
@@ -112,6 +133,7 @@ func TestOperationsEqualPlainOnTheDenseRow(t *testing.T) {
 					k.Draw(&pRow, qRow.Weight, &gotDraw)
 					require.Equal(t, top.Best[:top.Found], gotTop.Best[:gotTop.Found], "seed %d", seed)
 					require.Equal(t, []any{draw.Total, draw.Token}, []any{gotDraw.Total, gotDraw.Token}, "seed %d", seed)
+					p.requireSameRaceAndRank(t, k, &pRow, in)
 					draws++
 				}
 				in.Free()

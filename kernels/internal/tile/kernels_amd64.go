@@ -42,6 +42,9 @@ func packBetweenAVX2(out []float32, values []float32, low float32, high float32)
 func indicesFromAVX2(out []int32, values []float32, least float32) int
 
 //go:noescape
+func raceScoresAVX2(scores []float32, entrants []uint32, key uint64, position uint32)
+
+//go:noescape
 func maximaFloat32AVX512(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 
 //go:noescape
@@ -79,6 +82,9 @@ func packBetweenAVX512(out []float32, values []float32, low float32, high float3
 
 //go:noescape
 func indicesFromAVX512(out []int32, values []float32, least float32) int
+
+//go:noescape
+func raceScoresAVX512(scores []float32, entrants []uint32, key uint64, position uint32)
 
 //go:noescape
 func penalize(values []float32, runs [][3]int32, seen *int32, pairs int, repetition float32, inverse float32, frequency float32, presence float32)

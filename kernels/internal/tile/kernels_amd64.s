@@ -2078,9 +2078,9 @@ TEXT ·weighProbsAVX2(SB), $8-80
 	VSTMXCSR (SP)
 	VLDMXCSR bits00009fff<>+0(SB)
 	TESTQ    SI, SI
-	JLE      batchsDone
+	JLE      batchesDone
 
-batchs:
+batches:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
 	PREFETCHT1   (AX)
@@ -2148,9 +2148,9 @@ batchs:
 	ADDQ         $0x00000100, DX
 	ADDQ         $0x00000100, BX
 	SUBQ         $0x00000040, SI
-	JG           batchs
+	JG           batches
 
-batchsDone:
+batchesDone:
 	VLDMXCSR     (SP)
 	VPADDQ       Y1, Y0, Y0
 	VPSLLQ       $0x20, Y1, Y1
@@ -2177,9 +2177,9 @@ TEXT ·subtractAVX2(SB), $0-64
 	VXORPS       Y1, Y1, Y1
 	VXORPS       Y2, Y2, Y2
 	TESTQ        DX, DX
-	JLE          batchsDone
+	JLE          batchesDone
 
-batchs:
+batches:
 	VCVTDQ2PS    (AX), Y3
 	VCVTDQ2PS    (CX), Y4
 	VMULPS       Y0, Y3, Y3
@@ -2254,9 +2254,9 @@ batchs:
 	ADDQ         $0x00000100, AX
 	ADDQ         $0x00000100, CX
 	SUBQ         $0x00000040, DX
-	JG           batchs
+	JG           batches
 
-batchsDone:
+batchesDone:
 	VPADDQ       Y2, Y1, Y1
 	VPSLLQ       $0x20, Y2, Y2
 	VPSUBQ       Y2, Y1, Y1
@@ -2694,6 +2694,758 @@ DATA laneIndices<>+40(SB)/8, $0x0000000b0000000a
 DATA laneIndices<>+48(SB)/8, $0x0000000d0000000c
 DATA laneIndices<>+56(SB)/8, $0x0000000f0000000e
 GLOBL laneIndices<>(SB), RODATA|NOPTR, $64
+
+// func raceScoresAVX2(scores []float32, entrants []uint32, key uint64, position uint32)
+// Requires: AVX, AVX2
+TEXT ·raceScoresAVX2(SB), $48-60
+	MOVQ  scores_base+0(FP), AX
+	MOVQ  entrants_base+24(FP), CX
+	MOVQ  key+48(FP), DX
+	MOVL  DX, BX
+	SHRQ  $0x20, DX
+	MOVL  $0x1bd11bda, SI
+	XORL  BX, SI
+	XORL  DX, SI
+	MOVL  DX, DI
+	ADDL  position+56(FP), DI
+	MOVL  BX, (SP)
+	MOVL  DI, 4(SP)
+	MOVL  SI, DI
+	ADDL  $0x01, DI
+	MOVL  DX, 8(SP)
+	MOVL  DI, 12(SP)
+	MOVL  BX, DI
+	ADDL  $0x02, DI
+	MOVL  SI, 16(SP)
+	MOVL  DI, 20(SP)
+	MOVL  DX, DI
+	ADDL  $0x03, DI
+	MOVL  BX, 24(SP)
+	MOVL  DI, 28(SP)
+	MOVL  SI, DI
+	ADDL  $0x04, DI
+	MOVL  DX, 32(SP)
+	MOVL  DI, 36(SP)
+	MOVL  BX, DX
+	ADDL  $0x05, DX
+	MOVL  SI, 40(SP)
+	MOVL  DX, 44(SP)
+	MOVQ  scores_len+8(FP), DX
+	TESTQ DX, DX
+	JLE   quadsDone
+
+quads:
+	VMOVUPS      (CX), Y0
+	VBROADCASTSS 4(SP), Y4
+	VMOVUPS      32(CX), Y1
+	VBROADCASTSS 4(SP), Y5
+	VMOVUPS      64(CX), Y2
+	VBROADCASTSS 4(SP), Y6
+	VMOVUPS      96(CX), Y3
+	VBROADCASTSS 4(SP), Y7
+	VBROADCASTSS (SP), Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y8, Y1, Y1
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y8, Y3, Y3
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x13, Y4, Y8
+	VPSLLD       $0x0d, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x13, Y5, Y8
+	VPSLLD       $0x0d, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x13, Y6, Y8
+	VPSLLD       $0x0d, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x13, Y7, Y8
+	VPSLLD       $0x0d, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x11, Y4, Y8
+	VPSLLD       $0x0f, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x11, Y5, Y8
+	VPSLLD       $0x0f, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x11, Y6, Y8
+	VPSLLD       $0x0f, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x11, Y7, Y8
+	VPSLLD       $0x0f, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x06, Y4, Y8
+	VPSLLD       $0x1a, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x06, Y5, Y8
+	VPSLLD       $0x1a, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x06, Y6, Y8
+	VPSLLD       $0x1a, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x06, Y7, Y8
+	VPSLLD       $0x1a, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x1a, Y4, Y8
+	VPSLLD       $0x06, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x1a, Y5, Y8
+	VPSLLD       $0x06, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x1a, Y6, Y8
+	VPSLLD       $0x06, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x1a, Y7, Y8
+	VPSLLD       $0x06, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VBROADCASTSS 8(SP), Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y8, Y1, Y1
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS 12(SP), Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y8, Y5, Y5
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y8, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x0f, Y4, Y8
+	VPSLLD       $0x11, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x0f, Y5, Y8
+	VPSLLD       $0x11, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x0f, Y6, Y8
+	VPSLLD       $0x11, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x0f, Y7, Y8
+	VPSLLD       $0x11, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x03, Y4, Y8
+	VPSLLD       $0x1d, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x03, Y5, Y8
+	VPSLLD       $0x1d, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x03, Y6, Y8
+	VPSLLD       $0x1d, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x03, Y7, Y8
+	VPSLLD       $0x1d, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x10, Y4, Y8
+	VPSLLD       $0x10, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x10, Y5, Y8
+	VPSLLD       $0x10, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x10, Y6, Y8
+	VPSLLD       $0x10, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x10, Y7, Y8
+	VPSLLD       $0x10, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x08, Y4, Y8
+	VPSLLD       $0x18, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x08, Y5, Y8
+	VPSLLD       $0x18, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x08, Y6, Y8
+	VPSLLD       $0x18, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x08, Y7, Y8
+	VPSLLD       $0x18, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VBROADCASTSS 16(SP), Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y8, Y1, Y1
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS 20(SP), Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y8, Y5, Y5
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y8, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x13, Y4, Y8
+	VPSLLD       $0x0d, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x13, Y5, Y8
+	VPSLLD       $0x0d, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x13, Y6, Y8
+	VPSLLD       $0x0d, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x13, Y7, Y8
+	VPSLLD       $0x0d, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x11, Y4, Y8
+	VPSLLD       $0x0f, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x11, Y5, Y8
+	VPSLLD       $0x0f, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x11, Y6, Y8
+	VPSLLD       $0x0f, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x11, Y7, Y8
+	VPSLLD       $0x0f, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x06, Y4, Y8
+	VPSLLD       $0x1a, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x06, Y5, Y8
+	VPSLLD       $0x1a, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x06, Y6, Y8
+	VPSLLD       $0x1a, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x06, Y7, Y8
+	VPSLLD       $0x1a, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x1a, Y4, Y8
+	VPSLLD       $0x06, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x1a, Y5, Y8
+	VPSLLD       $0x06, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x1a, Y6, Y8
+	VPSLLD       $0x06, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x1a, Y7, Y8
+	VPSLLD       $0x06, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VBROADCASTSS 24(SP), Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y8, Y1, Y1
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS 28(SP), Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y8, Y5, Y5
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y8, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x0f, Y4, Y8
+	VPSLLD       $0x11, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x0f, Y5, Y8
+	VPSLLD       $0x11, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x0f, Y6, Y8
+	VPSLLD       $0x11, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x0f, Y7, Y8
+	VPSLLD       $0x11, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x03, Y4, Y8
+	VPSLLD       $0x1d, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x03, Y5, Y8
+	VPSLLD       $0x1d, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x03, Y6, Y8
+	VPSLLD       $0x1d, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x03, Y7, Y8
+	VPSLLD       $0x1d, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x10, Y4, Y8
+	VPSLLD       $0x10, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x10, Y5, Y8
+	VPSLLD       $0x10, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x10, Y6, Y8
+	VPSLLD       $0x10, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x10, Y7, Y8
+	VPSLLD       $0x10, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x08, Y4, Y8
+	VPSLLD       $0x18, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x08, Y5, Y8
+	VPSLLD       $0x18, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x08, Y6, Y8
+	VPSLLD       $0x18, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x08, Y7, Y8
+	VPSLLD       $0x18, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VBROADCASTSS 32(SP), Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y8, Y1, Y1
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS 36(SP), Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y8, Y5, Y5
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y8, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x13, Y4, Y8
+	VPSLLD       $0x0d, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x13, Y5, Y8
+	VPSLLD       $0x0d, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x13, Y6, Y8
+	VPSLLD       $0x0d, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x13, Y7, Y8
+	VPSLLD       $0x0d, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x11, Y4, Y8
+	VPSLLD       $0x0f, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x11, Y5, Y8
+	VPSLLD       $0x0f, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x11, Y6, Y8
+	VPSLLD       $0x0f, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x11, Y7, Y8
+	VPSLLD       $0x0f, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x06, Y4, Y8
+	VPSLLD       $0x1a, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x06, Y5, Y8
+	VPSLLD       $0x1a, Y5, Y5
+	VPOR         Y8, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x06, Y6, Y8
+	VPSLLD       $0x1a, Y6, Y6
+	VPOR         Y8, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x06, Y7, Y8
+	VPSLLD       $0x1a, Y7, Y7
+	VPOR         Y8, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VPADDD       Y4, Y0, Y0
+	VPSRLD       $0x1a, Y4, Y8
+	VPSLLD       $0x06, Y4, Y4
+	VPOR         Y8, Y4, Y4
+	VXORPS       Y0, Y4, Y4
+	VPADDD       Y5, Y1, Y1
+	VPSRLD       $0x1a, Y5, Y4
+	VPSLLD       $0x06, Y5, Y5
+	VPOR         Y4, Y5, Y5
+	VXORPS       Y1, Y5, Y5
+	VPADDD       Y6, Y2, Y2
+	VPSRLD       $0x1a, Y6, Y4
+	VPSLLD       $0x06, Y6, Y6
+	VPOR         Y4, Y6, Y6
+	VXORPS       Y2, Y6, Y6
+	VPADDD       Y7, Y3, Y3
+	VPSRLD       $0x1a, Y7, Y4
+	VPSLLD       $0x06, Y7, Y7
+	VPOR         Y4, Y7, Y7
+	VXORPS       Y3, Y7, Y7
+	VBROADCASTSS 40(SP), Y4
+	VPADDD       Y4, Y0, Y0
+	VPADDD       Y4, Y1, Y1
+	VPADDD       Y4, Y2, Y2
+	VPADDD       Y4, Y3, Y3
+	VPSRLD       $0x01, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VPSRLD       $0x01, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VPSRLD       $0x01, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VPSRLD       $0x01, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VBROADCASTSS bits3f000000<>+0(SB), Y4
+	VADDPS       Y4, Y0, Y0
+	VADDPS       Y4, Y1, Y1
+	VADDPS       Y4, Y2, Y2
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS bits30000000<>+0(SB), Y4
+	VMULPS       Y4, Y0, Y0
+	VMULPS       Y4, Y1, Y1
+	VMULPS       Y4, Y2, Y2
+	VMULPS       Y4, Y3, Y3
+	VBROADCASTSS bits3f7fffff<>+0(SB), Y4
+	VMINPS       Y4, Y0, Y0
+	VMINPS       Y4, Y1, Y1
+	VMINPS       Y4, Y2, Y2
+	VMINPS       Y4, Y3, Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y0, Y7, Y4
+	VSUBPS       Y1, Y7, Y5
+	VSUBPS       Y2, Y7, Y6
+	VSUBPS       Y3, Y7, Y7
+	VBROADCASTSS bits3fb504f2<>+0(SB), Y8
+	VPSUBD       Y4, Y8, Y4
+	VPSUBD       Y5, Y8, Y5
+	VPSUBD       Y6, Y8, Y6
+	VPSUBD       Y7, Y8, Y7
+	VPSRLD       $0x17, Y4, Y4
+	VPSRLD       $0x17, Y5, Y5
+	VPSRLD       $0x17, Y6, Y6
+	VPSRLD       $0x17, Y7, Y7
+	VBROADCASTSS bits0000007f<>+0(SB), Y11
+	VPADDD       Y11, Y4, Y8
+	VPADDD       Y11, Y5, Y9
+	VPADDD       Y11, Y6, Y10
+	VPADDD       Y11, Y7, Y11
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y0, Y0
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y1, Y1
+	VPSLLD       $0x17, Y10, Y10
+	VMULPS       Y10, Y2, Y2
+	VPSLLD       $0x17, Y11, Y11
+	VMULPS       Y11, Y3, Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y12
+	VSUBPS       Y12, Y8, Y8
+	VSUBPS       Y12, Y9, Y9
+	VSUBPS       Y12, Y10, Y10
+	VSUBPS       Y12, Y11, Y11
+	VSUBPS       Y0, Y8, Y8
+	VSUBPS       Y1, Y9, Y9
+	VSUBPS       Y2, Y10, Y10
+	VSUBPS       Y3, Y11, Y11
+	VBROADCASTSS bits3dfc2103<>+0(SB), Y3
+	VMULPS       Y3, Y8, Y0
+	VMULPS       Y3, Y9, Y1
+	VMULPS       Y3, Y10, Y2
+	VMULPS       Y3, Y11, Y3
+	VBROADCASTSS bitsbe52cd86<>+0(SB), Y12
+	VADDPS       Y12, Y0, Y0
+	VADDPS       Y12, Y1, Y1
+	VADDPS       Y12, Y2, Y2
+	VADDPS       Y12, Y3, Y3
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y9, Y1, Y1
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y11, Y3, Y3
+	VBROADCASTSS bits3e5d43a1<>+0(SB), Y12
+	VADDPS       Y12, Y0, Y0
+	VADDPS       Y12, Y1, Y1
+	VADDPS       Y12, Y2, Y2
+	VADDPS       Y12, Y3, Y3
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y9, Y1, Y1
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y11, Y3, Y3
+	VBROADCASTSS bitsbe74e8f1<>+0(SB), Y12
+	VADDPS       Y12, Y0, Y0
+	VADDPS       Y12, Y1, Y1
+	VADDPS       Y12, Y2, Y2
+	VADDPS       Y12, Y3, Y3
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y9, Y1, Y1
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y11, Y3, Y3
+	VBROADCASTSS bits3e93680e<>+0(SB), Y12
+	VADDPS       Y12, Y0, Y0
+	VADDPS       Y12, Y1, Y1
+	VADDPS       Y12, Y2, Y2
+	VADDPS       Y12, Y3, Y3
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y9, Y1, Y1
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y11, Y3, Y3
+	VBROADCASTSS bitsbeb8acca<>+0(SB), Y12
+	VADDPS       Y12, Y0, Y0
+	VADDPS       Y12, Y1, Y1
+	VADDPS       Y12, Y2, Y2
+	VADDPS       Y12, Y3, Y3
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y9, Y1, Y1
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y11, Y3, Y3
+	VBROADCASTSS bits3ef639ef<>+0(SB), Y12
+	VADDPS       Y12, Y0, Y0
+	VADDPS       Y12, Y1, Y1
+	VADDPS       Y12, Y2, Y2
+	VADDPS       Y12, Y3, Y3
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y9, Y1, Y1
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y11, Y3, Y3
+	VBROADCASTSS bitsbf38aa3a<>+0(SB), Y12
+	VADDPS       Y12, Y0, Y0
+	VADDPS       Y12, Y1, Y1
+	VADDPS       Y12, Y2, Y2
+	VADDPS       Y12, Y3, Y3
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y9, Y1, Y1
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y11, Y3, Y3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y12
+	VADDPS       Y12, Y0, Y0
+	VADDPS       Y12, Y1, Y1
+	VADDPS       Y12, Y2, Y2
+	VADDPS       Y12, Y3, Y3
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y9, Y1, Y1
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y11, Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y0, Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VSUBPS       Y1, Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VSUBPS       Y2, Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y3, Y7, Y7
+	VBROADCASTSS bits7ef311c7<>+0(SB), Y3
+	VPSUBD       Y4, Y3, Y0
+	VPSUBD       Y5, Y3, Y1
+	VPSUBD       Y6, Y3, Y2
+	VPSUBD       Y7, Y3, Y3
+	VBROADCASTSS bits40000000<>+0(SB), Y8
+	VMULPS       Y0, Y4, Y9
+	VSUBPS       Y9, Y8, Y9
+	VMULPS       Y9, Y0, Y0
+	VMULPS       Y1, Y5, Y9
+	VSUBPS       Y9, Y8, Y9
+	VMULPS       Y9, Y1, Y1
+	VMULPS       Y2, Y6, Y9
+	VSUBPS       Y9, Y8, Y9
+	VMULPS       Y9, Y2, Y2
+	VMULPS       Y3, Y7, Y9
+	VSUBPS       Y9, Y8, Y9
+	VMULPS       Y9, Y3, Y3
+	VMULPS       Y0, Y4, Y9
+	VSUBPS       Y9, Y8, Y9
+	VMULPS       Y9, Y0, Y0
+	VMULPS       Y1, Y5, Y9
+	VSUBPS       Y9, Y8, Y9
+	VMULPS       Y9, Y1, Y1
+	VMULPS       Y2, Y6, Y9
+	VSUBPS       Y9, Y8, Y9
+	VMULPS       Y9, Y2, Y2
+	VMULPS       Y3, Y7, Y9
+	VSUBPS       Y9, Y8, Y9
+	VMULPS       Y9, Y3, Y3
+	VMULPS       Y0, Y4, Y4
+	VSUBPS       Y4, Y8, Y4
+	VMULPS       Y4, Y0, Y0
+	VMULPS       Y1, Y5, Y4
+	VSUBPS       Y4, Y8, Y4
+	VMULPS       Y4, Y1, Y1
+	VMULPS       Y2, Y6, Y4
+	VSUBPS       Y4, Y8, Y4
+	VMULPS       Y4, Y2, Y2
+	VMULPS       Y3, Y7, Y4
+	VSUBPS       Y4, Y8, Y4
+	VMULPS       Y4, Y3, Y3
+	VMULPS       (AX), Y0, Y0
+	VMOVUPS      Y0, (AX)
+	VMULPS       32(AX), Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	VMULPS       64(AX), Y2, Y2
+	VMOVUPS      Y2, 64(AX)
+	VMULPS       96(AX), Y3, Y3
+	VMOVUPS      Y3, 96(AX)
+	ADDQ         $0x00000080, AX
+	ADDQ         $0x00000080, CX
+	SUBQ         $0x00000020, DX
+	JG           quads
+
+quadsDone:
+	VZEROUPPER
+	RET
+
+DATA bits3f000000<>+0(SB)/4, $0x3f000000
+GLOBL bits3f000000<>(SB), RODATA|NOPTR, $4
+
+DATA bits30000000<>+0(SB)/4, $0x30000000
+GLOBL bits30000000<>(SB), RODATA|NOPTR, $4
+
+DATA bits3f7fffff<>+0(SB)/4, $0x3f7fffff
+GLOBL bits3f7fffff<>(SB), RODATA|NOPTR, $4
+
+DATA bits3f800000<>+0(SB)/4, $0x3f800000
+GLOBL bits3f800000<>(SB), RODATA|NOPTR, $4
+
+DATA bits3fb504f2<>+0(SB)/4, $0x3fb504f2
+GLOBL bits3fb504f2<>(SB), RODATA|NOPTR, $4
+
+DATA bits0000007f<>+0(SB)/4, $0x0000007f
+GLOBL bits0000007f<>(SB), RODATA|NOPTR, $4
+
+DATA bits3dfc2103<>+0(SB)/4, $0x3dfc2103
+GLOBL bits3dfc2103<>(SB), RODATA|NOPTR, $4
+
+DATA bitsbe52cd86<>+0(SB)/4, $0xbe52cd86
+GLOBL bitsbe52cd86<>(SB), RODATA|NOPTR, $4
+
+DATA bits3e5d43a1<>+0(SB)/4, $0x3e5d43a1
+GLOBL bits3e5d43a1<>(SB), RODATA|NOPTR, $4
+
+DATA bitsbe74e8f1<>+0(SB)/4, $0xbe74e8f1
+GLOBL bitsbe74e8f1<>(SB), RODATA|NOPTR, $4
+
+DATA bits3e93680e<>+0(SB)/4, $0x3e93680e
+GLOBL bits3e93680e<>(SB), RODATA|NOPTR, $4
+
+DATA bitsbeb8acca<>+0(SB)/4, $0xbeb8acca
+GLOBL bitsbeb8acca<>(SB), RODATA|NOPTR, $4
+
+DATA bits3ef639ef<>+0(SB)/4, $0x3ef639ef
+GLOBL bits3ef639ef<>(SB), RODATA|NOPTR, $4
+
+DATA bitsbf38aa3a<>+0(SB)/4, $0xbf38aa3a
+GLOBL bitsbf38aa3a<>(SB), RODATA|NOPTR, $4
+
+DATA bits3fb8aa3b<>+0(SB)/4, $0x3fb8aa3b
+GLOBL bits3fb8aa3b<>(SB), RODATA|NOPTR, $4
+
+DATA bits7ef311c7<>+0(SB)/4, $0x7ef311c7
+GLOBL bits7ef311c7<>(SB), RODATA|NOPTR, $4
+
+DATA bits40000000<>+0(SB)/4, $0x40000000
+GLOBL bits40000000<>(SB), RODATA|NOPTR, $4
 
 // func maximaFloat32AVX512(out []float32, row []byte, mask []byte, blocks []int32, negativeLimit uint32)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV, MMX+
@@ -4036,9 +4788,9 @@ TEXT ·weighProbsAVX512(SB), $8-80
 	VSTMXCSR (SP)
 	VLDMXCSR bits00009fff<>+0(SB)
 	TESTQ    SI, SI
-	JLE      batchsDone
+	JLE      batchesDone
 
-batchs:
+batches:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
 	PREFETCHT1   (AX)
@@ -4114,9 +4866,9 @@ batchs:
 	ADDQ         $0x00000200, DX
 	ADDQ         $0x00000200, BX
 	SUBQ         $0x00000080, SI
-	JG           batchs
+	JG           batches
 
-batchsDone:
+batchesDone:
 	VLDMXCSR      (SP)
 	VPADDQ        Z1, Z0, Z0
 	VPSLLQ        $0x20, Z1, Z1
@@ -4142,9 +4894,9 @@ TEXT ·subtractAVX512(SB), $0-64
 	VXORPS       Z1, Z1, Z1
 	VXORPS       Z2, Z2, Z2
 	TESTQ        DX, DX
-	JLE          batchsDone
+	JLE          batchesDone
 
-batchs:
+batches:
 	VCVTDQ2PS    (AX), Z3
 	VCVTDQ2PS    (CX), Z4
 	VMULPS       Z0, Z3, Z3
@@ -4219,9 +4971,9 @@ batchs:
 	ADDQ         $0x00000200, AX
 	ADDQ         $0x00000200, CX
 	SUBQ         $0x00000080, DX
-	JG           batchs
+	JG           batches
 
-batchsDone:
+batchesDone:
 	VPADDQ        Z2, Z1, Z1
 	VPSLLQ        $0x20, Z2, Z2
 	VPSUBQ        Z2, Z1, Z1
@@ -4381,6 +5133,547 @@ vectorsDone:
 DATA bits00000010<>+0(SB)/4, $0x00000010
 GLOBL bits00000010<>(SB), RODATA|NOPTR, $4
 
+// func raceScoresAVX512(scores []float32, entrants []uint32, key uint64, position uint32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·raceScoresAVX512(SB), $48-60
+	MOVQ  scores_base+0(FP), AX
+	MOVQ  entrants_base+24(FP), CX
+	MOVQ  key+48(FP), DX
+	MOVL  DX, BX
+	SHRQ  $0x20, DX
+	MOVL  $0x1bd11bda, SI
+	XORL  BX, SI
+	XORL  DX, SI
+	MOVL  DX, DI
+	ADDL  position+56(FP), DI
+	MOVL  BX, (SP)
+	MOVL  DI, 4(SP)
+	MOVL  SI, DI
+	ADDL  $0x01, DI
+	MOVL  DX, 8(SP)
+	MOVL  DI, 12(SP)
+	MOVL  BX, DI
+	ADDL  $0x02, DI
+	MOVL  SI, 16(SP)
+	MOVL  DI, 20(SP)
+	MOVL  DX, DI
+	ADDL  $0x03, DI
+	MOVL  BX, 24(SP)
+	MOVL  DI, 28(SP)
+	MOVL  SI, DI
+	ADDL  $0x04, DI
+	MOVL  DX, 32(SP)
+	MOVL  DI, 36(SP)
+	MOVL  BX, DX
+	ADDL  $0x05, DX
+	MOVL  SI, 40(SP)
+	MOVL  DX, 44(SP)
+	MOVQ  scores_len+8(FP), DX
+	TESTQ DX, DX
+	JLE   quadsDone
+
+quads:
+	VMOVUPS      (CX), Z0
+	VBROADCASTSS 4(SP), Z4
+	VMOVUPS      64(CX), Z1
+	VBROADCASTSS 4(SP), Z5
+	VMOVUPS      128(CX), Z2
+	VBROADCASTSS 4(SP), Z6
+	VMOVUPS      192(CX), Z3
+	VBROADCASTSS 4(SP), Z7
+	VBROADCASTSS (SP), Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z8, Z1, Z1
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z8, Z3, Z3
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x0d, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x0d, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x0d, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x0d, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x0f, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x0f, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x0f, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x0f, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x1a, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x1a, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x1a, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x1a, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x06, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x06, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x06, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x06, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VBROADCASTSS 8(SP), Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z8, Z1, Z1
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z8, Z3, Z3
+	VBROADCASTSS 12(SP), Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z8, Z5, Z5
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z8, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x11, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x11, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x11, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x11, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x1d, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x1d, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x1d, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x1d, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x10, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x10, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x10, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x10, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x18, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x18, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x18, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x18, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VBROADCASTSS 16(SP), Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z8, Z1, Z1
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z8, Z3, Z3
+	VBROADCASTSS 20(SP), Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z8, Z5, Z5
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z8, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x0d, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x0d, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x0d, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x0d, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x0f, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x0f, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x0f, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x0f, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x1a, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x1a, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x1a, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x1a, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x06, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x06, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x06, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x06, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VBROADCASTSS 24(SP), Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z8, Z1, Z1
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z8, Z3, Z3
+	VBROADCASTSS 28(SP), Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z8, Z5, Z5
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z8, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x11, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x11, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x11, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x11, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x1d, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x1d, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x1d, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x1d, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x10, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x10, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x10, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x10, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x18, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x18, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x18, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x18, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VBROADCASTSS 32(SP), Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z8, Z1, Z1
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z8, Z3, Z3
+	VBROADCASTSS 36(SP), Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z8, Z5, Z5
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z8, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x0d, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x0d, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x0d, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x0d, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x0f, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x0f, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x0f, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x0f, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x1a, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x1a, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x1a, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x1a, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VPADDD       Z4, Z0, Z0
+	VPROLD       $0x06, Z4, Z4
+	VXORPS       Z0, Z4, Z4
+	VPADDD       Z5, Z1, Z1
+	VPROLD       $0x06, Z5, Z5
+	VXORPS       Z1, Z5, Z5
+	VPADDD       Z6, Z2, Z2
+	VPROLD       $0x06, Z6, Z6
+	VXORPS       Z2, Z6, Z6
+	VPADDD       Z7, Z3, Z3
+	VPROLD       $0x06, Z7, Z7
+	VXORPS       Z3, Z7, Z7
+	VBROADCASTSS 40(SP), Z4
+	VPADDD       Z4, Z0, Z0
+	VPADDD       Z4, Z1, Z1
+	VPADDD       Z4, Z2, Z2
+	VPADDD       Z4, Z3, Z3
+	VPSRLD       $0x01, Z0, Z0
+	VCVTDQ2PS    Z0, Z0
+	VPSRLD       $0x01, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VPSRLD       $0x01, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VPSRLD       $0x01, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VBROADCASTSS bits3f000000<>+0(SB), Z4
+	VADDPS       Z4, Z0, Z0
+	VADDPS       Z4, Z1, Z1
+	VADDPS       Z4, Z2, Z2
+	VADDPS       Z4, Z3, Z3
+	VBROADCASTSS bits30000000<>+0(SB), Z4
+	VMULPS       Z4, Z0, Z0
+	VMULPS       Z4, Z1, Z1
+	VMULPS       Z4, Z2, Z2
+	VMULPS       Z4, Z3, Z3
+	VBROADCASTSS bits3f7fffff<>+0(SB), Z4
+	VMINPS       Z4, Z0, Z0
+	VMINPS       Z4, Z1, Z1
+	VMINPS       Z4, Z2, Z2
+	VMINPS       Z4, Z3, Z3
+	VBROADCASTSS bits3f800000<>+0(SB), Z7
+	VSUBPS       Z0, Z7, Z4
+	VSUBPS       Z1, Z7, Z5
+	VSUBPS       Z2, Z7, Z6
+	VSUBPS       Z3, Z7, Z7
+	VBROADCASTSS bits3fb504f2<>+0(SB), Z8
+	VPSUBD       Z4, Z8, Z4
+	VPSUBD       Z5, Z8, Z5
+	VPSUBD       Z6, Z8, Z6
+	VPSUBD       Z7, Z8, Z7
+	VPSRLD       $0x17, Z4, Z4
+	VPSRLD       $0x17, Z5, Z5
+	VPSRLD       $0x17, Z6, Z6
+	VPSRLD       $0x17, Z7, Z7
+	VBROADCASTSS bits0000007f<>+0(SB), Z11
+	VPADDD       Z11, Z4, Z8
+	VPADDD       Z11, Z5, Z9
+	VPADDD       Z11, Z6, Z10
+	VPADDD       Z11, Z7, Z11
+	VPSLLD       $0x17, Z8, Z8
+	VMULPS       Z8, Z0, Z0
+	VPSLLD       $0x17, Z9, Z9
+	VMULPS       Z9, Z1, Z1
+	VPSLLD       $0x17, Z10, Z10
+	VMULPS       Z10, Z2, Z2
+	VPSLLD       $0x17, Z11, Z11
+	VMULPS       Z11, Z3, Z3
+	VBROADCASTSS bits3f800000<>+0(SB), Z12
+	VSUBPS       Z12, Z8, Z8
+	VSUBPS       Z12, Z9, Z9
+	VSUBPS       Z12, Z10, Z10
+	VSUBPS       Z12, Z11, Z11
+	VSUBPS       Z0, Z8, Z8
+	VSUBPS       Z1, Z9, Z9
+	VSUBPS       Z2, Z10, Z10
+	VSUBPS       Z3, Z11, Z11
+	VBROADCASTSS bits3dfc2103<>+0(SB), Z3
+	VMULPS       Z3, Z8, Z0
+	VMULPS       Z3, Z9, Z1
+	VMULPS       Z3, Z10, Z2
+	VMULPS       Z3, Z11, Z3
+	VBROADCASTSS bitsbe52cd86<>+0(SB), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z3, Z3
+	VMULPS       Z8, Z0, Z0
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z10, Z2, Z2
+	VMULPS       Z11, Z3, Z3
+	VBROADCASTSS bits3e5d43a1<>+0(SB), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z3, Z3
+	VMULPS       Z8, Z0, Z0
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z10, Z2, Z2
+	VMULPS       Z11, Z3, Z3
+	VBROADCASTSS bitsbe74e8f1<>+0(SB), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z3, Z3
+	VMULPS       Z8, Z0, Z0
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z10, Z2, Z2
+	VMULPS       Z11, Z3, Z3
+	VBROADCASTSS bits3e93680e<>+0(SB), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z3, Z3
+	VMULPS       Z8, Z0, Z0
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z10, Z2, Z2
+	VMULPS       Z11, Z3, Z3
+	VBROADCASTSS bitsbeb8acca<>+0(SB), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z3, Z3
+	VMULPS       Z8, Z0, Z0
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z10, Z2, Z2
+	VMULPS       Z11, Z3, Z3
+	VBROADCASTSS bits3ef639ef<>+0(SB), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z3, Z3
+	VMULPS       Z8, Z0, Z0
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z10, Z2, Z2
+	VMULPS       Z11, Z3, Z3
+	VBROADCASTSS bitsbf38aa3a<>+0(SB), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z3, Z3
+	VMULPS       Z8, Z0, Z0
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z10, Z2, Z2
+	VMULPS       Z11, Z3, Z3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z3, Z3
+	VMULPS       Z8, Z0, Z0
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z10, Z2, Z2
+	VMULPS       Z11, Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VSUBPS       Z0, Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VSUBPS       Z1, Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VSUBPS       Z2, Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z3, Z7, Z7
+	VBROADCASTSS bits7ef311c7<>+0(SB), Z3
+	VPSUBD       Z4, Z3, Z0
+	VPSUBD       Z5, Z3, Z1
+	VPSUBD       Z6, Z3, Z2
+	VPSUBD       Z7, Z3, Z3
+	VBROADCASTSS bits40000000<>+0(SB), Z8
+	VMULPS       Z0, Z4, Z9
+	VSUBPS       Z9, Z8, Z9
+	VMULPS       Z9, Z0, Z0
+	VMULPS       Z1, Z5, Z9
+	VSUBPS       Z9, Z8, Z9
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z2, Z6, Z9
+	VSUBPS       Z9, Z8, Z9
+	VMULPS       Z9, Z2, Z2
+	VMULPS       Z3, Z7, Z9
+	VSUBPS       Z9, Z8, Z9
+	VMULPS       Z9, Z3, Z3
+	VMULPS       Z0, Z4, Z9
+	VSUBPS       Z9, Z8, Z9
+	VMULPS       Z9, Z0, Z0
+	VMULPS       Z1, Z5, Z9
+	VSUBPS       Z9, Z8, Z9
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z2, Z6, Z9
+	VSUBPS       Z9, Z8, Z9
+	VMULPS       Z9, Z2, Z2
+	VMULPS       Z3, Z7, Z9
+	VSUBPS       Z9, Z8, Z9
+	VMULPS       Z9, Z3, Z3
+	VMULPS       Z0, Z4, Z4
+	VSUBPS       Z4, Z8, Z4
+	VMULPS       Z4, Z0, Z0
+	VMULPS       Z1, Z5, Z4
+	VSUBPS       Z4, Z8, Z4
+	VMULPS       Z4, Z1, Z1
+	VMULPS       Z2, Z6, Z4
+	VSUBPS       Z4, Z8, Z4
+	VMULPS       Z4, Z2, Z2
+	VMULPS       Z3, Z7, Z4
+	VSUBPS       Z4, Z8, Z4
+	VMULPS       Z4, Z3, Z3
+	VMULPS       (AX), Z0, Z0
+	VMOVUPS      Z0, (AX)
+	VMULPS       64(AX), Z1, Z1
+	VMOVUPS      Z1, 64(AX)
+	VMULPS       128(AX), Z2, Z2
+	VMOVUPS      Z2, 128(AX)
+	VMULPS       192(AX), Z3, Z3
+	VMOVUPS      Z3, 192(AX)
+	ADDQ         $0x00000100, AX
+	ADDQ         $0x00000100, CX
+	SUBQ         $0x00000040, DX
+	JG           quads
+
+quadsDone:
+	VZEROUPPER
+	RET
+
 // func penalize(values []float32, runs [][3]int32, seen *int32, pairs int, repetition float32, inverse float32, frequency float32, presence float32)
 // Requires: AVX
 TEXT ·penalize(SB), $8-80
@@ -4493,9 +5786,6 @@ GLOBL bits7fffffff<>(SB), RODATA|NOPTR, $4
 
 DATA bits00800000<>+0(SB)/4, $0x00800000
 GLOBL bits00800000<>(SB), RODATA|NOPTR, $4
-
-DATA bits3f800000<>+0(SB)/4, $0x3f800000
-GLOBL bits3f800000<>(SB), RODATA|NOPTR, $4
 
 DATA bitsff7fffff<>+0(SB)/4, $0xff7fffff
 GLOBL bitsff7fffff<>(SB), RODATA|NOPTR, $4

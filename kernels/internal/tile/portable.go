@@ -17,6 +17,7 @@ var portable = Set{
 	WeighLogits:  weighLogitsGo,
 	WeighProbs:   weighProbsGo,
 	Subtract:     subtractGo,
+	RaceScores:   raceScoresGo,
 	PackBetween:  packBetweenGo,
 	IndicesFrom:  indicesFromGo,
 	Bisect:       bisectGo,
@@ -74,6 +75,14 @@ func subtractGo(weights, q []uint32, beta float32) (total uint64) {
 		total += uint64(weights[i])
 	}
 	return total
+}
+
+func raceScoresGo(scores []float32, entrants []uint32, key uint64, position uint32) {
+	for i, weight := range scores {
+		if weight > 0 {
+			scores[i] = rowop.RaceScore(uint64(weight), key, position, entrants[i])
+		}
+	}
 }
 
 // packBetweenGo and indicesFromGo write every entry, and the next overwrites it

@@ -24,6 +24,8 @@ const (
 	ValuesPerPrefetch = 16
 	// KeyMultiple is how many keys [Set.Bisect] compares at a time.
 	KeyMultiple = 16
+	// EntrantMultiple is how many entrants [Set.RaceScores] takes at a time, at the most.
+	EntrantMultiple = 64
 )
 
 // Set is the kernels of one instruction set. They read subnormals and -0 as +0, but may
@@ -42,6 +44,9 @@ type Set struct {
 	WeighProbs  func(weights []uint32, values []float32, scale float32, prefetch *byte, step int) uint64
 	// Subtract turns weights into (weights − beta · q)₊, and returns their sum.
 	Subtract func(weights, q []uint32, beta float32) uint64
+	// RaceScores turns each entrant's weight, in scores, into its [rowop.RaceScore].
+	// The length of both is a multiple of [EntrantMultiple].
+	RaceScores func(scores []float32, entrants []uint32, key uint64, position uint32)
 
 	// PackBetween packs into out the values strictly between low and high, then a block
 	// of -∞. It counts them, and those at least low, at least high and above high.

@@ -179,6 +179,38 @@ func TestWeightsEqualThePortableOnes(t *testing.T) {
 	})
 }
 
+func TestRaceScoresEqualTheNorm(t *testing.T) {
+	eachSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
+		const n = 64 * EntrantMultiple
+		want, got := make([]float32, n), make([]float32, n)
+		entrants := make([]uint32, n)
+		for range 50 {
+			key := random.Uint64()
+			position := random.Uint32() >> random.IntN(32)
+			for i := range entrants {
+				weight := random.Uint64N(1<<41) >> random.IntN(42)
+				entrants[i] = random.Uint32()
+				want[i] = rowop.RaceScore(weight, key, position, entrants[i])
+				got[i] = float32(weight)
+			}
+			set.RaceScores(got, entrants, key, position)
+			same(t, want, got, key, position)
+		}
+	})
+}
+
+// Equal scores are too rare to meet by chance, so this race has no noise.
+func TestLowestEntrantWinsATie(t *testing.T) {
+	noiseless := &Set{RaceScores: func([]float32, []uint32, uint64, uint32) {}}
+	var field Field
+	for _, token := range []int32{9, 4, 6} {
+		field.Add(token, 100)
+	}
+	field.Add(1, 99)
+	require.Equal(t, int32(4), field.WinningToken(noiseless, new(rowop.Race)))
+	require.Equal(t, 2, field.WinningGroup(noiseless, new(rowop.Race), []uint64{0, 5, 7, 7}))
+}
+
 func TestPackBetweenInPlace(t *testing.T) {
 	eachSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
 		for _, ends := range [][2]float32{{-3, 0}, {0, 1}, {-2, -2}, {rowop.Absent, -1}, {-10, -rowop.Absent}} {
@@ -289,6 +321,8 @@ func BenchmarkKernels(b *testing.B) {
 	out := make([]float32, n+Block)
 	p := make([]uint32, n)
 	q := make([]uint32, n)
+	scores := make([]float32, n)
+	ones := slices.Repeat([]float32{1}, n)
 	for _, set := range Sets() {
 		for _, kernel := range []struct {
 			name string
@@ -299,6 +333,7 @@ func BenchmarkKernels(b *testing.B) {
 			{"Forbid", func() { set.BFloat16.Forbid(data[:2*n], mask, 0xff80) }},
 			{"WeighLogits", func() { set.WeighLogits(p, values, 1, 1, rowop.Absent, &data[0], 0) }},
 			{"Subtract", func() { set.Subtract(p, q, 1) }},
+			{"RaceScores", func() { set.RaceScores(append(scores[:0], ones...), q, 1, 2) }},
 			{"PackBetween", func() { set.PackBetween(out, values, -10, -5) }},
 			{"PackOneBlock", func() { set.PackBetween(out, values[:Block], -10, -5) }},
 		} {

@@ -7,16 +7,16 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	. "github.com/mmcloughlin/avo/reg"
+
+	"github.com/draftgate/draftgate/kernels/internal/tile/_gen/norm"
 )
 
 // Operands are in the Go assembler's order: VSUBPS(b, a, d) is d = a - b.
 
 const (
-	// block is tile.Block.
-	block     = 128
-	cacheLine = 64
-
-	absentBits = 0xff800000
+	block      = norm.Block
+	absentBits = norm.AbsentBits
+	cacheLine  = 64
 
 	// The predicates of VCMPPS.
 	less        = U8(0x11)

@@ -19,6 +19,7 @@ func main() {
 		set.subtract()
 		set.packBetween()
 		set.indicesFrom()
+		set.raceScores()
 	}
 	penalize()
 	bisect()

@@ -4,6 +4,8 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	. "github.com/mmcloughlin/avo/reg"
+
+	"github.com/draftgate/draftgate/kernels/internal/tile/_gen/norm"
 )
 
 // ends returns the least and the greatest float that count as equal to a flushed
@@ -16,7 +18,7 @@ func (s isa) ends(value Mem) (least, greatest VecVirtual) {
 		CMOVLEQ(constant(subnormal), bits)
 		return s.repeat(bits, 4)
 	}
-	return end(0x807fffff), end(0x007fffff)
+	return end(norm.LeastSubnormal), end(norm.GreatestSubnormal)
 }
 
 // compare returns the lanes in which bound is less than v, or whatever else the predicate asks.

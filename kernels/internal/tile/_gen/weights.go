@@ -4,16 +4,9 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	. "github.com/mmcloughlin/avo/reg"
-)
 
-// These are rowop's constants. The tests of package tile hold the kernels to that package's bits.
-const (
-	leastExponent = -32
-	roundingShift = 0x1.8p23
+	"github.com/draftgate/draftgate/kernels/internal/tile/_gen/norm"
 )
-
-// polynomial runs from rowop.Exp5 down to rowop.TopWeight.
-var polynomial = [...]float32{0x1.5bba14p20, 0x1.3cea88p23, 0x1.c6b752p25, 0x1.ebf9bcp27, 0x1.62e42ap29, 0x1p30}
 
 // batch is the vectors that go through a kernel side by side, enough to hide the latency of each step.
 type batch [8]VecVirtual
@@ -145,13 +138,13 @@ func (s isa) exponents(values Mem) *batch {
 // horner returns the polynomial of each fraction.
 func (s isa) horner(fraction func(i int) Op) *batch {
 	var g batch
-	first := s.broadcast(number(polynomial[0]))
+	first := s.broadcast(number(norm.Exp2Terms[0]))
 	for i := range g {
 		g[i] = s.vector()
 		VMULPS(fraction(i), first, g[i])
 	}
-	s.step(&g, VADDPS, number(polynomial[1]))
-	for _, coefficient := range polynomial[2:] {
+	s.step(&g, VADDPS, number(norm.Exp2Terms[1]))
+	for _, coefficient := range norm.Exp2Terms[2:] {
 		next := s.broadcast(number(coefficient))
 		for i, v := range g {
 			VMULPS(fraction(i), v, v)
@@ -172,8 +165,8 @@ func (s summer) powersByShifting() func(label string) *batch {
 	LEAQ(current.Offset(2*batchBytes), next.Base)
 	split := func(values Mem) {
 		exponents := s.exponents(values)
-		s.step(exponents, VMAXPS, number(leastExponent))
-		shift := s.broadcast(number(roundingShift))
+		s.step(exponents, VMAXPS, number(norm.LeastExponent))
+		shift := s.broadcast(number(norm.RoundingShift))
 		for i, t := range exponents {
 			shifted, whole := s.vector(), s.vector()
 			VADDPS(shift, t, shifted)
@@ -243,7 +236,7 @@ func (s isa) weighProbs() {
 	prefetch := s.prefetcher()
 	sum := s.summer("values")
 	flushing(func() {
-		sum.loop("batchs", func() *batch {
+		sum.loop("batches", func() *batch {
 			prefetch()
 			g := s.load(sum.in)
 			s.step(g, VMAXPS, number(0))
@@ -259,7 +252,7 @@ func (s isa) subtract() {
 	s.function("subtract", "func(weights, q []uint32, beta float32) uint64")
 	beta := s.broadcast(argument("beta"))
 	sum := s.summer("q")
-	sum.loop("batchs", func() *batch {
+	sum.loop("batches", func() *batch {
 		var g batch
 		for i := range g {
 			taken := s.vector()
