@@ -1,5 +1,7 @@
 package step
 
+import "fmt"
+
 // Type is the type of an array's elements. The floats have the values of their kernels.DType.
 type Type uint32
 
@@ -11,6 +13,26 @@ const (
 	Int32
 	Int64
 )
+
+var typeNames = [...]string{"absent", "float32", "float16", "bfloat16", "int32", "int64"}
+
+func (t Type) String() string {
+	if t > Int64 {
+		return fmt.Sprintf("of type %d", uint32(t))
+	}
+	return typeNames[t]
+}
+
+// Size returns the bytes of one element.
+func (t Type) Size() int {
+	switch t {
+	case Float16, BFloat16:
+		return 2
+	case Int64:
+		return 8
+	}
+	return 4
+}
 
 // Array is a view of a matrix in the memory of the slots' device. A vector is a matrix of width 1.
 // Its layout is that of the C library's draftgate_array.
@@ -26,6 +48,14 @@ type Array struct {
 
 // Present reports whether the array was given. It may still have no rows.
 func (a *Array) Present() bool { return a.Type != 0 }
+
+// Span returns the number of bytes from the first element of a checked array to the end of its last.
+func (a *Array) Span() int {
+	if a.Rows == 0 || a.Width == 0 {
+		return 0
+	}
+	return int((a.Rows-1)*a.Stride+a.Width) * a.Type.Size()
+}
 
 // Layout says where the entries of round r lie in an array. Below, the round has K drafts, its first target row
 // is row s of the logits, and "entry i" is the one that goes with draft i, or for q with target row i.
@@ -45,7 +75,17 @@ const (
 // Verify is the arguments of one verifying step of R rounds. Integer inputs are Int32 or Int64.
 //
 // The tokens are those that kernels.Round gives, except that a draft of -1 always means that no draft was
-// made, whatever row of q lies beside it. A slot whose output has ended emits nothing, with the code OK.
+// made, whatever row of q lies beside it. A slot whose output has ended emits nothing, with the code OK,
+// and goes on reporting its Finish.
+//
+// A round is checked in this order, and then as kernels.Round is:
+//
+//   - Its slot is [NoSlot], which is no error; or is out of range or was never started, [UnknownRequest].
+//   - An earlier round names its slot, whatever became of that round: [OutOfOrder].
+//   - It has fewer than 0 drafts, [BadShape]; or more than Config.MaxDrafts, or than [MaxChainDrafts]
+//     in a step without Parents, [TooLarge].
+//   - Its rows of Logits, its K entries of Drafts, or its K rows of q if it has one, lie outside
+//     their arrays or beyond DraftRowsPerSlot, or its results have no room: [BadShape].
 type Verify struct {
 	// Slots (R) names each round's slot, or is [NoSlot].
 	Slots Array
@@ -68,10 +108,12 @@ type Verify struct {
 	DraftRowsAreProbs bool
 	// HasDraftRows (R), which is optional, is 0 for a round whose drafts were not sampled. It then has no q.
 	HasDraftRows Array
-	// Commit (R), which is optional, is 0 for a round whose result the engine throws away. It changes no slot.
+	// Commit (R), which is optional, is 0 for a round whose result the engine throws away.
+	// Its results are written as ever, and its slot does not change.
 	Commit Array
 
-	// Tokens (R, W) is Int32 or Int64, and is padded with -1. A round whose drafts are more than W − 1 deep fails.
+	// Tokens (R, W) is Int32 or Int64, and is padded with -1. A round whose drafts are more than W − 1 deep
+	// fails. Drafts of -1, and those that follow from them, do not count.
 	Tokens Array
 	// Counts (R) and Errors (R) are Int32: the number of tokens, and a [Code]. A round that fails has no tokens.
 	Counts, Errors Array
@@ -93,6 +135,9 @@ type Verify struct {
 
 // Draft is the arguments of one drafting step of R rounds. Integer inputs are Int32 or Int64.
 // A slot may appear several times, for several nodes of its tree. There are at most Config.Slots rounds.
+//
+// A round fails as [UnknownRequest] if its slot was never started, as [BadShape] if its count of earlier drafts
+// is out of range, as [TooLarge] if one more draft would be too many for [Verify], and then as kernels.DraftInput does.
 type Draft struct {
 	// Slots (R) names each round's slot, or is [NoSlot].
 	Slots Array
@@ -103,11 +148,21 @@ type Draft struct {
 	// EarlierCounts (R), which is optional, says how many of those count: from 0 to E. The default is E.
 	// It lets one captured graph serve every depth.
 	EarlierCounts Array
-	// Parents (R, E + 1), which is optional, makes trees: each earlier draft's parent, and then the new draft's.
+	// Parents (R, E + 1), which is optional, makes trees: each earlier draft's parent, and then the new draft's,
+	// which is in the column that EarlierCounts gives.
 	Parents Array
 
 	// Tokens (R) is Int32 or Int64, and may be a column of the matrix that Earlier views. It is -1 where no draft was made.
 	Tokens Array
 	// Errors (R), which is optional, is Int32: a [Code].
 	Errors Array
+}
+
+// Bitmask is the arguments of a call that sets forbidden logits to -∞ in place, as device.Device.ApplyBitmask does.
+type Bitmask struct {
+	// Logits is a matrix of floats, whose rows do not overlap. Row i of Mask, which is Int32, governs its row i.
+	Logits, Mask Array
+	// Rows, which is optional, is a vector of Int32 or Int64 that lists the rows to mask. An entry that is
+	// not a row of both matrices is skipped, so -1 pads it. Without it, both have the same number of rows.
+	Rows Array
 }

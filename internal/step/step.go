@@ -6,7 +6,12 @@
 // Every array lies in that device's memory, and the host reads none of them.
 package step
 
-import "github.com/draftgate/draftgate/kernels"
+import (
+	"fmt"
+	"slices"
+
+	"github.com/draftgate/draftgate/kernels"
+)
 
 // The largest rounds that a step takes.
 const (
@@ -65,6 +70,47 @@ const (
 	// OutOfOrder: an earlier round of the same step has this slot.
 	OutOfOrder
 )
+
+var errorCodes = [...]kernels.ErrorCode{
+	BadShape:       kernels.BadShape,
+	BadValue:       kernels.BadValue,
+	NoTokenAllowed: kernels.NoTokenAllowed,
+	UnknownRequest: kernels.UnknownRequest,
+	TooLarge:       kernels.TooLarge,
+	OutOfOrder:     kernels.OutOfOrder,
+}
+
+// CodeOf returns the code for a round's error, which may be nil. A kind that has no code of its own is BadValue.
+func CodeOf(err *kernels.Error) Code {
+	if err == nil {
+		return OK
+	}
+	if code := slices.Index(errorCodes[:], err.Code); code > 0 {
+		return Code(code)
+	}
+	return BadValue
+}
+
+func (c Code) String() string {
+	switch {
+	case c == OK:
+		return "ok"
+	case c < 0 || int(c) >= len(errorCodes):
+		return fmt.Sprintf("code %d", int32(c))
+	}
+	return string(errorCodes[c])
+}
+
+// FinishOf returns the value that [Verify.Finish] has for a verdict's finish.
+func FinishOf(finish kernels.Finish) int32 {
+	switch finish {
+	case kernels.FinishStop:
+		return FinishStop
+	case kernels.FinishLength:
+		return FinishLength
+	}
+	return NotFinished
+}
 
 // The values of [Verify.Finish].
 const (

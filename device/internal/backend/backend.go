@@ -35,6 +35,12 @@ type Stepper interface {
 	NewSlots(config step.Config) (step.Slots, error)
 }
 
+// StreamMasker is the part of an accelerator that masks logits on its caller's stream, without waiting.
+// It gets checked arrays with at least one row of at least one logit. Calls may come at any time.
+type StreamMasker interface {
+	EnqueueBitmask(call *step.Bitmask, stream step.Stream) error
+}
+
 // Memory is the part of an accelerator that holds rows for its caller. Calls may come at any time.
 type Memory interface {
 	Alloc(bytes int) (addr uint64, err error)
