@@ -35,6 +35,15 @@ func (d *Device) HasMemory() bool {
 	return ok
 }
 
+// UUID identifies a GPU in every process, whatever its ordinal there. It has the
+// form that nvidia-smi prints, and is empty for any other device.
+func (d *Device) UUID() string {
+	if card, ok := d.backend.(interface{ UUID() string }); ok {
+		return card.UUID()
+	}
+	return ""
+}
+
 // Upload copies data, which must not be empty, into new memory of the device.
 // Callers whose logits are there already use [kernels.DeviceRow] instead.
 func (d *Device) Upload(data []byte) (*Buffer, error) {
@@ -84,7 +93,8 @@ func (d *Device) Attach(handle []byte) (*Buffer, error) {
 }
 
 // Pin makes the device's copies from this host memory fast. Call unpin before
-// the memory is freed. On a device that has no use for it, Pin does nothing.
+// the memory is freed. Several devices may pin the same slice.
+// On a device that has no use for it, Pin does nothing.
 func (d *Device) Pin(data []byte) (unpin func() error, err error) {
 	sharing, err := part[backend.Sharing](d, "pins no memory")
 	if errors.Is(err, errors.ErrUnsupported) {
@@ -136,8 +146,9 @@ func (b *Buffer) check(data []byte, offset int) error {
 // Close frees or unmaps the memory, which no round in flight may refer to. Closing twice does nothing.
 func (b *Buffer) Close() error {
 	release := b.release
-	if b.release = nil; release == nil {
+	if release == nil {
 		return nil
 	}
+	b.release = nil
 	return release(b.addr)
 }

@@ -56,5 +56,8 @@ INLINE void mask_tile(const Bitmask& job, u32 index, u32 tile) {
 // report_when_all_done tells the host some microseconds sooner than the driver would.
 INLINE void report_when_all_done(const Bitmask& job) {
   __syncthreads();
-  if (threadIdx.x == 0 && count_in(job.arrivals, gridDim.x - 1) == gridDim.x - 1) report(job.done, 0);
+  if (threadIdx.x != 0 || count_in(job.arrivals, gridDim.x - 1) != gridDim.x - 1) return;
+  // The count has acquired the other blocks' writes, and the fence puts them all before the flag.
+  __threadfence_system();
+  report(job.done, 0);
 }

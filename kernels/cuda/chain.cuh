@@ -2,7 +2,7 @@
 // kernels/rules, in the same float64 operations; the conformance suite holds the two together.
 #pragma once
 
-#include "dice.cuh"
+#include "common/philox.cuh"
 #include "draw.cuh"
 
 constexpr u32 ChainWords = sizeof(Chain) / 8, StepWords = sizeof(Step) / 8;
@@ -40,7 +40,7 @@ INLINE void roll_dice() {
   Walk& w = shared.walk;
   const u32 step = lane() % MaxSteps;
   const bool accepts = lane() < MaxSteps;
-  const u64 bits = random_bits(w.chain, step, accepts ? ForAcceptance : w.chain.drafts == 0 ? ForPlainToken : ForToken);
+  const u64 bits = random_bits(w.chain.seed, w.chain.counter, step, accepts ? ForAcceptance : w.chain.drafts == 0 ? ForPlainToken : ForToken);
   if (accepts) {
     w.uniforms[step] = uniform(bits);
   } else {

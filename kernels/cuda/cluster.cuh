@@ -3,9 +3,10 @@
 // barrier, so each may exit once it is past its last one.
 #pragma once
 
-#include "arithmetic.cuh"
+#include "common/reduce.cuh"
+#include "instructions.cuh"
 
-constexpr u32 AllLanes = ~0u, MaxThreads = 1024, MaxClusterBlocks = 16;
+constexpr u32 MaxClusterBlocks = 16;
 constexpr u32 MaxBins = 8192, WindowWords = 2560;
 
 // Crossing says where a running sum of bins first exceeds a point, if the total does.
@@ -50,10 +51,6 @@ struct Shared {
 
 __shared__ Shared shared;
 
-INLINE u32 lane() { return threadIdx.x & 31; }
-INLINE u32 warp() { return threadIdx.x >> 5; }
-INLINE u32 warps() { return blockDim.x >> 5; }
-
 INLINE void cluster_sync() {
   if (cluster_blocks() == 1) {
     __syncthreads();
@@ -93,24 +90,6 @@ INLINE void clear_bins(u32 bytes) {
   for (u32 i = threadIdx.x; i < bytes / 16; i += blockDim.x) reinterpret_cast<uint4*>(shared.counts)[i] = {};
 }
 
-// add_to adds in halves, as shared memory has no 64-bit adder.
-INLINE void add_to(u64* sum, u64 amount) {
-  u32* halves = reinterpret_cast<u32*>(sum);
-  u32 low = u32(amount), high = u32(amount >> 32);
-  high += atomicAdd(halves, low) > ~low;
-  if (high != 0) atomicAdd(halves + 1, high);
-}
-
-// warp_sum takes numbers below 2⁵⁴.
-INLINE u64 warp_sum(u64 x) {
-  return __reduce_add_sync(AllLanes, u32(x) & 0x7ffffff) + (u64(__reduce_add_sync(AllLanes, u32(x >> 27))) << 27);
-}
-
-INLINE u64 warp_max(u64 x) {
-  u32 high = __reduce_max_sync(AllLanes, u32(x >> 32));
-  return u64(high) << 32 | __reduce_max_sync(AllLanes, u32(x >> 32) == high ? u32(x) : 0);
-}
-
 // gather combines one number from each thread, and returns in lane i the combination over block i, or 0 if there is
 // no such block. It alternates between two buffers, as a fast block may begin the next exchange early.
 template <class Combine>
@@ -137,16 +116,6 @@ INLINE u64 cluster_sum(u64 x) { return warp_sum(block_sums(x)); }
 
 INLINE u64 cluster_max(u64 x) {
   return warp_max(gather(x, [](u64 y) { return warp_max(y); }));
-}
-
-// running_sum returns the sum over this lane and those before it.
-INLINE u64 running_sum(u64 x) {
-#pragma unroll
-  for (u32 step = 1; step < 32; step *= 2) {
-    const u64 below = __shfl_up_sync(AllLanes, x, step);
-    if (lane() >= step) x += below;
-  }
-  return x;
 }
 
 // warp_crossing treats each lane as a bin. Only the total is set if no running sum exceeds the point.

@@ -2,12 +2,8 @@
 // and package rowop gives the fields their meaning.
 #pragma once
 
-using u8 = unsigned char;
-using u16 = unsigned short;
-using u32 = unsigned int;
-using u64 = unsigned long long;
+#include "common/arithmetic.cuh"
 
-enum Type : u8 { Float32 = 1, Float16, BFloat16 };
 enum Kind : u8 { Logits, Greedy, Probs };
 
 struct TokenCount {
@@ -33,7 +29,7 @@ struct Extras {
   const TokenCount* seen;
   const Edit* own;
   u32 allowed_words, seen_count, own_count, unused;
-  float repetition, inverse_repetition, frequency, presence;
+  Penalties penalties;
 };
 
 struct Law {

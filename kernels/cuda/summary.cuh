@@ -62,11 +62,6 @@ INLINE u64 total_weight(const Scales& scales) {
   return cluster_sum(total);
 }
 
-// weightless_below returns a finite value under which no logit has weight.
-INLINE float weightless_below(float top, float scale) {
-  return fmaxf(-MaxFloat, top + __fdiv_rn(LeastExponent, scale));
-}
-
 // weigh_in_passes serves every law that has weights. It reads the row again, from the cache.
 __device__ __noinline__ Summary weigh_in_passes(u64 own, u64 best) {
   const Law& law = shared.job.p;

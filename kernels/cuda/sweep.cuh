@@ -259,16 +259,6 @@ INLINE void sweep(float least, Visit visit) {
   sweep_singles(slice, {}, visit);
 }
 
-// keep_pairs replaces the 16-bit elements whose bit is clear with those of filler.
-INLINE uint4 keep_pairs(uint4 v, u32 bits, u32 filler) {
-  const u32 low = bits * 0x80402010, high = bits * 0x08040201;  // Each makes four of the 8 bits signs of bytes, last first.
-  auto blend = [&](u32 pair, u32 keep) { return (pair & keep) | (filler & ~keep); };
-  return {blend(v.x, sign_bytes(low, 0x2233)), blend(v.y, sign_bytes(low, 0x0011)),
-          blend(v.z, sign_bytes(high, 0x2233)), blend(v.w, sign_bytes(high, 0x0011))};
-}
-
-INLINE u32 absent_word(Type type) { return type == Float32 ? 0xff800000 : type == Float16 ? 0xfc00fc00 : 0xff80ff80; }
-
 INLINE bool has_pairs(const Law& law) { return law.type != Float32 && law.kind != Probs && !law.lenient; }
 
 INLINE float peak_of_pairs(uint4 v, Type type) {

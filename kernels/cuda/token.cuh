@@ -2,17 +2,16 @@
 // an invalid one +∞, so the search for a row's best token also finds its first invalid one.
 #pragma once
 
-#include "arithmetic.cuh"
+#include "instructions.cuh"
 
-INLINE u32 element_shift(Type type) { return type == Float32 ? 2 : 1; }
+INLINE Scales scales_of(const Law& law, float top, float cutoff) {
+  if (law.kind != Probs) return {top, law.scale, cutoff, false};
+  return {top, prob_scale(top), cutoff, true};
+}
 
 INLINE u32 mask_word(const u32* mask, u32 words, u32 index) {
   if (words == AnyWords) return ~0u;
   return index < words ? __ldg(mask + index) : 0;
-}
-
-INLINE float widen(Type type, u32 bits) {
-  return type == Float16 ? widen_half(bits) : __uint_as_float(bits << 16);
 }
 
 // screened applies what only Probs and lenient laws ask for.
@@ -52,5 +51,5 @@ __device__ __noinline__ float value_at(const Law& law, u32 token, const TokenCou
   const Edit* own = find(e.own, e.own_count, token);
   if (!own && !seen) seen = find(e.seen, e.seen_count, token);
   if (!own && !seen) return x;
-  return edited(e, x, own ? own->count : seen->count, own ? own->bias : 0.0f);
+  return edited(e.penalties, x, own ? own->count : seen->count, own ? own->bias : 0.0f);
 }

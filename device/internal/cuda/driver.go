@@ -1,12 +1,12 @@
 package cuda
 
 import (
+	"bytes"
 	"fmt"
-	"runtime"
 	"sync"
+	"unsafe"
 
 	"github.com/ebitengine/purego"
-	"golang.org/x/sys/unix"
 
 	"github.com/draftgate/draftgate/device/internal/backend"
 )
@@ -17,22 +17,12 @@ const (
 	errNoDevice    = 100
 	errNotReady    = 600
 
-	attributeMultiprocessors = 16
-	attributeMajor           = 75
-	attributeMinor           = 76
-
 	streamNonBlocking       = 1
+	eventWithoutTiming      = 2
 	hostPortableAndMapped   = 1 | 2
 	hostRegisterReadOnly    = 8
 	ipcLazyEnablePeerAccess = 1
 	functionLargeClusters   = 14
-	launchClusterDimension  = 4
-	launchOverlapping       = 6
-	jitErrorLog             = 5
-	jitErrorLogBytes        = 6
-
-	// leastDriverVersion is that of the compiler that made the PTX.
-	leastDriverVersion = 12040
 )
 
 // function is an entry point of the driver.
@@ -43,62 +33,111 @@ type function struct {
 
 // driver holds the entry points that are used. It is loaded once, and never unloaded.
 type driver struct {
-	init, version, deviceCount, device, deviceName, deviceAttribute, deviceMemory function
-	retainContext, releaseContext, pushContext, popContext                        function
-	loadModule, unloadModule, moduleFunction, setAttribute, largestCluster        function
-	createStream, destroyStream, queryStream, waitStream, launch                  function
-	alloc, free, upload, download, addressRange, closeHandle                      function
-	allocHost, freeHost, register, unregister, hostAddress                        function
+	init, version, deviceCount, device                                function
+	deviceName, deviceUUID, deviceAttribute, deviceMemory             function
+	retainContext, releaseContext, pushContext, popContext            function
+	loadImage, unloadModule, moduleFunction, setAttribute             function
+	largestCluster, occupancy, launchKernel                           function
+	createStream, destroyStream, queryStream, waitStream, isCapturing function
+	createEvent, destroyEvent, recordEvent, queryEvent, waitEvent     function
+	alloc, free, allocAsync, freeAsync, upload, download, fill        function
+	allocHost, freeHost, register, unregister, hostAddress            function
+	importHandle, closeHandle, addressRange, nameOfError, textOfError function
 
-	// openHandle takes a struct by value, which only a registered function can pass.
-	openHandle func(addr *uint64, handle ipcHandle, flags uint32) uint32
-	// bindOpenHandle sets it, at first use.
-	bindOpenHandle       func()
+	// openHandle returns importHandle as a Go function, since only such a one can pass a struct by value.
+	openHandle           func() func(addr *uint64, handle ipcHandle, flags uint32) uint32
 	errorName, errorText func(status uint32, text **byte) uint32
 }
 
 func (d *driver) symbols() map[string]*function {
 	return map[string]*function{
-		"cuInit": &d.init, "cuDriverGetVersion": &d.version, "cuDeviceGetCount": &d.deviceCount, "cuDeviceGet": &d.device,
-		"cuDeviceGetName": &d.deviceName, "cuDeviceGetAttribute": &d.deviceAttribute, "cuDeviceTotalMem_v2": &d.deviceMemory,
-		"cuDevicePrimaryCtxRetain": &d.retainContext, "cuDevicePrimaryCtxRelease_v2": &d.releaseContext,
-		"cuCtxPushCurrent_v2": &d.pushContext, "cuCtxPopCurrent_v2": &d.popContext,
-		"cuModuleLoadDataEx": &d.loadModule, "cuModuleUnload": &d.unloadModule, "cuModuleGetFunction": &d.moduleFunction,
-		"cuFuncSetAttribute": &d.setAttribute, "cuOccupancyMaxPotentialClusterSize": &d.largestCluster,
-		"cuStreamCreate": &d.createStream, "cuStreamDestroy_v2": &d.destroyStream, "cuStreamQuery": &d.queryStream,
-		"cuStreamSynchronize": &d.waitStream, "cuLaunchKernelEx": &d.launch,
-		"cuMemAlloc_v2": &d.alloc, "cuMemFree_v2": &d.free, "cuMemcpyHtoDAsync_v2": &d.upload, "cuMemcpyDtoHAsync_v2": &d.download,
-		"cuMemGetAddressRange_v2": &d.addressRange, "cuIpcCloseMemHandle": &d.closeHandle,
-		"cuMemHostAlloc": &d.allocHost, "cuMemFreeHost": &d.freeHost, "cuMemHostRegister_v2": &d.register,
-		"cuMemHostUnregister": &d.unregister, "cuMemHostGetDevicePointer_v2": &d.hostAddress,
+		"cuInit":             &d.init,
+		"cuDriverGetVersion": &d.version,
+		"cuGetErrorName":     &d.nameOfError,
+		"cuGetErrorString":   &d.textOfError,
+
+		"cuDeviceGetCount":     &d.deviceCount,
+		"cuDeviceGet":          &d.device,
+		"cuDeviceGetName":      &d.deviceName,
+		"cuDeviceGetUuid_v2":   &d.deviceUUID,
+		"cuDeviceGetAttribute": &d.deviceAttribute,
+		"cuDeviceTotalMem_v2":  &d.deviceMemory,
+
+		"cuDevicePrimaryCtxRetain":     &d.retainContext,
+		"cuDevicePrimaryCtxRelease_v2": &d.releaseContext,
+		"cuCtxPushCurrent_v2":          &d.pushContext,
+		"cuCtxPopCurrent_v2":           &d.popContext,
+
+		"cuModuleLoadDataEx":  &d.loadImage,
+		"cuModuleUnload":      &d.unloadModule,
+		"cuModuleGetFunction": &d.moduleFunction,
+		"cuFuncSetAttribute":  &d.setAttribute,
+		"cuLaunchKernelEx":    &d.launchKernel,
+
+		"cuOccupancyMaxPotentialClusterSize":          &d.largestCluster,
+		"cuOccupancyMaxActiveBlocksPerMultiprocessor": &d.occupancy,
+
+		"cuStreamCreate":      &d.createStream,
+		"cuStreamDestroy_v2":  &d.destroyStream,
+		"cuStreamQuery":       &d.queryStream,
+		"cuStreamSynchronize": &d.waitStream,
+		"cuStreamIsCapturing": &d.isCapturing,
+
+		"cuEventCreate":      &d.createEvent,
+		"cuEventDestroy_v2":  &d.destroyEvent,
+		"cuEventRecord":      &d.recordEvent,
+		"cuEventQuery":       &d.queryEvent,
+		"cuEventSynchronize": &d.waitEvent,
+
+		"cuMemAlloc_v2":        &d.alloc,
+		"cuMemFree_v2":         &d.free,
+		"cuMemAllocAsync":      &d.allocAsync,
+		"cuMemFreeAsync":       &d.freeAsync,
+		"cuMemcpyHtoDAsync_v2": &d.upload,
+		"cuMemcpyDtoHAsync_v2": &d.download,
+		"cuMemsetD8Async":      &d.fill,
+
+		"cuMemHostAlloc":               &d.allocHost,
+		"cuMemFreeHost":                &d.freeHost,
+		"cuMemHostRegister_v2":         &d.register,
+		"cuMemHostUnregister":          &d.unregister,
+		"cuMemHostGetDevicePointer_v2": &d.hostAddress,
+
+		"cuIpcOpenMemHandle_v2":   &d.importHandle,
+		"cuIpcCloseMemHandle":     &d.closeHandle,
+		"cuMemGetAddressRange_v2": &d.addressRange,
 	}
 }
 
 var loadedDriver = sync.OnceValues(func() (*driver, error) { return loadDriver("libcuda.so.1") })
 
 func loadDriver(library string) (*driver, error) {
-	if runtime.GOOS != "linux" {
-		return nil, fmt.Errorf("%w: CUDA needs Linux", backend.ErrNoDriver)
-	}
-	handle, err := purego.Dlopen(library, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	findSymbol, err := openLibrary(library)
 	if err != nil {
-		return nil, fmt.Errorf("%w: the NVIDIA driver is not installed (%w)", backend.ErrNoDriver, err)
+		return nil, fmt.Errorf("%w: %w", backend.ErrNoDriver, err)
 	}
 	d := new(driver)
 	for name, f := range d.symbols() {
 		f.name = name
-		if f.addr, err = purego.Dlsym(handle, name); err != nil {
+		f.addr, err = findSymbol(name)
+		if err != nil {
 			return nil, fmt.Errorf("the NVIDIA driver lacks %s, expected release 550 or later", name)
 		}
 	}
-	purego.RegisterLibFunc(&d.errorName, handle, "cuGetErrorName")
-	purego.RegisterLibFunc(&d.errorText, handle, "cuGetErrorString")
-	d.bindOpenHandle = sync.OnceFunc(func() { purego.RegisterLibFunc(&d.openHandle, handle, "cuIpcOpenMemHandle_v2") })
+	purego.RegisterFunc(&d.errorName, d.nameOfError.addr)
+	purego.RegisterFunc(&d.errorText, d.textOfError.addr)
+	d.openHandle = sync.OnceValue(func() (open func(*uint64, ipcHandle, uint32) uint32) {
+		purego.RegisterFunc(&open, d.importHandle.addr)
+		return open
+	})
 
-	if status := d.init.status([]uintptr{0}); status == errNoDevice || status == errStubLibrary {
-		return nil, fmt.Errorf("%w: the NVIDIA driver finds no GPU (%w)", backend.ErrNoDriver, d.check(d.init.name, status))
-	} else if status != 0 {
-		return nil, d.check(d.init.name, status)
+	status := d.init.status([]uintptr{0})
+	err = d.check(d.init.name, status)
+	if status == errNoDevice || status == errStubLibrary {
+		return nil, fmt.Errorf("%w: the NVIDIA driver finds no GPU (%w)", backend.ErrNoDriver, err)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return d, nil
 }
@@ -114,6 +153,7 @@ func (f function) status(args []uintptr) uint32 {
 //go:uintptrescapes
 func (d *driver) call(f function, args ...uintptr) error { return d.check(f.name, f.status(args)) }
 
+// check turns a status into an error, in the driver's own words.
 func (d *driver) check(name string, status uint32) error {
 	if status == 0 {
 		return nil
@@ -122,5 +162,20 @@ func (d *driver) check(name string, status uint32) error {
 	if d.errorName(status, &code) != 0 || d.errorText(status, &text) != 0 {
 		return fmt.Errorf("%s: CUDA error %d", name, status)
 	}
-	return fmt.Errorf("%s: %s: %s", name, unix.BytePtrToString(code), unix.BytePtrToString(text))
+	return fmt.Errorf("%s: %s: %s", name, stringAt(code), stringAt(text))
+}
+
+// stringAt copies a C string.
+func stringAt(start *byte) string {
+	length := 0
+	for *(*byte)(unsafe.Add(unsafe.Pointer(start), length)) != 0 {
+		length++
+	}
+	return string(unsafe.Slice(start, length))
+}
+
+// stringIn copies the C string that a buffer holds.
+func stringIn(buffer []byte) string {
+	text, _, _ := bytes.Cut(buffer, []byte{0})
+	return string(text)
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/draftgate/draftgate/device/internal/staging"
+	"github.com/draftgate/draftgate/internal/cudatest"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
@@ -147,6 +148,9 @@ func TestAttachMapsAnotherProcessAndOutlivesIt(t *testing.T) {
 	}
 	owner := exec.CommandContext(t.Context(), python, "-c", exporter)
 	owner.Stderr = os.Stderr
+	if cudatest.Use(t) {
+		owner.Env = append(os.Environ(), "LD_LIBRARY_PATH="+cudatest.LibraryPath(t))
+	}
 	input, err := owner.StdinPipe()
 	require.NoError(t, err)
 	output, err := owner.StdoutPipe()
@@ -167,4 +171,29 @@ func TestAttachMapsAnotherProcessAndOutlivesIt(t *testing.T) {
 	require.NoError(t, owner.Wait())
 	assert.Equal(t, []int32{2}, verified(t, g, round)[0].Tokens)
 	assert.NoError(t, g.Detach(addr))
+}
+
+func TestTwoCardsPinOneRangeOnce(t *testing.T) {
+	cudatest.UseEmulator(t)
+	t.Setenv("EMULATED_CARDS", "2")
+	first := openGPU(t)
+	opened, err := Open(1)
+	require.NoError(t, err)
+	second := opened.(*gpu)
+	defer func() { assert.NoError(t, second.Close()) }()
+	assert.Equal(t, "GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf", first.UUID())
+	assert.NotEqual(t, first.UUID(), second.UUID())
+
+	_, data := mappedFile(t, []float32{0, 2, 1}, unix.PROT_READ|unix.PROT_WRITE)
+	live := cudatest.Counts().Live
+	require.NoError(t, first.Pin(data))
+	require.NoError(t, second.Pin(data))
+	assert.Equal(t, live+1, cudatest.Counts().Live)
+
+	require.NoError(t, first.Unpin(data))
+	assert.ErrorContains(t, first.Unpin(data), "not pinned for cuda:0")
+	assert.Equal(t, []int32{1}, verified(t, second, greedyRound(kernels.BytesRow(kernels.Float32, data)))[0].Tokens)
+	live = cudatest.Counts().Live
+	require.NoError(t, second.Unpin(data))
+	assert.Equal(t, live-1, cudatest.Counts().Live)
 }

@@ -58,13 +58,13 @@ func TestAMissingDriverIsNoDriver(t *testing.T) {
 }
 
 func TestOlderCardsAndDriversAreRefusedByName(t *testing.T) {
-	assert.ErrorContains(t, checkSupport("NVIDIA A100", 8, 0, 13000), "NVIDIA A100 has compute capability 8.0, expected 9.0")
-	assert.ErrorContains(t, checkSupport("NVIDIA H100", 9, 0, 12020), "CUDA 12.2, expected 12.4")
-	assert.NoError(t, checkSupport("NVIDIA H100", 9, 0, 12040))
+	assert.ErrorContains(t, checkSupport("NVIDIA A100", 80, 13000), "NVIDIA A100 has compute capability 8.0, expected 9.0")
+	assert.ErrorContains(t, checkSupport("NVIDIA H100", 90, 12020), "CUDA 12.2, expected 12.4")
+	assert.NoError(t, checkSupport("NVIDIA H100", 90, 12040))
 }
 
 func TestGeometryIsOneThatTheKernelsAccept(t *testing.T) {
-	for _, c := range []card{{132, 16}, {132, 8}, {16, 7}, {1, 1}} {
+	for _, c := range []card{{multiprocessors: 132, clusterLimit: 16}, {multiprocessors: 16, clusterLimit: 7}, {multiprocessors: 1, clusterLimit: 1}} {
 		for _, jobs := range []int{0, 1, 9, 72, 576, 100_000} {
 			for _, width := range []int{0, 1, 5000, 151_936, 1 << 24} {
 				for _, shape := range []geometry{c.geometry(jobs, 0, width), c.geometry(0, jobs, width), c.walkShape(jobs, width)} {
@@ -75,7 +75,7 @@ func TestGeometryIsOneThatTheKernelsAccept(t *testing.T) {
 			}
 		}
 	}
-	assert.GreaterOrEqual(t, card{132, 16}.geometry(1, 0, 151_936).clusterBlocks, 8, "a lone row is spread over the card")
+	assert.GreaterOrEqual(t, card{multiprocessors: 132, clusterLimit: 16}.geometry(1, 0, 151_936).clusterBlocks, 8, "a lone row is spread over the card")
 }
 
 func TestPinnedNeedsTheWholeRowWithinOneRange(t *testing.T) {

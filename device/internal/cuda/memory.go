@@ -6,18 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 	"unsafe"
 )
 
 // ipcHandle is a CUipcMemHandle.
 type ipcHandle struct{ W0, W1, W2, W3, W4, W5, W6, W7 uint64 }
-
-// pin is registered host memory, and its address for the device.
-type pin struct {
-	data []byte
-	addr uint64
-}
 
 func hostAddr(data []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(data))) }
 
@@ -52,61 +45,15 @@ func (g *gpu) transfer(data []byte, start func() error) error {
 	return g.inContext(func() error { return cmp.Or(start(), g.call(g.waitStream, g.transfers)) })
 }
 
-func (g *gpu) Pin(data []byte) error {
-	if len(data) == 0 {
-		return nil
-	}
-	return g.inContext(func() error {
-		register := func(flags uintptr) error {
-			return g.call(g.register, uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), flags)
-		}
-		// A mapping without write access takes a flag that not every system supports.
-		if err := register(hostPortableAndMapped); err != nil && register(hostPortableAndMapped|hostRegisterReadOnly) != nil {
-			return err
-		}
-		p := pin{data: data}
-		if err := g.call(g.hostAddress, uintptr(unsafe.Pointer(&p.addr)), hostAddr(data), 0); err != nil {
-			return errors.Join(err, g.call(g.unregister, hostAddr(data)))
-		}
-		g.pinsMu.Lock()
-		defer g.pinsMu.Unlock()
-		g.pins = append(g.pins, p)
-		return nil
-	})
-}
-
-func (g *gpu) Unpin(data []byte) error {
-	if len(data) == 0 {
-		return nil
-	}
-	g.pinsMu.Lock()
-	g.pins = slices.DeleteFunc(g.pins, func(p pin) bool { return hostAddr(p.data) == hostAddr(data) })
-	g.pinsMu.Unlock()
-	return g.inContext(func() error { return g.call(g.unregister, uintptr(unsafe.Pointer(&data[0]))) })
-}
-
-// Pinned returns the device's address of host memory that lies within one pinned range.
-func (g *gpu) Pinned(data []byte) (uint64, bool) {
-	g.pinsMu.RLock()
-	defer g.pinsMu.RUnlock()
-	for _, p := range g.pins {
-		if offset := hostAddr(data) - hostAddr(p.data); offset < uintptr(len(p.data)) && len(data) <= len(p.data)-int(offset) {
-			return p.addr + uint64(offset), true
-		}
-	}
-	return 0, false
-}
-
 func (g *gpu) Attach(handle []byte) (uint64, int, error) {
 	var ipc ipcHandle
 	if size := binary.Size(ipc); len(handle) != size {
 		return 0, 0, fmt.Errorf("the CUDA IPC handle has %d bytes, expected %d", len(handle), size)
 	}
 	copy(unsafe.Slice((*byte)(unsafe.Pointer(&ipc)), len(handle)), handle)
-	g.bindOpenHandle()
 	var addr, base, bytes uint64
 	err := g.inContext(func() error {
-		if err := g.check("cuIpcOpenMemHandle", g.openHandle(&addr, ipc, ipcLazyEnablePeerAccess)); err != nil {
+		if err := g.check("cuIpcOpenMemHandle", g.openHandle()(&addr, ipc, ipcLazyEnablePeerAccess)); err != nil {
 			return err
 		}
 		if err := g.call(g.addressRange, uintptr(unsafe.Pointer(&base)), uintptr(unsafe.Pointer(&bytes)), uintptr(addr)); err != nil {

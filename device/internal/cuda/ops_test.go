@@ -13,12 +13,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/draftgate/draftgate/device/internal/backend"
+	"github.com/draftgate/draftgate/internal/cudatest"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
 func openGPU(t *testing.T) *gpu {
 	t.Helper()
+	cudatest.Use(t)
 	opened, err := Open(0)
 	if errors.Is(err, backend.ErrNoDriver) {
 		t.Skip("needs a GPU: ", err)

@@ -10,13 +10,6 @@ func surveys(callRounds int) bool { return callRounds <= surveyedRounds }
 // selfReportingBlocks is the largest bitmask launch that tells the host of its own end. Each block pays a little for that.
 const selfReportingBlocks = 1500
 
-// card is what the shape of a launch depends on.
-type card struct {
-	multiprocessors int
-	// clusterLimit is the most blocks that the card puts in a cluster.
-	clusterLimit int
-}
-
 // geometry gives each job as many threads as let all the jobs run at once, but
 // no more than its row has chunks. Starting a block costs about as much as
 // summarising a tenth of a row, so a second shift of blocks seldom pays.

@@ -8,21 +8,6 @@ import (
 	"github.com/draftgate/draftgate/device/internal/staging"
 )
 
-// launchConfig is a CUlaunchConfig.
-type launchConfig struct {
-	grid, block    [3]uint32
-	_              uint32 // dynamic shared memory
-	stream         uintptr
-	attributes     *launchAttribute
-	attributeCount uint32
-}
-
-// launchAttribute is a CUlaunchAttribute.
-type launchAttribute struct {
-	id, _ uint32
-	value [16]uint32
-}
-
 // geometry is the size of a block, and of the cluster of blocks that shares a job.
 type geometry struct {
 	threads, clusterBlocks int
@@ -39,11 +24,8 @@ type stream struct {
 	board mapped
 	taken int
 
-	config     launchConfig
-	attributes [2]launchAttribute
-	parameter  unsafe.Pointer
-	launchArgs [4]uintptr
-	copies     records
+	launcher launcher
+	copies   records
 
 	// area holds the host data of this stream's launches. Pageable data reaches it through bounce.
 	area   *staging.Area
@@ -52,6 +34,7 @@ type stream struct {
 
 func (s *stream) open(g *gpu, bounceBytes int) (err error) {
 	s.gpu = g
+	s.launcher.driver = g.driver
 	if err := g.call(g.createStream, uintptr(unsafe.Pointer(&s.id[0])), streamNonBlocking); err != nil {
 		return err
 	}
@@ -69,25 +52,9 @@ func (s *stream) close() error {
 
 // enqueue launches a kernel of one parameter, which the driver copies before it returns.
 func (s *stream) enqueue(kernel uintptr, clusters int, shape geometry, parameter unsafe.Pointer) error {
-	s.config = launchConfig{
-		grid:   [3]uint32{uint32(clusters * shape.clusterBlocks), 1, 1},
-		block:  [3]uint32{uint32(shape.threads), 1, 1},
-		stream: s.id[0], attributes: &s.attributes[0],
-	}
-	if shape.clusterBlocks > 1 {
-		s.addAttribute(launchAttribute{id: launchClusterDimension, value: [16]uint32{uint32(shape.clusterBlocks), 1, 1}})
-	}
-	if shape.overlapping {
-		s.addAttribute(launchAttribute{id: launchOverlapping, value: [16]uint32{1}})
-	}
-	s.parameter = parameter
-	s.launchArgs = [...]uintptr{uintptr(unsafe.Pointer(&s.config)), kernel, uintptr(unsafe.Pointer(&s.parameter)), 0}
-	return s.check(s.launch.name, s.launch.status(s.launchArgs[:]))
-}
-
-func (s *stream) addAttribute(a launchAttribute) {
-	s.attributes[s.config.attributeCount] = a
-	s.config.attributeCount++
+	return s.launcher.launch(kernel, s.id[0], launchShape{
+		blocks: clusters * shape.clusterBlocks, threads: shape.threads, clusterBlocks: shape.clusterBlocks, overlapping: shape.overlapping,
+	}, parameter)
 }
 
 // Wait returns once the stream is idle.
