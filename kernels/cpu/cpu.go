@@ -85,6 +85,9 @@ func New(set string, crew Crew) (*Kernels, error) {
 	return k, nil
 }
 
+// InstructionSet returns the name that [New] was given.
+func (k *Kernels) InstructionSet() string { return k.set.Name }
+
 // Features implements [rowop.Extended].
 func (k *Kernels) Features() rowop.Features { return rowop.Races | rowop.Ranks | rowop.FilterOrders }
 
