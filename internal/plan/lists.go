@@ -23,6 +23,8 @@ type Lists struct {
 	BadWords [][]int32
 	// LogprobTokenIDs and DraftIDMap are as they were given.
 	LogprobTokenIDs, DraftIDMap []int32
+	// RisingIDMap is set if DraftIDMap is in rising order, as EAGLE-3's is.
+	RisingIDMap bool
 
 	needs       Features
 	fingerprint uint64
@@ -78,6 +80,7 @@ func compileLists(s *kernels.Settings) *Lists {
 	if allowed := s.AllowedTokens; len(allowed) > 0 {
 		l.allowed = sync.OnceValue(func() []int32 { return maskOf(allowed) })
 	}
+	l.RisingIDMap = slices.IsSorted(s.DraftIDMap)
 	l.noteRepeat("draft_id_map", slices.Sorted(slices.Values(s.DraftIDMap)))
 
 	l.needs = when(len(l.EarlyBias) > 0, Bias) |

@@ -147,6 +147,14 @@ func (r *Round) InputDraftRows() []kernels.Row {
 	return r.Input.DraftLogits
 }
 
+// CheckedDraftRows returns the input's draft rows, or none under the invariant rule, which does not look at them.
+func (r *Round) CheckedDraftRows() []kernels.Row {
+	if r.Rule == kernels.Invariant {
+		return nil
+	}
+	return r.InputDraftRows()
+}
+
 // DraftColumn names the input's draft rows, for an error.
 func (r *Round) DraftColumn() string {
 	if r.DraftsAreProbs {
@@ -166,8 +174,8 @@ func (r *Round) checkDraftRows(device string) *kernels.Error {
 	if r.DraftsAreProbs && len(r.Input.DraftLogits) > 0 {
 		return kernels.Errorf(kernels.BadShape, "the round has both draft_probs and draft_logits, expected at most one of them")
 	}
-	rows := r.InputDraftRows()
-	if len(rows) == 0 || r.Rule == kernels.Invariant {
+	rows := r.CheckedDraftRows()
+	if len(rows) == 0 {
 		return nil
 	}
 	if len(rows) > len(r.Input.Drafts)+1 {
@@ -212,11 +220,15 @@ func (s *Settings) checkDraftRow(column string, i int, row *kernels.Row, vocab i
 }
 
 func (r *Round) findPaddingRows(rows []kernels.Row, device string) *kernels.Error {
+	isTree := len(r.Input.Parents) > 0
 	for draft, token := range r.Input.Drafts {
-		// In a chain the row before a draft gave it. In a tree that row gave its siblings too, so its own row tells.
+		// In a chain the row before a draft gave it, and only the draft that ends the chain matters.
+		// In a tree that row gave its siblings too, so its own row tells.
 		i := draft
-		if len(r.Input.Parents) > 0 {
+		if isTree {
 			i++
+		} else if draft != len(r.Nodes)-1 {
+			continue
 		}
 		if token != kernels.Padding || i >= len(rows) || rows[i].IsNull() {
 			continue

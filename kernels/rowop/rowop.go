@@ -20,7 +20,7 @@ type Features uint32
 const (
 	// Races is the [Race] job.
 	Races Features = 1 << iota
-	// Ranks is the [Rank] job.
+	// Ranks is the [Rank] job. Without it, tokens of rows in the device's own memory get the rank 0.
 	Ranks
 	// FilterOrders is [Law.Order] and [Law.FilterScale].
 	FilterOrders

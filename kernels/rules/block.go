@@ -2,105 +2,114 @@ package rules
 
 // The rules in this file judge a draft together with those that follow it. In a chain, row i follows row i − 1.
 
-// block is the block verification of Sun et al. (2024).
-func (w *walk) block() bool {
-	if !w.weighChain() {
+// block is the block verification of Sun et al. (2024). It weighs the chain from the root
+// down, and then looks from the last draft up for the row at which to stop.
+func (v *verification) block() bool {
+	if !v.weighChain() {
 		return false
 	}
-	for ; ; w.at-- {
-		n := &w.nodes[w.at]
+	for ; ; v.at-- {
 		// The chance to stop here is at most the weight, so most rows are passed without their residual.
-		if !w.mayStopAt(w.at) {
+		if !v.mayStopAt(v.at) {
 			continue
 		}
-		if n.firstChild == 0 {
-			return w.conclude(residual{})
+		if v.Nodes[v.at].FirstChild == 0 {
+			return v.concludeWithDraw(residual{})
 		}
-		left := n.work.after(n.weight)
-		if n.weight == 1 {
-			return w.conclude(left)
+		state := &v.states[v.at]
+		left := state.work.after(state.weight)
+		if state.weight == 1 {
+			return v.concludeWithDraw(left)
 		}
-		if !w.sample(w.at, left) {
-			w.sampleAhead()
+		if !v.sample(v.at, left) {
+			v.sampleAhead()
 			return false
 		}
-		if w.dice.below(w.at, n.work.keepChance(n.weight)) {
-			return w.conclude(left)
+		if v.dice.below(v.at, state.work.keepChance(state.weight)) {
+			return v.concludeWithDraw(left)
 		}
 	}
 }
 
-func (w *walk) mayStopAt(row int32) bool {
-	weight := w.nodes[row].weight
-	return weight == 1 || w.dice.below(row, weight)
+func (v *verification) mayStopAt(row int32) bool {
+	weight := v.states[row].weight
+	return weight == 1 || v.dice.below(row, weight)
 }
 
-// sampleAhead starts on the residuals that block may need after the current one.
-func (w *walk) sampleAhead() {
-	for row, left := w.at-1, w.shared.lookahead; left > 0; row-- {
-		n := &w.nodes[row]
-		if w.mayStopAt(row) {
-			w.sample(row, n.work.after(n.weight))
+// sampleAhead starts on the residuals that block may need after the current one. The root's weight of 1 ends it.
+func (v *verification) sampleAhead() {
+	left := v.lookahead
+	for row := v.at - 1; left > 0 && !v.launcher.buffers.crowded(); row-- {
+		state := &v.states[row]
+		if v.mayStopAt(row) {
+			v.sample(row, state.work.after(state.weight))
 			left--
 		}
-		if n.weight == 1 {
+		if state.weight == 1 {
 			return
 		}
 	}
 }
 
 // weighChain gives each draft its weight, and stops on the last row whose weight is above 0.
-func (w *walk) weighChain() bool {
-	for !w.weighed && w.nodes[w.at].firstChild != 0 {
-		work, ok := w.need(w.at)
+func (v *verification) weighChain() bool {
+	for !v.weighed && v.Nodes[v.at].FirstChild != 0 {
+		work, ok := v.load(v.at)
 		if !ok {
 			return false
 		}
-		child := &w.nodes[w.at+1]
-		if child.weight = work.odds(child.token, w.nodes[w.at].weight); child.weight == 0 {
+		child := v.at + 1
+		v.states[child].weight = work.odds(v.Nodes[child].Token, v.states[v.at].weight)
+		if v.states[child].weight == 0 {
 			break
 		}
-		w.at++
+		v.at = child
 	}
-	w.weighed = true
+	v.weighed = true
 	return true
 }
 
 // magicMTP is vllm-ascend's block verify, which keeps too many drafts to leave the law intact.
-func (w *walk) magicMTP() bool {
-	if !w.weighChain() {
+func (v *verification) magicMTP() bool {
+	if !v.weighChain() {
 		return false
 	}
-	kept, product := int32(0), 1.0
-	for row := int32(1); row <= w.at; row++ {
-		if product *= w.dice.uniform(row); product < w.nodes[row].weight {
+	var kept int32
+	product := 1.0
+	for row := int32(1); row <= v.at; row++ {
+		product *= v.dice.uniform(row)
+		if product < v.states[row].weight {
 			kept = row
 		}
 	}
-	if w.at = kept; w.nodes[kept].firstChild == 0 {
-		return w.conclude(residual{})
+	v.at = kept
+	if v.Nodes[kept].FirstChild == 0 {
+		return v.concludeWithDraw(residual{})
 	}
-	return w.conclude(w.nodes[kept].work.after(1))
+	return v.concludeWithDraw(v.states[kept].work.after(1))
 }
 
 // traversal is the traversal verification of Weng et al. (2025): depth first, from the leaves up.
-func (w *walk) traversal() bool {
+func (v *verification) traversal() bool {
 	for {
-		n := &w.nodes[w.at]
-		if n.nextChild == 0 || n.weight == 0 {
-			if w.mayStopAt(w.at) {
-				return w.conclude(w.leftHere())
+		state := &v.states[v.at]
+		if state.nextChild == 0 || state.weight == 0 {
+			if v.mayStopAt(v.at) {
+				return v.concludeWithDraw(v.leftHere())
 			}
-			n.deleted, w.at = true, n.parent
+			state.deleted = true
+			v.at = v.Nodes[v.at].Parent
 			continue
 		}
-		work, ok := w.need(w.at)
+		work, ok := v.load(v.at)
 		if !ok {
 			return false
 		}
-		if child := &w.nodes[n.nextChild]; !child.deleted {
-			child.weight, w.at = work.odds(child.token, n.weight), n.nextChild
-		} else if !w.dropChild() {
+		child := state.nextChild
+		if !v.states[child].deleted {
+			v.states[child].weight = work.odds(v.Nodes[child].Token, state.weight)
+			v.at = child
+		} else if !v.dropChild() {
 			return false
 		}
 	}

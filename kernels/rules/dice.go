@@ -1,6 +1,9 @@
 package rules
 
-import "github.com/draftgate/draftgate/kernels/internal/philox"
+import (
+	"github.com/draftgate/draftgate/internal/plan"
+	"github.com/draftgate/draftgate/kernels/internal/philox"
+)
 
 // dice are the random numbers of one round. Asking twice gives the same answer,
 // so a rule that had to wait for the device can repeat its last step.
@@ -13,16 +16,6 @@ type dice interface {
 	bits(row int32) uint64
 }
 
-// seedSalt keeps these draws apart from those of a drafter that uses Philox with the same seed.
-const seedSalt = 0x6472616674676174 // "draftgat"
-
-// The purposes of a draw: the last word of its counter.
-const (
-	forAcceptance = iota
-	forToken
-	forPlainToken
-)
-
 // generator addresses each draw by (round counter, row, purpose).
 type generator struct {
 	seed, counter uint64
@@ -30,12 +23,13 @@ type generator struct {
 }
 
 func (g *generator) draw(row int32, purpose uint32) uint64 {
-	words := philox.Block(g.seed^seedSalt, [4]uint32{uint32(g.counter), uint32(g.counter >> 32), uint32(row), purpose})
+	counter := [4]uint32{uint32(g.counter), uint32(g.counter >> 32), uint32(row), purpose}
+	words := philox.Block(g.seed^plan.PhiloxSalt, counter)
 	return uint64(words[1])<<32 | uint64(words[0])
 }
 
 func (g *generator) uniform(row int32) float64 {
-	return float64(g.draw(row, forAcceptance)>>11) * 0x1p-53
+	return float64(g.draw(row, plan.ForAcceptance)>>11) * 0x1p-53
 }
 
 func (g *generator) below(row int32, threshold float64) bool { return g.uniform(row) < threshold }

@@ -85,7 +85,8 @@ func newEnumerator(t *testing.T, m *model) *enumerator {
 
 func (e *enumerator) run(round kernels.Round, random uint64) *kernels.Verdict {
 	e.dice.rewind()
-	e.dice.random, e.verifier.shared.dice = random, e.dice
+	e.dice.random = random
+	e.verifier.dice = e.dice
 	if err := e.verifier.Verify([]kernels.Round{round}, e.verdicts[:]); err != nil || e.verdicts[0].Err != nil {
 		require.FailNow(e.t, "the round failed", "%v, %v", err, e.verdicts[0].Err)
 	}
@@ -125,8 +126,8 @@ func (e *enumerator) outcomes(text, drafts []int32, visit func(tokens []int32, a
 			visit(slices.Clone(v.Tokens), len(kept), chance)
 			continue
 		}
-		w := e.verifier.walks[0]
-		work := w.nodes[w.at].work
+		last := e.verifier.verifications[0]
+		work := last.states[last.at].work
 		draw := fmt.Sprint(key(text), key(kept), work.drawnFrom, work.draw.Fixed)
 		if e.draws[draw] == nil {
 			e.draws[draw] = e.lastTokenLaw(round)

@@ -3,19 +3,18 @@ package rules
 import (
 	"slices"
 
+	"github.com/draftgate/draftgate/internal/plan"
 	"github.com/draftgate/draftgate/kernels"
-	"github.com/draftgate/draftgate/kernels/internal/sparse"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
 // Inspector shows the laws that the rules would see in a round whose rows are
 // in host memory. It serves one goroutine. Row 0 is the root, and row i+1 follows draft i.
 type Inspector struct {
-	device  rowop.Device
-	shared  shared
-	walk    walk
-	verdict kernels.Verdict
-	bits    givenBits
+	launcher launcher
+	round    verification
+	verdict  kernels.Verdict
+	bits     givenBits
 }
 
 // givenBits are dice that the caller loads.
@@ -28,53 +27,50 @@ func (g *givenBits) bits(int32) uint64 { return g.random }
 
 // NewInspector returns an inspector that has the device to itself.
 func NewInspector(device rowop.Device) *Inspector {
-	in := &Inspector{device: device, shared: shared{sparse: sparse.New("")}}
-	in.walk.shared, in.shared.dice = &in.shared, &in.bits
+	in := new(Inspector)
+	in.launcher.init("", device)
+	in.round.launcher = &in.launcher
 	return in
 }
 
 // Open checks a round as verifying it would, and makes it the current one.
+// For its result, and those of Load and Draw, see [kernels.Error.AsError].
 func (in *Inspector) Open(round *kernels.Round) *kernels.Error {
-	in.shared.slots = 0
-	in.shared.batch.Reset()
-	in.walk.start(round, &in.verdict)
-	return in.verdict.Err
+	in.launcher.reset()
+	in.round.start(round, &in.verdict, &in.bits)
+	if in.round.Method == plan.Nothing {
+		return in.round.err
+	}
+	return in.until(func() bool { return in.round.err == nil && in.round.paddingWasNotSampled() })
 }
 
 // Finish says whether the output has ended before a row, which then must not be loaded.
-func (in *Inspector) Finish(row int) kernels.Finish { return in.walk.nodes[row].finish }
+func (in *Inspector) Finish(row int) kernels.Finish { return in.round.Nodes[row].Finish }
 
 // IsChain reports whether each draft follows the one before.
-func (in *Inspector) IsChain() bool { return in.walk.isChain() }
+func (in *Inspector) IsChain() bool { return in.round.IsChain }
 
 // FirstChild returns the row after the first draft that follows a row, or 0 if there is none.
-func (in *Inspector) FirstChild(row int) int { return int(in.walk.nodes[row].firstChild) }
+func (in *Inspector) FirstChild(row int) int { return int(in.round.Nodes[row].FirstChild) }
 
 // Child returns the row after the draft of this token that follows a row, or 0 if there is none.
-func (in *Inspector) Child(row int, token int32) int {
-	child := in.walk.nodes[row].firstChild
-	for child != 0 && in.walk.nodes[child].token != token {
-		child = in.walk.nodes[child].sibling
-	}
-	return int(child)
-}
+func (in *Inspector) Child(row int, token int32) int { return int(in.round.Child(int32(row), token)) }
 
 // Load summarises a row for [Inspector.Look] and [Inspector.Draw]. After an error the round must be opened again.
 func (in *Inspector) Load(row int) *kernels.Error {
 	return in.until(func() bool {
-		_, ready := in.walk.need(int32(row))
+		_, ready := in.round.load(int32(row))
 		return ready
 	})
 }
 
 func (in *Inspector) until(step func() bool) *kernels.Error {
-	for in.walk.wave++; !step() && in.verdict.Err == nil; in.walk.wave++ {
-		if err := in.device.Run(&in.shared.batch); err != nil {
+	for !step() && in.round.err == nil {
+		if err := in.launcher.launch(); err != nil {
 			return kernels.Errorf(kernels.DeviceFailed, "%v", err)
 		}
-		in.shared.batch.Reset()
 	}
-	return in.verdict.Err
+	return in.round.err
 }
 
 // Standing is what a row makes of one token.
@@ -89,12 +85,13 @@ type Standing struct {
 
 // Look returns the standing of any token id in a loaded row.
 func (in *Inspector) Look(row int, token int32) Standing {
-	work := in.walk.nodes[row].work
+	work := in.round.states[row].work
 	s := Standing{Logit: rowop.Absent, Best: work.p.Max, Cutoff: work.p.Cutoff, HasQ: work.hasQ}
-	if token < 0 || int(token) >= in.walk.vocab {
+	if token < 0 || int(token) >= in.round.Vocab {
 		return s
 	}
-	if s.Logit = work.p.value(token); work.p.Kind != rowop.Greedy {
+	s.Logit = work.p.value(token)
+	if work.p.Kind != rowop.Greedy {
 		s.P = float64(work.p.Weight(s.Logit)) / float64(work.p.Total)
 	}
 	if s.HasQ {
@@ -105,7 +102,8 @@ func (in *Inspector) Look(row int, token int32) Standing {
 
 // Raw returns a token's logit as it arrived, or -∞ if the row has none.
 func (in *Inspector) Raw(row int, token int32) float32 {
-	values, index := in.walk.round.Logits[row], int(token)
+	values := in.round.Input.Logits[row]
+	index := int(token)
 	if values.IsSparse() {
 		index = slices.Index(values.IDs(), token)
 	}
@@ -117,8 +115,9 @@ func (in *Inspector) Raw(row int, token int32) float32 {
 
 // Draw returns the token that random bits pick from the p of a loaded row that is not greedy.
 func (in *Inspector) Draw(row int, random uint64) (int32, *kernels.Error) {
-	work := in.walk.nodes[row].work
-	work.drawTicket, in.bits.random = 0, random
-	err := in.until(func() bool { return in.walk.sample(int32(row), residual{}) })
+	work := in.round.states[row].work
+	work.ticket = 0
+	in.bits.random = random
+	err := in.until(func() bool { return in.round.sample(int32(row), residual{}) })
 	return work.draw.Token, err
 }

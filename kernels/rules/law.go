@@ -4,178 +4,186 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/draftgate/draftgate/internal/plan"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/internal/sparse"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
-// law is a row's law with the means to look up single tokens in it, whether the
-// row is dense or sparse, and in host or device memory. Devices see only dense
-// laws: a sparse one is short, and is summarised here.
+// law is a row's law with the means to run jobs on it, and to look up single tokens,
+// whether the row is dense or sparse, and in host or device memory. Devices see only
+// dense laws: a sparse one is short, and its jobs are done on the host at once.
 type law struct {
 	rowop.Law
-	// ticket covers the summary and the cells.
-	ticket int
+	launcher *launcher
+	// batch is where its jobs go.
+	batch *rowop.Batch
+	// ticket covers the summary and the cells, and lastJob every job that reads the law.
+	ticket, lastJob ticket
+
 	// cells holds what was read from device memory: each element of a sparse row
-	// in order, or the wanted tokens of a dense row in rising order.
+	// in order, or the marked tokens of a dense row in rising order.
 	cells []cell
 	// list holds a sparse law once listed is set.
 	list   sparse.Row
 	listed bool
+
+	// editor is nil for a law without edits. The others say which edits it has. See edit_buffers.go.
+	editor         *editor
+	row, editWidth int32
+	early          bool
+	editsLost      bool
+	shortEdits     []rowop.Edit
+
+	// columnIDs is set while the law's values are the columns of a drafter with an id map, and scattered
+	// is the memory of a row that was spread out to those ids. See mapped.go.
+	columnIDs []int32
+	scattered []byte
 }
 
-// cell is an element and the mask word that governs it.
-type cell struct {
-	token         int32
-	element, word rowop.Read
-}
-
-// reset makes l the law of a row, cut to the vocabulary.
-func (l *law) reset(common *rowop.Law, values, mask kernels.Row, vocab int) {
-	own := l.Edits.Own[:0]
-	l.Law = *common
-	if !values.IsSparse() && values.Len() > vocab {
-		values = values.Slice(0, vocab)
+// open makes l the law of a row, cut to the vocabulary, without mask or edits.
+func (l *law) open(launcher *launcher, batch *rowop.Batch, sampling *plan.Sampling, values kernels.Row, vocab int) {
+	width := vocab
+	if !values.IsSparse() {
+		width = min(values.Len(), vocab)
+		values = values.Slice(0, width)
 	}
-	l.Values, l.Mask, l.Edits.Own = values, mask, own
-	l.ticket, l.cells, l.listed = 0, l.cells[:0], false
+	l.Law = sampling.Law(width)
+	l.Values = values
+	l.launcher = launcher
+	l.batch = batch
+	l.ticket = 0
+	l.lastJob = 0
+	l.cells = l.cells[:0]
+	l.listed = false
+	l.editor = nil
+	l.editsLost = false
+	l.columnIDs = nil
 }
 
-func (l *law) remote() bool { return l.Values.Device() != "" || l.Mask.Device() != "" }
-
-// want asks that the next summarize or fetch make these tokens ready to look up.
-func (l *law) want(tokens ...int32) {
-	if l.remote() && !l.Values.IsSparse() {
-		for _, token := range tokens {
-			l.cells = append(l.cells, cell{token: token})
-		}
+// edit gives the law the edits of a row. Early says whether the stop tokens are banned.
+func (l *law) edit(e *editor, row int32, early bool, vocab int) {
+	l.row = row
+	l.early = early
+	if !l.Values.IsSparse() {
+		vocab = l.Values.Len()
 	}
+	e.edit(l, vocab)
 }
 
-// summarize starts on a law's summary, and on the tokens wanted of it.
-func (w *walk) summarize(l *law) {
-	if l.Values.IsSparse() && l.remote() {
+// release drops the references to the caller's memory. The summary stays.
+func (l *law) release() {
+	l.Values = kernels.Row{}
+	l.Mask = kernels.Row{}
+	l.Allowed = kernels.Row{}
+	l.Edits = rowop.Edits{}
+	l.editor = nil
+	l.columnIDs = nil
+}
+
+// forJob readies the law for a job that is being queued, and returns that job's ticket.
+func (l *law) forJob() ticket {
+	l.restoreEdits()
+	l.lastJob = l.launcher.next()
+	return l.lastJob
+}
+
+// summarize starts on the summary, and on the tokens that were marked.
+func (l *law) summarize() {
+	if l.Values.IsSparse() && l.isRemote() {
 		for _, token := range l.Values.IDs() {
 			l.cells = append(l.cells, cell{token: token})
 		}
 	}
-	w.fetch(l)
-	if !l.Values.IsSparse() {
-		l.Slot, l.ticket = w.shared.slots, w.wave+1
-		w.shared.slots++
-		w.shared.batch.Laws = append(w.shared.batch.Laws, &l.Law)
+	l.fetch()
+	if l.Values.IsSparse() {
+		return
 	}
+	l.Slot = l.launcher.slots
+	l.launcher.slots++
+	l.ticket = l.forJob()
+	l.batch.Laws = append(l.batch.Laws, &l.Law)
 }
 
-// summarized reports whether a law's summary and wanted tokens are at hand.
-func (w *walk) summarized(l *law) bool {
-	if !w.done(l.ticket) {
+// summarized reports whether the summary and the marked tokens are at hand.
+func (l *law) summarized() bool {
+	if !l.launcher.done(l.ticket) {
 		return false
 	}
-	switch {
-	case !l.Values.IsSparse() || l.listed:
-	case l.remote():
-		w.shared.sparse.SummarizeEach(&l.list, &l.Law, func(i int) (float32, bool) { return l.cellValue(&l.cells[i]) })
-	default:
-		w.shared.sparse.Summarize(&l.list, &l.Law)
+	if !l.Values.IsSparse() || l.listed {
+		return true
+	}
+	l.restoreEdits()
+	if l.isRemote() {
+		l.launcher.sparse.SummarizeEach(&l.list, &l.Law, func(i int) (float32, bool) { return l.cellValue(&l.cells[i]) })
+	} else {
+		l.launcher.sparse.Summarize(&l.list, &l.Law)
 	}
 	l.listed = true
 	return true
 }
 
-// fetch starts to read the cells.
-func (w *walk) fetch(l *law) {
-	if l.ticket = w.wave; len(l.cells) == 0 {
-		return
+// The four methods below start a job on a summarised law, and return its ticket.
+
+// draw needs its Fixed in rising order if the law is dense. Q, which may be nil, is then dense too.
+func (l *law) draw(job *rowop.Draw, q *law) ticket {
+	job.P = &l.Law
+	if q != nil {
+		job.Q = &q.Law
 	}
-	l.ticket++
-	if !l.Values.IsSparse() {
-		slices.SortFunc(l.cells, func(a, b cell) int { return cmp.Compare(a.token, b.token) })
-	}
-	for i := range l.cells {
-		c, index := &l.cells[i], i
-		if !l.Values.IsSparse() {
-			index = int(c.token)
+	if l.Values.IsSparse() {
+		if q != nil && q.Values.IsSparse() {
+			q.list.Index()
 		}
-		w.read(&c.element, l.Values, index)
-		if c.word.Bits = ^uint32(0); !l.Mask.IsNull() {
-			w.read(&c.word, l.Mask, int(c.token>>5))
-		}
+		l.launcher.sparse.Draw(&l.list, q.weight, job)
+		return l.launcher.now
 	}
+	if q != nil {
+		q.forJob()
+	}
+	l.batch.Draws = append(l.batch.Draws, job)
+	return l.forJob()
 }
 
-// read gives 0 for an element past the end of the row.
-func (w *walk) read(job *rowop.Read, row kernels.Row, index int) {
-	switch size := row.Type().Size(); {
-	case index >= row.Len():
-		job.Bits = 0
-	case row.Device() == "":
-		job.Bits = rowop.Element(row, index)
-	default:
-		*job = rowop.Read{Addr: row.Addr() + uint64(index*size), Size: uint32(size)}
-		w.shared.batch.Reads = append(w.shared.batch.Reads, job)
+func (l *law) race(job *rowop.Race) ticket {
+	job.P = &l.Law
+	if l.Values.IsSparse() {
+		l.launcher.sparse.Race(&l.list, job)
+		return l.launcher.now
 	}
+	l.batch.Races = append(l.batch.Races, job)
+	return l.forJob()
 }
 
-// reach makes one more token of a summarised law ready to look up, and reports whether it is.
-func (w *walk) reach(l *law, token int32) bool {
-	if l.remote() && !l.Values.IsSparse() && l.cellOf(token) == nil {
-		l.cells = append(l.cells[:0], cell{token: token})
-		w.fetch(l)
+func (l *law) top(job *rowop.Top) ticket {
+	job.Law = &l.Law
+	if l.Values.IsSparse() {
+		l.launcher.sparse.Top(&l.list, job)
+		return l.launcher.now
 	}
-	return w.done(l.ticket)
+	l.batch.Tops = append(l.batch.Tops, job)
+	return l.forJob()
 }
 
-func (l *law) cellOf(token int32) *cell {
-	if i, found := slices.BinarySearchFunc(l.cells, token, func(c cell, token int32) int { return cmp.Compare(c.token, token) }); found {
-		return &l.cells[i]
-	}
-	return nil
-}
-
-func (l *law) cellValue(c *cell) (value float32, valid bool) {
-	if c.word.Bits>>(c.token&31)&1 == 0 {
-		return rowop.Absent, true
-	}
-	return l.Value(c.token, rowop.Decode(l.Values.Type(), c.element.Bits))
-}
-
-// value looks up a token that is in host memory or was wanted.
-func (l *law) value(token int32) (value float32) {
+func (l *law) rank(job *rowop.Rank) ticket {
+	job.Law = &l.Law
+	batch := l.batch
 	switch {
 	case l.Values.IsSparse():
-		return l.list.Value(token)
-	case int(token) >= l.Values.Len():
-		return rowop.Absent
-	case l.remote():
-		value, _ = l.cellValue(l.cellOf(token))
+		l.launcher.sparse.Rank(&l.list, job)
+		return l.launcher.now
+	case l.launcher.features&rowop.Ranks != 0:
+	case l.isRemote():
+		// Such a device gave log-probabilities before there were ranks, and must go on giving them.
+		job.Count = 0
+		return l.launcher.now
 	default:
-		value, _ = l.ValueAt(token)
+		batch = &l.launcher.onHost
 	}
-	return value
+	batch.Ranks = append(batch.Ranks, job)
+	return l.forJob()
 }
 
-func (l *law) weight(token int32) uint32 {
-	if l.Values.IsSparse() {
-		return l.list.Weight(token)
-	}
-	return l.Weight(l.value(token))
-}
-
-// element returns a token's element as it arrived, for an error to quote.
-func (l *law) element(token int32) float32 {
-	index := int(token)
-	if l.Values.IsSparse() {
-		index = slices.Index(l.Values.IDs(), token)
-	}
-	var bits uint32
-	switch {
-	case !l.remote():
-		bits = rowop.Element(l.Values, index)
-	case l.Values.IsSparse():
-		bits = l.cells[index].element.Bits
-	default:
-		bits = l.cellOf(token).element.Bits
-	}
-	return rowop.Decode(l.Values.Type(), bits)
+func sortByToken(weights []rowop.TokenWeight) {
+	slices.SortFunc(weights, func(a, b rowop.TokenWeight) int { return cmp.Compare(a.Token, b.Token) })
 }

@@ -1,116 +1,123 @@
 package rules
 
 import (
-	"math"
-	"slices"
-
+	"github.com/draftgate/draftgate/internal/plan"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
 // rowReport is the work that log-probabilities add to a row.
 type rowReport struct {
-	started   bool
-	raw       law
-	top       rowop.Top
-	topTicket int
+	// law is the reported one: the row's p, or own.
+	law *law
+	own law
+	// ticket covers top and rank.
+	ticket ticket
+	top    rowop.Top
+	rank   rowop.Rank
 }
 
-// logprobs adds log-probabilities to a decided verdict, and reports whether they are complete.
-func (w *walk) logprobs() bool {
-	if w.settings.LogprobsMode == kernels.ProcessedLogprobs && w.settings.IsGreedy() {
-		w.certainLogprobs()
+// report adds log-probabilities to a concluded verdict, and reports whether they are complete.
+func (v *verification) report() bool {
+	if v.Needs&plan.Logprobs == 0 {
 		return true
 	}
-	ready := true
-	for i, token := range w.out.Tokens {
-		ready = w.prepareReport(w.rowBefore(i), token) && ready
+	if v.Report.Certain {
+		v.ReportCertain(v.out)
+		return true
 	}
-	if !ready {
-		return false
-	}
-	for i, token := range w.out.Tokens {
-		work := w.nodes[w.rowBefore(i)].work
-		l, top := w.reportedLaw(work), &work.report.top
-		alternatives := w.addLogprob(logprob(l, l.value(token)))
-		for _, e := range top.Best[:top.Found] {
-			if l.Lenient || l.Weight(e.Value) > 0 {
-				*alternatives = append(*alternatives, kernels.TokenLogprob{Token: e.Token, Logprob: logprob(l, e.Value)})
-			}
+	// All the rows work at once, but their results join the verdict in order.
+	for i := v.reported; i < len(v.out.Tokens); i++ {
+		token := v.out.Tokens[i]
+		report, ready := v.prepareReport(v.rowBefore(i), token)
+		if ready && i == v.reported {
+			v.addReport(report)
+			v.reported++
+		} else if v.err != nil || v.launcher.buffers.crowded() {
+			break
 		}
 	}
-	return true
-}
-
-// certainLogprobs reports a greedy law, in which the one possible token is certain.
-func (w *walk) certainLogprobs() {
-	for _, token := range w.out.Tokens {
-		if alternatives := w.addLogprob(0); w.settings.Logprobs > 0 {
-			*alternatives = append(*alternatives, kernels.TokenLogprob{Token: token})
-		}
-	}
-}
-
-// addLogprob appends a token's entries to the verdict, and returns its empty list of alternatives.
-func (w *walk) addLogprob(value float32) *[]kernels.TokenLogprob {
-	out := w.out
-	i := len(out.Logprobs)
-	out.Logprobs = append(out.Logprobs, value)
-	out.TopLogprobs = slices.Grow(out.TopLogprobs, 1)[:i+1]
-	out.TopLogprobs[i] = out.TopLogprobs[i][:0]
-	return &out.TopLogprobs[i]
+	return v.reported == len(v.out.Tokens)
 }
 
 // rowBefore returns the row that gave token i of the verdict.
-func (w *walk) rowBefore(i int) int32 {
+func (v *verification) rowBefore(i int) int32 {
 	if i == 0 {
 		return 0
 	}
-	return w.out.Path[i-1] + 1
+	return v.out.Path[i-1] + 1
 }
 
-func (w *walk) reportedLaw(work *rowWork) *law {
-	if w.settings.LogprobsMode == kernels.RawLogprobs {
-		return &work.report.raw
+// prepareReport works towards all that a row's report needs, and reports whether it has it.
+func (v *verification) prepareReport(row, token int32) (*rowReport, bool) {
+	work := v.states[row].work
+	if !work.reporting {
+		v.openReport(work, row, token)
 	}
-	return &work.p
+	report := work.report
+	l := report.law
+	if !l.summarized() || !l.fetched(token, v.LogprobTokenIDs) {
+		return nil, false
+	}
+	if report.ticket == 0 {
+		report.rank = rowop.Rank{Value: l.value(token)}
+		if l.Invalid >= 0 || l.Empty() || report.rank.Value == rowop.Absent {
+			v.err = plan.RowChanged(row)
+			return nil, false
+		}
+		report.ticket = l.rank(&report.rank)
+		report.top.N = v.Report.Alternatives
+		report.top.Found = 0
+		if report.top.N > 0 {
+			report.ticket = max(report.ticket, l.top(&report.top))
+		}
+	}
+	return report, v.launcher.done(report.ticket)
 }
 
-// prepareReport works towards a row's total, emitted token and best tokens, and reports whether it has them.
-func (w *walk) prepareReport(row, token int32) bool {
-	work := w.nodes[row].work
+func (v *verification) openReport(work *rowWork, row, token int32) {
 	if work.report == nil {
 		work.report = new(rowReport)
 	}
-	report, l := work.report, w.reportedLaw(work)
-	if !report.started {
-		report.started, report.topTicket, report.top.Found = true, 0, 0
-		if l == &report.raw {
-			// What the mask hid may be NaN, and must not fail the round now.
-			l.reset(&rowop.Law{Scale: scaleOf(1), Floor: rowop.Absent, Lenient: true}, w.round.Logits[row], kernels.Row{}, w.vocab)
-			l.want(token)
-			w.summarize(l)
-		}
+	work.reporting = true
+	report := work.report
+	report.ticket = 0
+	report.law = &report.own
+	unfiltered := plan.Unfiltered(v.Report.Scale)
+	switch {
+	case v.Report.Mode == kernels.RawLogprobs:
+		report.own.open(v.launcher, v.batch, &unfiltered, v.Input.Logits[row], v.Vocab)
+		// What the mask hid may be NaN, and must not fail the round now.
+		report.own.Lenient = true
+	case v.Report.Mode == kernels.TemperedLogprobs && v.Target != unfiltered:
+		v.openTarget(&report.own, &unfiltered, row, work.p.early)
+	default:
+		report.law = &work.p
+		return
 	}
-	if !w.summarized(l) {
-		return false
-	}
-	if report.topTicket == 0 {
-		report.top.Law, report.top.N, report.topTicket = &l.Law, w.settings.Logprobs, w.wave
-		switch {
-		case report.top.N == 0:
-		case l.Values.IsSparse():
-			w.shared.sparse.Top(&l.list, &report.top)
-		default:
-			report.topTicket++
-			w.shared.batch.Tops = append(w.shared.batch.Tops, &report.top)
-		}
-	}
-	return w.reach(l, token) && w.done(report.topTicket)
+	report.own.mark(token)
+	report.own.mark(v.LogprobTokenIDs...)
+	report.own.summarize()
 }
 
-// logprob works from the value and not from its rounded weight, so it stays accurate far down the tail.
-func logprob(l *law, value float32) float32 {
-	exponent := float64((float64(value) - float64(l.Max)) * float64(l.Scale))
-	return float32(max(-math.MaxFloat32, float64(exponent*math.Ln2)-rowop.Log(float64(l.Total)/rowop.TopWeight)))
+func (v *verification) addReport(report *rowReport) {
+	l := report.law
+	lists := v.AddReport(v.logprob(l, report.rank.Value), report.rank.Count, v.out)
+	for _, best := range report.top.Best[:report.top.Found] {
+		logprob := v.logprob(l, best.Value)
+		if logprob != rowop.Absent {
+			*lists.Alternatives = append(*lists.Alternatives, kernels.TokenLogprob{Token: best.Token, Logprob: logprob})
+		}
+	}
+	for _, token := range v.LogprobTokenIDs {
+		*lists.Chosen = append(*lists.Chosen, kernels.TokenLogprob{Token: token, Logprob: v.logprob(l, l.value(token))})
+	}
+}
+
+// logprob is -∞ for a token that cannot come. Only in p does that include one whose weight rounds to 0.
+func (v *verification) logprob(l *law, value float32) float32 {
+	if value == rowop.Absent || v.Report.Mode == kernels.ProcessedLogprobs && l.Weight(value) == 0 {
+		return rowop.Absent
+	}
+	return plan.Logprob(value, l.Max, l.Scale, l.Total)
 }

@@ -1,11 +1,6 @@
 package rules
 
-import (
-	"cmp"
-	"slices"
-
-	"github.com/draftgate/draftgate/kernels/rowop"
-)
+import "github.com/draftgate/draftgate/kernels/rowop"
 
 // residual names what is left of a row's p. The zero value is p itself.
 type residual struct {
@@ -15,58 +10,69 @@ type residual struct {
 	withoutChildren bool
 }
 
-// sample totals a residual of a needed row and draws from it, and reports
+// sample totals a residual of a loaded row and draws from it, and reports
 // whether the results are in the row's draw. Each residual of a row uses the
 // same random bits, as at most one of those draws is emitted.
-func (w *walk) sample(row int32, from residual) bool {
-	work := w.nodes[row].work
-	if work.drawTicket != 0 && work.drawnFrom == from {
-		return w.done(work.drawTicket)
+func (v *verification) sample(row int32, from residual) bool {
+	work := v.states[row].work
+	if work.ticket != 0 && work.drawnFrom == from {
+		return v.launcher.done(work.ticket)
+	}
+	if from.beta > 0 && !v.alignDraft(work, row) {
+		return false
 	}
 	draw := &work.draw
-	*draw = rowop.Draw{P: &work.p.Law, Fixed: draw.Fixed[:0], Random: w.dice.bits(row)}
-	if from.beta > 0 {
-		draw.Q, draw.Beta = &work.q.Law, rowop.Saturate(from.beta)
-	}
+	*draw = rowop.Draw{Fixed: draw.Fixed[:0], Random: v.dice.bits(row)}
 	if from.withoutChildren {
-		for child := w.nodes[row].firstChild; child != 0; child = w.nodes[child].sibling {
-			draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: w.nodes[child].token})
+		for child := v.Nodes[row].FirstChild; child != 0; child = v.Nodes[child].Sibling {
+			draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: v.Nodes[child].Token})
 		}
 	}
-	work.drawnFrom, work.drawTicket = from, w.wave
-	if work.p.Values.IsSparse() {
-		if draw.Q != nil && draw.Q.Values.IsSparse() {
-			work.q.list.Index()
-		}
-		w.shared.sparse.Draw(&work.p.list, work.q.weight, draw)
-		return true
+	var q *law
+	switch {
+	case from.beta == 0:
+	case work.q.Values.IsSparse() && !work.p.Values.IsSparse():
+		work.subtractSparse(rowop.Saturate(from.beta))
+	default:
+		q = &work.q
+		draw.Beta = rowop.Saturate(from.beta)
 	}
-	if draw.Q != nil && draw.Q.Values.IsSparse() {
-		work.subtractSparse()
+	sortByToken(draw.Fixed)
+	work.drawnFrom = from
+	work.ticket = work.p.draw(draw, q)
+	return v.launcher.done(work.ticket)
+}
+
+// alignDraft scatters a q that has stayed narrow, since a device subtracts column from column.
+// It reports whether q is ready for a draw.
+func (v *verification) alignDraft(work *rowWork, row int32) bool {
+	if work.q.columnIDs != nil && !work.p.Values.IsSparse() {
+		v.openDraft(&work.q, row, false)
+		work.q.summarize()
 	}
-	slices.SortFunc(draw.Fixed, func(a, b rowop.TokenWeight) int { return cmp.Compare(a.Token, b.Token) })
-	work.drawTicket++
-	w.shared.batch.Draws = append(w.shared.batch.Draws, draw)
-	return false
+	return v.draftIsUsable(&work.q, row)
 }
 
 // subtractSparse turns a sparse q into fixed weights, so that the device draws from p alone.
-func (work *rowWork) subtractSparse() {
-	draw, taken := &work.draw, work.q.list.Weights()
+func (work *rowWork) subtractSparse(beta float32) {
+	taken := work.q.list.Weights()
 	for i, token := range work.q.Values.IDs() {
 		if taken[i] > 0 {
-			draw.Fixed = append(draw.Fixed, rowop.TokenWeight{Token: token, Weight: rowop.ResidualWeight(work.p.weight(token), taken[i], draw.Beta)})
+			weight := rowop.ResidualWeight(work.p.weight(token), taken[i], beta)
+			work.draw.Fixed = append(work.draw.Fixed, rowop.TokenWeight{Token: token, Weight: weight})
 		}
 	}
-	draw.Q, draw.Beta = nil, 0
 }
 
 // odds returns min(1, weight · p/q) for a token, with p and q as the failed
 // children left them. Without q, the draft was certain.
 func (work *rowWork) odds(token int32, weight float64) float64 {
-	p, q, draftTotal := work.p.weight(token), uint32(1), uint64(1)
+	p := work.p.weight(token)
+	q := uint32(1)
+	draftTotal := uint64(1)
 	if work.hasQ {
-		q, draftTotal = work.q.weight(token), work.draftTotal
+		q = work.q.weight(token)
+		draftTotal = work.draftTotal
 	}
 	if work.left.beta > 0 {
 		p = rowop.ResidualWeight(p, q, rowop.Saturate(work.left.beta))

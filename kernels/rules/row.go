@@ -1,8 +1,7 @@
 package rules
 
 import (
-	"math"
-
+	"github.com/draftgate/draftgate/internal/plan"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
@@ -11,8 +10,8 @@ import (
 type rowWork struct {
 	p, q law
 	hasQ bool
-	// checked is set once p and q are known to be sound.
-	checked bool
+	// loaded is set once p and q are summarised, and known to have tokens to give.
+	loaded bool
 
 	// left is what remains of p after the children that have failed, and leftTotal its weight.
 	left      residual
@@ -20,135 +19,181 @@ type rowWork struct {
 	// draftTotal is the weight of q without those children.
 	draftTotal uint64
 
-	draw       rowop.Draw
-	drawnFrom  residual
-	drawTicket int
+	// ticket is that of the row's draw or race.
+	ticket    ticket
+	draw      rowop.Draw
+	drawnFrom residual
 	// exhausted is set once the residual to draw from has proved to be zero.
 	exhausted bool
+	race      rowop.Race
 
-	report *rowReport
+	// report is made when the row first needs one, and reporting is set once this round has started on it.
+	report    *rowReport
+	reporting bool
 }
 
-// prepareLaws turns the settings into the integers and float32 values that the devices use.
-func (w *walk) prepareLaws() {
-	s := w.settings
-	w.target = rowop.Law{Kind: rowop.Greedy, Allowed: w.allowedMask(), Edits: w.sharedEdits(), Floor: rowop.Absent}
-	if s.IsGreedy() {
-		return
+func (work *rowWork) release() {
+	work.p.release()
+	if work.hasQ {
+		work.q.release()
 	}
-	w.target.Kind, w.target.Scale = rowop.Logits, scaleOf(s.Temperature)
-	if s.MinP > 0 {
-		w.target.Floor = rowop.Flush(float32(max(-math.MaxFloat32, s.Temperature*rowop.Log(s.MinP))))
-	}
-	if s.TopK > 0 && s.TopK < w.vocab {
-		w.target.TopK = int32(s.TopK)
-	}
-	if s.TopP < 1 {
-		w.target.TopP = max(1, uint64(s.TopP*0x1p64))
-	}
-	w.draft = rowop.Law{Kind: rowop.Probs, Floor: rowop.Absent}
-	if len(w.round.DraftLogits) > 0 {
-		w.draft.Kind, w.draft.Scale = rowop.Logits, scaleOf(w.draftTemperature())
+	if work.reporting {
+		work.report.own.release()
 	}
 }
 
-func scaleOf(temperature float64) float32 { return rowop.Saturate(math.Log2E / temperature) }
-
-// need returns the work on a row once its p and q are summarised. A row fails
+// load returns the work on a row once its p and q are summarised. A row fails
 // the round only here, so one that was read ahead in vain never does.
-func (w *walk) need(row int32) (*rowWork, bool) {
-	if w.nodes[row].work == nil {
-		w.open(row)
-		for next, left := row+1, w.shared.lookahead; left > 0 && int(next) < len(w.nodes); next++ {
-			if w.nodes[next].work == nil && w.descendsFrom(next, row) {
-				w.open(next)
-				left--
-			}
-		}
+func (v *verification) load(row int32) (*rowWork, bool) {
+	if v.states[row].work == nil {
+		v.openRow(row)
+		v.openAhead(row)
 	}
-	work := w.nodes[row].work
-	if !work.checked {
-		if !w.sound(&work.p, row, true) || work.hasQ && !w.sound(&work.q, row, false) {
-			return nil, false
-		}
-		work.checked, work.leftTotal, work.draftTotal = true, work.p.Total, work.q.Total
+	work := v.states[row].work
+	if work.loaded {
+		return work, true
 	}
+	if !v.targetIsUsable(work, row) || work.hasQ && !v.draftIsUsable(&work.q, row) {
+		return nil, false
+	}
+	work.loaded = true
+	work.leftTotal = work.p.Total
+	work.draftTotal = work.q.Total
 	return work, true
 }
 
-// open starts on a row's summaries, and on the tokens that a rule may look up in it.
-func (w *walk) open(row int32) {
-	if w.rowsUsed == len(w.rows) {
-		w.rows = append(w.rows, new(rowWork))
+func (v *verification) openAhead(row int32) {
+	left := v.lookahead
+	for next := row + 1; left > 0 && int(next) < len(v.Nodes) && !v.launcher.buffers.crowded(); next++ {
+		if v.states[next].work == nil && v.DescendsFrom(next, row) {
+			v.openRow(next)
+			left--
+		}
 	}
-	n, work := &w.nodes[row], w.rows[w.rowsUsed]
-	w.rowsUsed++
-	n.work, work.hasQ = work, len(w.draftRows) > 0 && n.firstChild != 0
-	work.checked, work.left, work.drawTicket, work.exhausted = false, residual{}, 0, false
-	if work.report != nil {
-		work.report.started = false
-	}
+}
 
-	if n.firstChild != 0 {
-		w.prefetchMask(n.firstChild)
+// openRow starts on a row's summaries, and on the tokens that a rule may look up in it.
+func (v *verification) openRow(row int32) {
+	if v.rowsUsed == len(v.rows) {
+		v.rows = append(v.rows, new(rowWork))
 	}
-	var mask kernels.Row
-	if len(w.round.Mask) > 0 {
-		mask = w.round.Mask[row]
-	}
-	p, q := &work.p, &work.q
-	p.reset(&w.target, w.round.Logits[row], mask, w.vocab)
-	w.editRow(&p.Edits, row)
-	if p.Kind != rowop.Greedy {
-		w.wantChildren(p, row)
+	work := v.rows[v.rowsUsed]
+	v.rowsUsed++
+	v.states[row].work = work
+	firstChild := v.Nodes[row].FirstChild
+	work.hasQ = len(v.DraftRows) > 0 && firstChild != 0
+	work.loaded = false
+	work.left = residual{}
+	work.ticket = 0
+	work.exhausted = false
+	work.reporting = false
+
+	if firstChild != 0 {
+		v.prefetchMask(v.Input, firstChild)
 	}
 	if work.hasQ {
-		q.reset(&w.draft, w.draftRows[row], kernels.Row{}, w.vocab)
-		w.wantChildren(q, row)
-		q.want(p.Values.IDs()...)
-		p.want(q.Values.IDs()...)
-		w.summarize(q)
+		v.openDraft(&work.q, row, v.RisingIDMap)
+		v.markChildren(&work.q, row)
+		work.q.mark(v.Input.Logits[row].IDs()...)
+		work.q.summarize()
 	}
-	w.summarize(p)
+	v.summarizeTarget(work, row, v.editor.isEarly(row))
+}
+
+func (v *verification) summarizeTarget(work *rowWork, row int32, early bool) {
+	p := &work.p
+	v.openTarget(p, &v.Target, row, early)
+	if v.Method != plan.Greedy && v.Method != plan.Race {
+		v.markChildren(p, row)
+	}
+	if work.hasQ {
+		p.mark(work.q.Values.IDs()...)
+	}
+	p.summarize()
+}
+
+// openTarget makes l a law of a target row, with its mask and edits.
+func (v *verification) openTarget(l *law, sampling *plan.Sampling, row int32, early bool) {
+	l.open(v.launcher, v.batch, sampling, v.Input.Logits[row], v.Vocab)
+	if len(v.Input.Mask) > 0 {
+		l.Mask = v.Input.Mask[row]
+	}
+	l.edit(&v.editor, row, early, v.Vocab)
+}
+
+// openDraft makes l the q of a row. A row with an id map stays narrow if it may, and has no edits.
+func (v *verification) openDraft(l *law, row int32, mayStayNarrow bool) {
+	values := v.InputDraftRows()[row]
+	edited := v.FilterDrafts && !v.DraftsAreProbs && int(row) < len(v.Nodes) && v.Nodes[row].Parent != plan.Dropped
+	narrow := mayStayNarrow && !edited && isMapped(&v.Settings, values) && suitsDense(&v.Settings, values)
+	if !narrow {
+		values = l.unmapped(&v.Settings, values, v.DraftsAreProbs)
+	}
+	if v.DraftsAreProbs {
+		l.openProbs(v.launcher, v.batch, values, v.Vocab)
+	} else {
+		l.open(v.launcher, v.batch, &v.Draft, values, v.Vocab)
+	}
+	if narrow {
+		l.columnIDs = v.DraftIDMap
+	}
+	if edited {
+		l.edit(&v.editor, row, v.editor.isEarly(row), v.Vocab)
+	}
+}
+
+func (l *law) openProbs(launcher *launcher, batch *rowop.Batch, values kernels.Row, vocab int) {
+	l.open(launcher, batch, &plan.Sampling{Floor: rowop.Absent}, values, vocab)
+	l.Kind = rowop.Probs
 }
 
 // prefetchMask is for a row that may be read soon. The round need not have been checked.
-func (w *walk) prefetchMask(row int32) {
-	if r := w.round; int(row) < min(len(r.Logits), len(r.Mask)) && r.Logits[row].IsSparse() {
-		w.shared.sparse.Prefetch(r.Mask[row].Bytes(), r.Logits[row].IDs())
+func (v *verification) prefetchMask(round *kernels.Round, row int32) {
+	if int(row) < min(len(round.Logits), len(round.Mask)) && round.Logits[row].IsSparse() {
+		v.launcher.sparse.Prefetch(round.Mask[row].Bytes(), round.Logits[row].IDs())
 	}
 }
 
-func (w *walk) wantChildren(l *law, row int32) {
-	for child := w.nodes[row].firstChild; child != 0; child = w.nodes[child].sibling {
-		l.want(w.nodes[child].token)
+func (v *verification) markChildren(l *law, row int32) {
+	if !l.isRemote() {
+		return
+	}
+	for child := v.Nodes[row].FirstChild; child != 0; child = v.Nodes[child].Sibling {
+		l.mark(v.Nodes[child].Token)
 	}
 }
 
-// sound reports whether a law is summarised and has tokens to give. If it has none, it fails the round.
-func (w *walk) sound(l *law, row int32, isTarget bool) bool {
-	if !w.summarized(l) {
-		return false
-	}
-	if l.Invalid < 0 && !l.Empty() {
-		return true
-	}
-	column, expected := w.draftColumn, "a finite number or -Inf"
-	if isTarget {
-		column = "logits"
-	}
-	if l.Kind == rowop.Probs {
-		expected = "a finite number, 0 or more"
-	}
+// targetIsUsable reports whether p is summarised and has tokens to give. If it has none, it fails the round.
+func (v *verification) targetIsUsable(work *rowWork, row int32) bool {
+	p := &work.p
 	switch {
-	case l.Invalid >= 0:
-		if w.reach(l, l.Invalid) {
-			w.out.Err = kernels.Errorf(kernels.BadValue, "%s row %d has %v for token %d, expected %s", column, row, l.element(l.Invalid), l.Invalid, expected)
-		}
-	case isTarget:
-		w.out.Err = kernels.Errorf(kernels.NoTokenAllowed, "logits row %d has no token that its mask and the settings allow, expected at least one above -Inf", row)
+	case !p.summarized():
+	case p.Invalid >= 0:
+		v.err = p.invalidError("logits", row)
+	case !p.Empty():
+		return true
+	case p.early && !p.Mask.IsNull():
+		// The grammar may allow only a stop token, and it wins over min_tokens.
+		v.summarizeTarget(work, row, false)
+		return v.targetIsUsable(work, row)
 	default:
-		w.out.Err = kernels.Errorf(kernels.BadValue, "%s row %d gives every token probability 0, expected the law that the drafter sampled from", column, row)
+		v.err = kernels.Errorf(kernels.NoTokenAllowed,
+			"logits row %d has no token that its mask and the settings allow, expected at least one above -Inf", row)
+	}
+	return false
+}
+
+// draftIsUsable is targetIsUsable for q.
+func (v *verification) draftIsUsable(q *law, row int32) bool {
+	switch {
+	case !q.summarized():
+	case q.Invalid >= 0:
+		v.err = q.invalidError(v.DraftColumn(), row)
+	case !q.Empty():
+		return true
+	default:
+		v.err = kernels.Errorf(kernels.BadValue,
+			"%s row %d gives every token probability 0, expected the law that the drafter sampled from", v.DraftColumn(), row)
 	}
 	return false
 }

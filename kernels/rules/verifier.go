@@ -1,12 +1,15 @@
-// Package rules decides which drafts stand and which token follows. The rules
-// are written once, here, over the row operations of package rowop.
+// Package rules decides which drafts stand and which token follows, and samples
+// drafts. The rules are written once, here, over the row operations of package rowop.
+//
+// A rule is a few scalar decisions between operations on whole rows. When it
+// needs such an operation it queues a job and returns false. The verifier runs
+// the jobs of all its rounds in one launch, and enters each rule again from the
+// top. So every step of a rule must be safe to repeat until it returns true,
+// and a rule keeps its place in its [verification] and not on the stack.
 package rules
 
 import (
-	"strings"
-
 	"github.com/draftgate/draftgate/kernels"
-	"github.com/draftgate/draftgate/kernels/internal/sparse"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
@@ -19,56 +22,84 @@ type Verifier struct {
 	// never changes a verdict.
 	Lookahead int
 
-	device rowop.Device
-	walks  []*walk
-	active []*walk
-	shared shared
+	launcher launcher
+	// verifications and draftings are pools, with an entry for each round of the largest call so far.
+	verifications []*verification
+	draftings     []*drafting
+	// waiting holds the tasks that have jobs in the next launch.
+	waiting []task
+	// dice overrides the generator, for tests that enumerate every outcome.
+	dice dice
 }
 
-// shared is what the rounds of one call have in common.
-type shared struct {
-	// place is the name of the device.
-	place     string
-	lookahead int
-	batch     rowop.Batch
-	slots     int
-	// dice overrides the generator, for tests that enumerate every outcome.
-	dice   dice
-	sparse *sparse.Kernels
+// task is a round or a draft on its way.
+type task interface {
+	// advance goes as far as the results at hand allow, and reports whether the task is done.
+	advance() bool
+	// release drops the task's references to the caller's memory.
+	release()
 }
 
 // NewVerifier returns a verifier for a device. Rounds with rows in the memory
 // of a device that has another name fail.
 func NewVerifier(name string, device rowop.Device) *Verifier {
-	return &Verifier{device: device, shared: shared{place: name, sparse: sparse.New(strings.TrimPrefix(name, "cpu:"))}}
+	v := new(Verifier)
+	v.launcher.init(name, device)
+	return v
 }
 
 // Verify overwrites verdicts[i] with the outcome of rounds[i]. All the rounds
 // advance together: each batch that the device gets holds whatever any of them
 // waits for. An error is the device's, and leaves no verdict valid.
 func (v *Verifier) Verify(rounds []kernels.Round, verdicts []kernels.Verdict) error {
-	for len(v.walks) < len(rounds) {
-		v.walks = append(v.walks, &walk{shared: &v.shared})
+	for len(v.verifications) < len(rounds) {
+		v.verifications = append(v.verifications, &verification{launcher: &v.launcher})
 	}
-	v.shared.lookahead, v.shared.slots = v.Lookahead, 0
-	v.active = v.active[:0]
+	v.begin()
 	for i := range rounds {
-		if w := v.walks[i]; w.start(&rounds[i], &verdicts[i]) {
-			v.active = append(v.active, w)
-		}
+		round := v.verifications[i]
+		round.lookahead = v.Lookahead
+		round.start(&rounds[i], &verdicts[i], v.dice)
+		v.waiting = append(v.waiting, round)
 	}
+	return v.finish()
+}
+
+// Draft overwrites drafts[i] with the next draft for inputs[i]. An error is the device's, and leaves no draft valid.
+func (v *Verifier) Draft(inputs []kernels.DraftInput, drafts []kernels.Draft) error {
+	for len(v.draftings) < len(inputs) {
+		v.draftings = append(v.draftings, &drafting{launcher: &v.launcher})
+	}
+	v.begin()
+	for i := range inputs {
+		draft := v.draftings[i]
+		draft.start(&inputs[i], &drafts[i], v.dice)
+		v.waiting = append(v.waiting, draft)
+	}
+	return v.finish()
+}
+
+func (v *Verifier) begin() {
+	v.launcher.reset()
+	v.waiting = v.waiting[:0]
+}
+
+// finish alternates between the tasks and the device until no task waits.
+func (v *Verifier) finish() error {
 	for {
-		v.shared.batch.Reset()
-		waiting := v.active[:0]
-		for _, w := range v.active {
-			if !w.advance() {
-				waiting = append(waiting, w)
+		still := v.waiting[:0]
+		for _, t := range v.waiting {
+			if t.advance() {
+				t.release()
+			} else {
+				still = append(still, t)
 			}
 		}
-		if v.active = waiting; len(waiting) == 0 {
+		v.waiting = still
+		if len(still) == 0 {
 			return nil
 		}
-		if err := v.device.Run(&v.shared.batch); err != nil {
+		if err := v.launcher.launch(); err != nil {
 			return err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/draftgate/draftgate/internal/plan"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
@@ -41,11 +42,11 @@ func TestExtremeDrawsNeverEmitTheImpossible(t *testing.T) {
 			v, request := plainVerifier(), kernels.NewRequest(0)
 			request.Settings.Rule = rule
 
-			v.shared.dice = stuckDice(0)
+			v.dice = stuckDice(0)
 			got := verifyOne(t, v, kernels.Round{Request: request, Drafts: []int32{0}, Logits: rows(2, none, 0, none), DraftProbs: q})
 			assert.Equal(t, []int32{1}, got.Tokens, "a draw of 0 under %s", rule)
 
-			v.shared.dice = stuckDice(math.MaxUint64)
+			v.dice = stuckDice(math.MaxUint64)
 			got = verifyOne(t, v, kernels.Round{Request: request, Drafts: []int32{2}, Logits: rows(2, 0, 0, none), DraftProbs: q})
 			assert.NotContains(t, got.Tokens, int32(2), "the largest draw under %s", rule)
 			assert.Len(t, got.Tokens, 1)
@@ -55,7 +56,7 @@ func TestExtremeDrawsNeverEmitTheImpossible(t *testing.T) {
 
 func TestGeneratorIsFrozen(t *testing.T) {
 	g := generator{seed: 7, counter: 1<<32 | 3}
-	assert.Equal(t, []uint64{0x1a36ba1502e3016, 0x52184ff17e87a030, 0xab9d100058c29bd6}, []uint64{g.draw(2, forAcceptance), g.draw(2, forToken), g.draw(0, forPlainToken)})
+	assert.Equal(t, []uint64{0x1a36ba1502e3016, 0x52184ff17e87a030, 0xab9d100058c29bd6}, []uint64{g.draw(2, plan.ForAcceptance), g.draw(2, plan.ForToken), g.draw(0, plan.ForPlainToken)})
 }
 
 func TestOnlySampledRoundsAdvanceTheirOwnCounter(t *testing.T) {
@@ -188,6 +189,12 @@ func (d *farDevice) Run(batch *rowop.Batch) error {
 	for _, top := range batch.Tops {
 		laws = append(laws, top.Law)
 	}
+	for _, race := range batch.Races {
+		laws = append(laws, race.P)
+	}
+	for _, rank := range batch.Ranks {
+		laws = append(laws, rank.Law)
+	}
 	for _, law := range laws {
 		if law.Values.IsSparse() {
 			return errors.New("a sparse row reached the device")
@@ -198,7 +205,9 @@ func (d *farDevice) Run(batch *rowop.Batch) error {
 	for _, read := range batch.Reads {
 		read.Bits = rowop.Element(kernels.BytesRow(kernels.Float32, d.memory[read.Addr-4:]), 0)
 	}
-	return d.Plain.Run(&rowop.Batch{Laws: batch.Laws, Draws: batch.Draws, Tops: batch.Tops})
+	withoutReads := *batch
+	withoutReads.Reads = nil
+	return d.Plain.Run(&withoutReads)
 }
 
 func TestLookaheadAndTheRowsPlaceChangeNoVerdict(t *testing.T) {
