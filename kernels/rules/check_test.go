@@ -21,7 +21,7 @@ func sparseRow(ids []int32, values ...float32) kernels.Row {
 
 var nan = float32(math.NaN())
 
-// faults each spoil a sound round of two drafts over three tokens. The key is the start of the error.
+// faults each spoil a good round of two drafts over three tokens. The key is the start of the error.
 var faults = map[string]func(*round, *setting){
 	"bad_value: the round has no request":                              func(r *round, _ *setting) { r.Request = nil },
 	"bad_value: top_p is -1,":                                          func(_ *round, s *setting) { s.TopP = -1 },
@@ -78,16 +78,16 @@ func resumedWithoutCounts(r *round, _ *setting) {
 	r.Request.Settings.PresencePenalty = 1
 }
 
-func soundRound() round {
+func goodRound() round {
 	return round{Request: kernels.NewRequest(3), Drafts: []int32{0, 1}, Logits: rows(3, 0, 0, 0), DraftProbs: rows(2, 1, 1, 1)}
 }
 
 func TestAFaultFailsItsRoundAlone(t *testing.T) {
 	v := NewVerifier("far", new(farDevice))
-	alone := verifyOne(t, v, soundRound())
+	alone := verifyOne(t, v, goodRound())
 	require.Len(t, alone.Tokens, 3)
 	for want, spoil := range faults {
-		rounds, verdicts := []round{soundRound(), soundRound(), soundRound()}, make([]kernels.Verdict, 3)
+		rounds, verdicts := []round{goodRound(), goodRound(), goodRound()}, make([]kernels.Verdict, 3)
 		spoil(&rounds[1], &rounds[1].Request.Settings)
 		require.NoError(t, v.Verify(rounds, verdicts))
 		if assert.NotNil(t, verdicts[1].Err, want) {
@@ -99,7 +99,7 @@ func TestAFaultFailsItsRoundAlone(t *testing.T) {
 }
 
 func TestFormsThatMeanTheSameRound(t *testing.T) {
-	want := verifyOne(t, plainVerifier(), soundRound())
+	want := verifyOne(t, plainVerifier(), goodRound())
 	for name, edit := range map[string]func(*round, *setting){
 		"a chain given as parents": func(r *round, _ *setting) { r.Parents = []int32{-1, 0} },
 		"padding with spare rows":  func(r *round, _ *setting) { r.Drafts, r.Logits = append(r.Drafts, -1), append(r.Logits, kernels.Row{}) },
@@ -117,7 +117,7 @@ func TestFormsThatMeanTheSameRound(t *testing.T) {
 			r.Logits[2], r.DraftProbs[0], s.VocabSize = sparseRow([]int32{2, 0, 1}, 0, 0, 0), sparseRow([]int32{1, 2, 0}, 1, 1, 1), 3
 		},
 	} {
-		r := soundRound()
+		r := goodRound()
 		edit(&r, &r.Request.Settings)
 		assert.Equal(t, want, verifyOne(t, plainVerifier(), r), name)
 	}

@@ -23,7 +23,11 @@ type everyDice struct {
 	random        uint64
 }
 
-func (d *everyDice) rewind() { d.forks, d.intervals, d.chance = d.forks[:0], map[int32][2]float64{}, 1 }
+func (d *everyDice) rewind() {
+	d.forks = d.forks[:0]
+	d.intervals = map[int32][2]float64{}
+	d.chance = 1
+}
 
 // nextBranch reports whether there is a branch that has not been taken.
 func (d *everyDice) nextBranch() bool {
@@ -37,7 +41,8 @@ func (d *everyDice) nextBranch() bool {
 }
 
 func (d *everyDice) fork(ways int) int {
-	if d.forks = append(d.forks, ways); len(d.script) < len(d.forks) {
+	d.forks = append(d.forks, ways)
+	if len(d.script) < len(d.forks) {
 		d.script = append(d.script, 0)
 	}
 	return d.script[len(d.forks)-1]
@@ -51,7 +56,8 @@ func (d *everyDice) below(row int32, threshold float64) bool {
 	if threshold > in[0] && threshold < in[1] {
 		width := in[1] - in[0]
 		in[1-d.fork(2)] = threshold
-		d.intervals[row], d.chance = in, d.chance*(in[1]-in[0])/width
+		d.intervals[row] = in
+		d.chance *= (in[1] - in[0]) / width
 	}
 	return threshold >= in[1]
 }
@@ -61,7 +67,8 @@ func (d *everyDice) uniform(row int32) float64 {
 	const grid = 12
 	if _, known := d.intervals[row]; !known {
 		u := (float64(d.fork(grid)) + 0.5) / grid
-		d.intervals[row], d.chance = [2]float64{u, u}, d.chance/grid
+		d.intervals[row] = [2]float64{u, u}
+		d.chance /= grid
 	}
 	return d.intervals[row][0]
 }
@@ -103,7 +110,8 @@ func (e *enumerator) lastTokenLaw(round kernels.Round) map[int32]float64 {
 	}
 	var split func(lo, hi uint64, first, last int32)
 	split = func(lo, hi uint64, first, last int32) {
-		if mid := (lo + hi) / 2; first != last && mid != lo {
+		mid := (lo + hi) / 2
+		if first != last && mid != lo {
 			middle := tokenAt(mid)
 			split(lo, mid, first, middle)
 			split(mid, hi, middle, last)
@@ -115,13 +123,16 @@ func (e *enumerator) lastTokenLaw(round kernels.Round) map[int32]float64 {
 	return law
 }
 
+type outcomeVisitor func(tokens []int32, accepted int, chance float64)
+
 // outcomes visits each way that a round with these drafts can come out.
-func (e *enumerator) outcomes(text, drafts []int32, visit func(tokens []int32, accepted int, chance float64)) {
+func (e *enumerator) outcomes(text, drafts []int32, visit outcomeVisitor) {
 	round := e.model.round(e.model.request(0, text), text, drafts)
 	e.dice = new(everyDice)
 	for more := true; more; more = e.dice.nextBranch() {
 		v := e.run(round, 0)
-		kept, chance := slices.Clone(v.Tokens[:v.Accepted()]), e.dice.chance
+		kept := slices.Clone(v.Tokens[:v.Accepted()])
+		chance := e.dice.chance
 		if len(kept) == len(v.Tokens) || e.model.settings.IsGreedy() {
 			visit(slices.Clone(v.Tokens), len(kept), chance)
 			continue
@@ -139,12 +150,16 @@ func (e *enumerator) outcomes(text, drafts []int32, visit func(tokens []int32, a
 }
 
 // rounds visits each way that the next round can come out, over all the drafts that it can have.
-func (e *enumerator) rounds(text, drafts []int32, chance float64, visit func(tokens []int32, accepted int, chance float64)) {
+func (e *enumerator) rounds(text, drafts []int32, chance float64, visit outcomeVisitor) {
 	if len(drafts) == len(e.model.parents) {
 		e.outcomes(text, drafts, func(tokens []int32, accepted int, p float64) { visit(tokens, accepted, chance*p) })
 		return
 	}
-	for token, q := range e.model.nextDraftLaw(text, drafts) {
+	law := e.model.nextDraftLaw(text, drafts)
+	if law == nil {
+		e.rounds(text, append(slices.Clone(drafts), kernels.Padding), chance, visit)
+	}
+	for token, q := range law {
 		if q > 0 {
 			e.rounds(text, append(slices.Clone(drafts), int32(token)), chance*q, visit)
 		}
@@ -153,7 +168,8 @@ func (e *enumerator) rounds(text, drafts []int32, chance float64, visit func(tok
 
 // textLaw is the law of the first length tokens, over as many rounds as they take.
 func (e *enumerator) textLaw(length int) textLaw {
-	law, reached := textLaw{}, make([]textLaw, length)
+	law := textLaw{}
+	reached := make([]textLaw, length)
 	for i := range reached {
 		reached[i] = textLaw{}
 	}
@@ -165,7 +181,8 @@ func (e *enumerator) textLaw(length int) textLaw {
 				text = append(text, c-'0')
 			}
 			e.rounds(text, nil, chance, func(tokens []int32, _ int, p float64) {
-				if next := slices.Concat(text, tokens); len(next) >= length || referenceEnded(&e.model.settings, next) {
+				next := slices.Concat(text, tokens)
+				if len(next) >= length || referenceEnded(&e.model.settings, next) {
 					law[key(next[:min(length, len(next))])] += p
 				} else {
 					reached[len(next)][key(next)] += p

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
 // textLaw maps each text, spelled by key, to its probability.
@@ -50,7 +51,9 @@ type model struct {
 	masked bool
 	// sparseTarget and sparseDraft list the tokens of a row, and leave one out.
 	sparseTarget, sparseDraft bool
-	drafter                   drafter
+	// paddedDraft gives the drafter a column of padding, which it samples like any other.
+	paddedDraft bool
+	drafter     drafter
 	// parents is the shape of each round.
 	parents []int32
 	// fixedP and fixedQ, if set, hold at every position.
@@ -93,7 +96,11 @@ func (m *model) at(text []int32) *position {
 	pos := &position{allowed: slices.Repeat([]bool{true}, m.vocab)}
 	for range m.vocab {
 		x := random.NormFloat64()
-		pos.logits, pos.draftLogits = append(pos.logits, float32(x)), append(pos.draftLogits, float32(x+random.NormFloat64()))
+		pos.logits = append(pos.logits, float32(x))
+		pos.draftLogits = append(pos.draftLogits, float32(x+random.NormFloat64()))
+	}
+	if m.paddedDraft {
+		pos.draftLogits = append(pos.draftLogits, float32(random.NormFloat64()))
 	}
 	if m.fixedP != nil {
 		pos.logits, pos.draftLogits = logsOf(m.fixedP), logsOf(m.fixedQ)
@@ -112,6 +119,11 @@ func (m *model) at(text []int32) *position {
 		pos.q = append(pos.q, math.Exp(float64(x)))
 	}
 	pos.q = normalized(pos.q)
+	if m.settings.FilterDrafts && m.drafter == logitsDrafter {
+		atDraftTemperature := m.settings
+		atDraftTemperature.Temperature = 1
+		pos.q = referenceLaw(pos.draftLogits, nil, &atDraftTemperature, m.prompt, text)
+	}
 	if m.positions == nil {
 		m.positions = map[string]*position{}
 	}
@@ -142,7 +154,7 @@ func (m *model) plainLaw(length int) textLaw {
 func (m *model) request(seed uint64, text []int32) *kernels.Request {
 	r := kernels.NewRequest(seed)
 	r.Settings = m.settings
-	if m.sparseTarget {
+	if m.sparseTarget || m.paddedDraft {
 		r.Settings.VocabSize = m.vocab
 	}
 	r.History.SetPrompt(m.prompt)
@@ -158,14 +170,21 @@ func (m *model) textAt(text, drafts []int32, row int) []int32 {
 	return append(slices.Clone(m.textAt(text, drafts, int(m.parents[row-1])+1)), drafts[row-1])
 }
 
-// nextDraftLaw is the law of the draft after these: q without its elder siblings.
+// nextDraftLaw is the law of the draft after these: q without its elder siblings. It is nil if no draft can be made.
 func (m *model) nextDraftLaw(text, drafts []int32) []float64 {
 	parent := m.parents[len(drafts)]
-	q := slices.Clone(m.at(m.textAt(text, drafts, int(parent)+1)).q)
+	before := m.textAt(text, drafts, int(parent)+1)
+	if slices.Contains(before, kernels.Padding) {
+		return nil
+	}
+	q := slices.Clone(m.at(before).q)
 	for i, token := range drafts {
-		if m.parents[i] == parent {
+		if m.parents[i] == parent && token != kernels.Padding {
 			q[token] = 0
 		}
+	}
+	if len(q) == 0 || slices.Max(q) == 0 {
+		return nil
 	}
 	if m.drafter == topDrafter {
 		best := slices.Index(q, slices.Max(q))
@@ -181,37 +200,55 @@ func listed(values []float32, absent float32) kernels.Row {
 	var ids []int32
 	for token, x := range slices.Backward(values) {
 		if x != absent {
-			kept, ids = append(kept, x), append(ids, int32(token))
+			kept = append(kept, x)
+			ids = append(ids, int32(token))
 		}
 	}
 	return kernels.Float32Row(kept).WithIDs(ids)
 }
 
+func rowOf(values []float32, sparse bool, absent float32) kernels.Row {
+	if sparse {
+		return listed(values, absent)
+	}
+	return kernels.Float32Row(values)
+}
+
 func (m *model) round(request *kernels.Request, text, drafts []int32) kernels.Round {
 	round := kernels.Round{Request: request, Drafts: drafts, Parents: m.parents[:len(drafts)], DraftTemperature: new(1.0)}
-	row := func(values []float32, sparse bool, absent float64) kernels.Row {
-		if sparse {
-			return listed(values, float32(absent))
-		}
-		return kernels.Float32Row(values)
-	}
 	for i := range len(drafts) + 1 {
-		pos := m.at(m.textAt(text, drafts, i))
+		before := m.textAt(text, drafts, i)
+		pos := m.at(before)
 		var word int32
-		probs := make([]float32, m.vocab)
 		for token, allowed := range pos.allowed {
-			if probs[token] = float32(pos.q[token]); allowed {
+			if allowed {
 				word |= 1 << token
 			}
 		}
-		round.Logits, round.Mask = append(round.Logits, row(pos.logits, m.sparseTarget, math.Inf(-1))), append(round.Mask, kernels.MaskRow([]int32{word}))
+		round.Logits = append(round.Logits, rowOf(pos.logits, m.sparseTarget, rowop.Absent))
+		round.Mask = append(round.Mask, kernels.MaskRow([]int32{word}))
+		var q kernels.Row
+		if !slices.Contains(before, kernels.Padding) {
+			q = m.draftRow(pos)
+		}
 		switch m.drafter {
 		case probsDrafter:
-			round.DraftProbs = append(round.DraftProbs, row(probs, m.sparseDraft, 0))
+			round.DraftProbs = append(round.DraftProbs, q)
 		case logitsDrafter:
-			round.DraftLogits = append(round.DraftLogits, row(pos.draftLogits, m.sparseDraft, math.Inf(-1)))
+			round.DraftLogits = append(round.DraftLogits, q)
 		case topDrafter:
 		}
 	}
 	return round
+}
+
+func (m *model) draftRow(pos *position) kernels.Row {
+	if m.drafter != probsDrafter {
+		return rowOf(pos.draftLogits, m.sparseDraft, rowop.Absent)
+	}
+	probs := make([]float32, len(pos.q))
+	for token, q := range pos.q {
+		probs[token] = float32(q)
+	}
+	return rowOf(probs, m.sparseDraft, 0)
 }

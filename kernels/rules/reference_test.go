@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -13,7 +14,7 @@ func referenceLaw(logits []float32, allowed []bool, s *kernels.Settings, prompt,
 	x := make([]float64, len(logits))
 	for i := range x {
 		x[i] = referenceLogit(float64(logits[i]), int32(i), s, prompt, output)
-		if !allowed[i] || referenceBans(int32(i), s, output) {
+		if allowed != nil && !allowed[i] || referenceBans(int32(i), s, output) {
 			x[i] = math.Inf(-1)
 		}
 	}
@@ -21,20 +22,57 @@ func referenceLaw(logits []float32, allowed []bool, s *kernels.Settings, prompt,
 	if math.IsInf(top, -1) {
 		return nil
 	}
-	p := make([]float64, len(x))
 	if s.Temperature == 0 || s.TopK == 1 {
+		p := make([]float64, len(x))
 		p[slices.Index(x, top)] = 1
 		return p
 	}
+	tempered := softmax(x, s.Temperature)
+	switch s.FilterOrder {
+	case kernels.SGLangOrder:
+		return onlyWhere(tempered, minP(tempered, s.MinP), topK(tempered, s.TopK), topP(tempered, s.TopP))
+	case kernels.TransformersOrder:
+		return minP(topP(topK(tempered, s.TopK), s.TopP), s.MinP)
+	case kernels.LlamaCppOrder:
+		return onlyWhere(tempered, minP(topP(topK(softmax(x, 1), s.TopK), s.TopP), s.MinP))
+	default:
+		return topP(topK(minP(tempered, s.MinP), s.TopK), s.TopP)
+	}
+}
+
+func softmax(x []float64, temperature float64) []float64 {
+	top := slices.Max(x)
+	p := make([]float64, len(x))
 	for i := range p {
-		if p[i] = math.Exp((x[i] - top) / s.Temperature); p[i] < s.MinP {
-			p[i] = 0
+		p[i] = math.Exp((x[i] - top) / temperature)
+	}
+	return normalized(p)
+}
+
+func minP(p []float64, fraction float64) []float64 {
+	least := fraction * slices.Max(p)
+	return keepWhile(p, func(own float64, _ int, _ float64) bool { return own >= least })
+}
+
+func topK(p []float64, k int) []float64 {
+	return keepWhile(p, func(_ float64, larger int, _ float64) bool { return k <= 0 || larger < k })
+}
+
+func topP(p []float64, mass float64) []float64 {
+	return keepWhile(p, func(_ float64, larger int, above float64) bool { return mass == 1 || larger == 0 || above < mass })
+}
+
+// onlyWhere keeps the tokens of p that all the other laws have.
+func onlyWhere(p []float64, others ...[]float64) []float64 {
+	kept := slices.Clone(p)
+	for _, other := range others {
+		for i := range kept {
+			if other[i] == 0 {
+				kept[i] = 0
+			}
 		}
 	}
-	if s.TopK > 0 {
-		p = keepWhile(p, func(larger int, _ float64) bool { return larger < s.TopK })
-	}
-	return keepWhile(normalized(p), func(_ int, massAbove float64) bool { return s.TopP == 1 || massAbove < s.TopP })
+	return normalized(kept)
 }
 
 func referenceLogit(x float64, token int32, s *kernels.Settings, prompt, output []int32) float64 {
@@ -72,19 +110,24 @@ func referenceBans(token int32, s *kernels.Settings, output []int32) bool {
 		len(output) < s.MinTokens && slices.Contains(s.StopTokens, token)
 }
 
-// keepWhile keeps the tokens that pass a test of how many tokens, and how much mass, lie strictly above them.
-func keepWhile(p []float64, keep func(larger int, massAbove float64) bool) []float64 {
+// keepWhile keeps the tokens that pass a test of their probability, and of how many tokens and how much mass lie strictly above them.
+func keepWhile(p []float64, keep func(own float64, larger int, massAbove float64) bool) []float64 {
+	order := make([]int, len(p))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(p[b], p[a]) })
 	kept := make([]float64, len(p))
-	for i := range p {
-		larger, mass := 0, 0.0
-		for _, other := range p {
-			if other > p[i] {
-				larger, mass = larger+1, mass+other
-			}
+	var larger int
+	var massAbove, massSoFar float64
+	for place, i := range order {
+		if place > 0 && p[i] < p[order[place-1]] {
+			larger, massAbove = place, massSoFar
 		}
-		if keep(larger, mass) {
+		if keep(p[i], larger, massAbove) {
 			kept[i] = p[i]
 		}
+		massSoFar += p[i]
 	}
 	return normalized(kept)
 }
@@ -102,5 +145,6 @@ func normalized(p []float64) []float64 {
 }
 
 func referenceEnded(s *kernels.Settings, output []int32) bool {
-	return len(output) > 0 && slices.Contains(s.StopTokens, output[len(output)-1]) || s.MaxTokens >= 0 && len(output) >= s.MaxTokens
+	stopped := len(output) > 0 && slices.Contains(s.StopTokens, output[len(output)-1])
+	return stopped || s.MaxTokens >= 0 && len(output) >= s.MaxTokens
 }
