@@ -43,7 +43,7 @@ func Errorf(code ErrorCode, format string, args ...any) *Error {
 // by assigning a successful check's result to a variable of type error.
 func (e *Error) Error() string {
 	if e == nil {
-		return "no error"
+		return "<nil>"
 	}
 	return string(e.Code) + ": " + e.Message
 }

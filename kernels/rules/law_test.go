@@ -145,7 +145,7 @@ func randomModel(seed uint64) *model {
 		func() { s.MaxTokens = 2 + random.IntN(2) },
 		func() { s.FilterOrder = filterOrders[random.IntN(len(filterOrders))] },
 		func() { s.FilterDrafts = true },
-		func() { m.paddedDraft = !m.sparseDraft && !s.FilterDrafts },
+		func() { m.paddedDraft = !m.sparseDraft && !s.FilterDrafts && m.drafter != topDrafter },
 	} {
 		if sometimes() {
 			edit()
