@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/draftgate/draftgate/device/internal/backend"
+	"github.com/draftgate/draftgate/internal/plan"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
@@ -93,7 +94,8 @@ func (d *Device) ApplyBitmaskRows(logits, mask kernels.Matrix, rows []int32) err
 	slices.Sort(d.rows)
 	for _, row := range [...]int32{d.rows[0], d.rows[len(rows)-1]} {
 		if row < 0 || int(row) >= min(logits.Rows, mask.Rows) {
-			return kernels.Errorf(kernels.BadValue, "row index is %d, expected one of the %d rows of logits and the %d of the mask", row, logits.Rows, mask.Rows)
+			return kernels.Errorf(kernels.BadValue, "row index is %d, expected one of the %d rows of logits and the %d of the mask",
+				row, logits.Rows, mask.Rows)
 		}
 	}
 	return d.bitmask(rowop.Bitmask{Logits: logits, Mask: mask, Rows: slices.Compact(d.rows)})
@@ -120,11 +122,12 @@ func (d *Device) checkBitmask(logits, mask kernels.Matrix) error {
 	}
 	switch {
 	case !logits.Data.Type().IsFloat() || mask.Data.Type() != kernels.MaskWord:
-		return kernels.Errorf(kernels.BadShape, "logits are %v and the mask is %v, expected floats and int32", logits.Data.Type(), mask.Data.Type())
+		return kernels.Errorf(kernels.BadShape, "logits are %v and the mask is %v, expected floats and int32",
+			logits.Data.Type(), mask.Data.Type())
 	case logits.Width > kernels.MaxVocab:
 		return kernels.Errorf(kernels.TooLarge, "logits are %d wide, and the limit is %d", logits.Width, kernels.MaxVocab)
 	}
-	return nil
+	return plan.CheckPacked(mask.Width, logits.Width, logits.Width).AsError()
 }
 
 // Close frees the device's threads and memory. Closing twice does nothing.

@@ -12,20 +12,23 @@ import (
 func (s source) chain(vocab, drafts int) kernels.Round {
 	round := kernels.Round{Request: kernels.NewRequest(s.Uint64())}
 	settings := &round.Request.Settings
-	settings.Rule, settings.Temperature = pick(s, kernels.Token, kernels.Block), pick(s, 1, 0.7, 0.3)
+	settings.Rule = pick(s, kernels.Token, kernels.Block)
+	settings.Temperature = pick(s, 1, 0.7, 0.3)
 	if s.oneIn(3) {
 		settings.TopP = pick(s, 0.9, 0.999)
 	}
 	if s.oneIn(4) {
 		settings.TopK = pick(s, 50, 250)
 	}
-	dtype, masked := pick(s, floatTypes...), s.oneIn(2)
+	dtype := pick(s, floatTypes...)
+	masked := s.oneIn(2)
 	for row := range drafts + 1 {
 		target, draft := make([]float32, vocab), make([]float32, vocab)
 		targetOffset, draftOffset := float32(s.IntN(400)-300), float32(s.IntN(400)-300)
 		for i := range target {
 			x := float32(4 * s.bell())
-			target[i], draft[i] = targetOffset+x, draftOffset+x+s.bell()
+			target[i] = targetOffset + x
+			draft[i] = draftOffset + x + s.bell()
 		}
 		best := int32(slices.Index(draft, slices.Max(draft)))
 		round.Logits = append(round.Logits, encode(dtype, target...))
@@ -33,7 +36,8 @@ func (s source) chain(vocab, drafts int) kernels.Round {
 			round.Mask = append(round.Mask, s.mask(vocab, best))
 		}
 		if row < drafts {
-			round.Drafts, round.DraftLogits = append(round.Drafts, best), append(round.DraftLogits, encode(dtype, draft...))
+			round.Drafts = append(round.Drafts, best)
+			round.DraftLogits = append(round.DraftLogits, encode(dtype, draft...))
 		}
 	}
 	return round

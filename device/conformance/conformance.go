@@ -27,6 +27,9 @@ func Checks() []Check {
 		{"small random rounds", everywhere(inCallsOf(smallCorpus, 64))},
 		{"wide random rounds", everywhere(inCallsOf(wideCorpus, 1, 40))},
 		{"ordinary chains at any offset", everywhere(inCallsOf(chainCorpus, 8, 120))},
+		{"invariant, filter orders and what engines send", everywhere(inCallsOf(engineCorpus, 48))},
+		{"the same on wide rows", everywhere(inCallsOf(wideEngineCorpus, 15))},
+		{"drafting", everywhere(drafting)},
 		{"batch makeup changes nothing", everywhere(batchMakeup)},
 		{"in-place bitmask", everywhere(bitmasks)},
 	}
@@ -56,7 +59,8 @@ func (b bench) verify(rounds ...kernels.Round) (verdicts []kernels.Verdict, err 
 	verdicts = make([]kernels.Verdict, len(rounds))
 	if b.resident {
 		var buffer *device.Buffer
-		if rounds, buffer, err = b.upload(rounds); err != nil {
+		rounds, buffer, err = b.upload(rounds)
+		if err != nil {
 			return nil, err
 		}
 		defer func() { err = errors.Join(err, buffer.Close()) }()
@@ -73,13 +77,16 @@ func (b bench) upload(rounds []kernels.Round) ([]kernels.Round, *device.Buffer, 
 		offset int
 	}
 	var moves []move
-	block, seen := []byte{0xff}, 0
+	block := []byte{0xff}
+	seen := 0
 	copies := append([]kernels.Round(nil), rounds...)
 	for i := range copies {
-		for _, rows := range [...]*[]kernels.Row{&copies[i].Logits, &copies[i].Mask, &copies[i].DraftProbs, &copies[i].DraftLogits} {
+		round := &copies[i]
+		for _, rows := range [...]*[]kernels.Row{&round.Logits, &round.Mask, &round.DraftProbs, &round.DraftLogits} {
 			*rows = append([]kernels.Row(nil), *rows...)
 			for k, row := range *rows {
-				if seen++; row.IsNull() || seen%7 == 0 {
+				seen++
+				if row.IsNull() || seen%7 == 0 {
 					continue
 				}
 				for gap := seen % 3 * 16; gap > 0 || len(block)%row.Type().Size() != 0; gap-- {
@@ -97,7 +104,8 @@ func (b bench) upload(rounds []kernels.Round) ([]kernels.Round, *device.Buffer, 
 	for _, m := range moves {
 		host := *m.row
 		start := m.offset / host.Type().Size()
-		if *m.row = buffer.Row(host.Type()).Slice(start, start+host.Len()); host.IsSparse() {
+		*m.row = buffer.Row(host.Type()).Slice(start, start+host.Len())
+		if host.IsSparse() {
 			*m.row = m.row.WithIDs(host.IDs())
 		}
 	}

@@ -18,7 +18,8 @@ func TestEveryDeviceOfThisMachine(t *testing.T) {
 			require.NoError(t, err)
 			if threads == 1 || !d.HasMemory() {
 				for _, check := range Checks() {
-					t.Run(fmt.Sprintf("%s/%d threads/%s", name, threads, check.Name), func(t *testing.T) { require.NoError(t, check.Run(d)) })
+					title := fmt.Sprintf("%s/%d threads/%s", name, threads, check.Name)
+					t.Run(title, func(t *testing.T) { require.NoError(t, check.Run(d)) })
 				}
 			}
 			require.NoError(t, d.Close())
@@ -27,9 +28,13 @@ func TestEveryDeviceOfThisMachine(t *testing.T) {
 }
 
 // A corpus whose rounds all failed, or all rejected their first draft, would hold a device to very little.
-func TestCorpusReachesEveryOutcome(t *testing.T) {
+func TestCorporaReachEveryOutcome(t *testing.T) {
+	reachesEveryOutcome(t, smallCorpus())
+	reachesEveryOutcome(t, engineCorpus())
+}
+
+func reachesEveryOutcome(t *testing.T, c corpus) {
 	outcomes := map[string]int{}
-	c := smallCorpus()
 	for i, v := range c.want {
 		switch {
 		case v.Err != nil:

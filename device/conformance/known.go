@@ -62,7 +62,11 @@ func rowAnswers(dtype kernels.DType) []answer {
 		{name: "zero mask", settings: greedy, round: oneRow(row(0, 1, 5), allowing(1)), code: kernels.NoTokenAllowed},
 		{name: "mask without words", round: oneRow(row(0, 1, 5), allowing(0)), code: kernels.NoTokenAllowed},
 		{name: "bits beyond the vocabulary", round: oneRow(row(0, 1, 5), allowing(2, 3, 40)), code: kernels.NoTokenAllowed},
-		{name: "padding columns", settings: func(s *kernels.Settings) { s.VocabSize = 2 }, round: oneRow(row(-40, 1, 99, notANumber)), tokens: []int32{1}},
+		{name: "top_p 0", settings: func(s *kernels.Settings) { s.TopP = 0 }, round: oneRow(row(0, 1, 9)), tokens: []int32{2}},
+		{name: "the grammar wins over min_tokens", settings: func(s *kernels.Settings) { s.StopTokens, s.MinTokens = []int32{2}, 5 },
+			round: oneRow(row(0, 9, 1), allowing(1, 2)), tokens: []int32{2}, finish: kernels.FinishStop},
+		{name: "padding columns", settings: func(s *kernels.Settings) { s.VocabSize = 2 },
+			round: oneRow(row(-40, 1, 99, notANumber)), tokens: []int32{1}},
 	}
 }
 
@@ -76,16 +80,35 @@ func draftAnswers(dtype kernels.DType) []answer {
 	}
 	return []answer{
 		{name: "grammar starts mid-draft", settings: greedy, tokens: []int32{1, 2},
-			round: kernels.Round{Drafts: []int32{1, 1}, Logits: rows(3, 1, 9, 0), Mask: []kernels.Row{{}, allowing(1, 2), allowing(1, 2)}}},
+			round: kernels.Round{
+				Drafts: []int32{1, 1}, Logits: rows(3, 1, 9, 0), Mask: []kernels.Row{{}, allowing(1, 2), allowing(1, 2)},
+			}},
+		{name: "padding between drafts", tokens: []int32{1, 4},
+			round: kernels.Round{Drafts: []int32{1, -1, 5}, Logits: certain(1, 4, 5, 6)}},
+		{name: "padding beside a zero q", tokens: []int32{1},
+			round: kernels.Round{Drafts: []int32{-1}, Logits: certain(1, 4), DraftProbs: rows(1, 0, 0)}},
+		{name: "draft in the padding", tokens: []int32{2}, settings: func(s *kernels.Settings) { s.VocabSize = 3 },
+			round: kernels.Round{Drafts: []int32{3}, Logits: rows(2, 0, 1, 99, 200)}},
+		{name: "repeated sibling", tokens: []int32{2, 1},
+			round: kernels.Round{Drafts: []int32{2, 0, 0}, Parents: []int32{-1, -1, -1}, Logits: certain(2, 1, 2, 2)}},
 		{name: "padded drafts", tokens: []int32{1, 4}, round: kernels.Round{Drafts: []int32{1, -1, -1}, Logits: certain(1, 4, 5, 6)}},
 		{name: "draft id V", code: kernels.BadValue, round: kernels.Round{Drafts: []int32{10}, Logits: certain(1, 4)}},
-		{name: "impossible draft", tokens: []int32{1}, round: kernels.Round{Drafts: []int32{0}, Logits: rows(2, -infinity, 0), DraftProbs: rows(1, 0, 1)}},
-		{name: "draft with q = 0", tokens: []int32{3, 4}, round: kernels.Round{Drafts: []int32{3}, Logits: certain(3, 4), DraftProbs: rows(1, 1, 0)}},
+		{name: "impossible draft", tokens: []int32{1},
+			round: kernels.Round{Drafts: []int32{0}, Logits: rows(2, -infinity, 0), DraftProbs: rows(1, 0, 1)}},
+		{name: "draft with q = 0", tokens: []int32{3, 4},
+			round: kernels.Round{Drafts: []int32{3}, Logits: certain(3, 4), DraftProbs: rows(1, 1, 0)}},
 		{name: "rubbish after a rejected draft", tokens: []int32{1},
-			round: kernels.Round{Drafts: []int32{0, 0}, Logits: append(certain(1), rows(2, slices.Repeat([]float32{notANumber}, 10)...)...), DraftProbs: append(rows(1, 1), rows(1, -1)...)}},
-		{name: "all-zero q", code: kernels.BadValue, round: kernels.Round{Drafts: []int32{1}, Logits: certain(1, 4), DraftProbs: rows(1, 0, 0)}},
-		{name: "negative q", code: kernels.BadValue, round: kernels.Round{Drafts: []int32{1}, Logits: certain(1, 4), DraftProbs: rows(1, -0.5, 1)}},
-		{name: "stop token", tokens: []int32{1, 9}, finish: kernels.FinishStop, round: kernels.Round{Drafts: []int32{1, 9, 2}, Logits: certain(1, 9, 2, 3)},
+			round: kernels.Round{
+				Drafts:     []int32{0, 0},
+				Logits:     append(certain(1), rows(2, slices.Repeat([]float32{notANumber}, 10)...)...),
+				DraftProbs: append(rows(1, 1), rows(1, -1)...),
+			}},
+		{name: "all-zero q", code: kernels.BadValue,
+			round: kernels.Round{Drafts: []int32{1}, Logits: certain(1, 4), DraftProbs: rows(1, 0, 0)}},
+		{name: "negative q", code: kernels.BadValue,
+			round: kernels.Round{Drafts: []int32{1}, Logits: certain(1, 4), DraftProbs: rows(1, -0.5, 1)}},
+		{name: "stop token", tokens: []int32{1, 9}, finish: kernels.FinishStop,
+			round:    kernels.Round{Drafts: []int32{1, 9, 2}, Logits: certain(1, 9, 2, 3)},
 			settings: func(s *kernels.Settings) { s.StopTokens, s.MaxTokens = []int32{9}, 3 }},
 		{name: "penalty counts earlier drafts", tokens: []int32{0, 1}, round: kernels.Round{Drafts: []int32{0, 0}, Logits: rows(3, 2, 1.5)},
 			settings: func(s *kernels.Settings) { s.Temperature, s.FrequencyPenalty = 0, 1 }},
@@ -95,16 +118,23 @@ func draftAnswers(dtype kernels.DType) []answer {
 }
 
 func logprobAnswers() []answer {
-	round := oneRow(encode(kernels.Float32, 0, float32(math.Log(3))), allowing(1, 1))
-	draft := kernels.Round{Drafts: []int32{1}, Logits: repeat(round.Logits[0], 2), DraftProbs: repeat(encode(kernels.Float32, 1, 0), 1)}
-	asking := func(mode kernels.LogprobsMode) func(*kernels.Settings) {
-		return func(s *kernels.Settings) { s.Temperature, s.Logprobs, s.LogprobsMode, s.MaxTokens = 0.5, 1, mode, 1 }
+	masked := oneRow(encode(kernels.Float32, 0, float32(math.Log(3))), allowing(1, 1))
+	drafted := kernels.Round{
+		Drafts: []int32{1}, Logits: repeat(masked.Logits[0], 2), DraftProbs: repeat(encode(kernels.Float32, 1, 0), 1),
 	}
-	one, length := []int32{1}, kernels.FinishLength
+	reporting := func(name string, mode kernels.LogprobsMode, topP float64, round kernels.Round, logprob float64) answer {
+		settings := func(s *kernels.Settings) {
+			s.Temperature, s.TopP = 0.5, topP
+			s.Logprobs, s.LogprobsMode = 1, mode
+			s.MaxTokens = 1
+		}
+		return answer{name: name, settings: settings, round: round, tokens: []int32{1}, finish: kernels.FinishLength, logprob: logprob}
+	}
 	return []answer{
-		{name: "raw logprob", settings: asking(kernels.RawLogprobs), round: draft, tokens: one, finish: length, logprob: -0.287682},
-		{name: "raw logprob ignores the mask", settings: asking(kernels.RawLogprobs), round: round, tokens: one, finish: length, logprob: -0.287682},
-		{name: "processed logprob", settings: asking(kernels.ProcessedLogprobs), round: draft, tokens: one, finish: length, logprob: -0.105361},
+		reporting("raw logprob", kernels.RawLogprobs, 1, drafted, -0.287682),
+		reporting("raw logprob ignores the mask", kernels.RawLogprobs, 1, masked, -0.287682),
+		reporting("processed logprob", kernels.ProcessedLogprobs, 1, drafted, -0.105361),
+		reporting("tempered logprob ignores the filters", kernels.TemperedLogprobs, 0.8, drafted, -0.105361),
 	}
 }
 
@@ -118,18 +148,23 @@ func knownAnswers(b bench) error {
 	for i := range 2 * len(answers) {
 		a := answers[i/2]
 		a.round.Request = kernels.NewRequest(uint64(i))
-		if a.round.Request.Settings.Rule = []kernels.Rule{kernels.Block, kernels.Token}[i%2]; a.settings != nil {
+		a.round.Request.Settings.Rule = []kernels.Rule{kernels.Block, kernels.Token}[i%2]
+		if a.settings != nil {
 			a.settings(&a.round.Request.Settings)
 		}
 		rounds = append(rounds, a.round)
 	}
 	verdicts, err := b.verify(rounds...)
-	for i := 0; err == nil && i < len(verdicts); i++ {
-		if err = answers[i/2].judge(&verdicts[i], rounds[i].Request); err != nil {
-			err = fmt.Errorf("%s, in %v under %s: %w", answers[i/2].name, rounds[i].Logits[0].Type(), rounds[i].Request.Settings.Rule, err)
+	if err != nil {
+		return err
+	}
+	for i, round := range rounds {
+		a := &answers[i/2]
+		if err := a.judge(&verdicts[i], round.Request); err != nil {
+			return fmt.Errorf("%s, in %v under %s: %w", a.name, round.Logits[0].Type(), round.Request.Settings.Rule, err)
 		}
 	}
-	return err
+	return nil
 }
 
 func (a *answer) judge(v *kernels.Verdict, request *kernels.Request) error {

@@ -3,7 +3,6 @@ package conformance
 import (
 	"fmt"
 	"hash/crc32"
-	"hash/fnv"
 	"slices"
 	"sync"
 
@@ -18,8 +17,10 @@ type corpus struct {
 	want   []kernels.Verdict
 }
 
+type roundMaker func(s source, vocab, mostDrafts int) kernels.Round
+
 // newCorpus defers the work, which all devices then share.
-func newCorpus(round func(s source, vocab, mostDrafts int) kernels.Round, seed uint64, each, mostDrafts int, vocabs ...int) func() corpus {
+func newCorpus(round roundMaker, seed uint64, each, mostDrafts int, vocabs ...int) func() corpus {
 	return sync.OnceValue(func() corpus {
 		var c corpus
 		for _, vocab := range vocabs {
@@ -40,6 +41,9 @@ var (
 	smallCorpus = newCorpus(source.round, 1, 90, 6, 1, 2, 3, 7, 16, 31, 32, 33, 64, 70, 129, 255, 256, 257, 1000, 1025, 2047)
 	wideCorpus  = newCorpus(source.round, 2, 10, 3, 4095, 4096, 8193, 16_385, 32_100, 50_257, 151_936, 262_147)
 	chainCorpus = newCorpus(source.chain, 4, 120, 4, 300, 2048, 9001)
+	// The engine corpora have what the first release lacked. The race's groups are 2,048 wide.
+	engineCorpus     = newCorpus(source.engineRound, 5, 70, 5, 1, 3, 33, 70, 257, 1000, 2049, 4200)
+	wideEngineCorpus = newCorpus(source.engineRound, 6, 10, 3, 8193, 50_257, 151_936)
 )
 
 // inCallsOf returns a check that verifies a corpus once in calls of each size.
@@ -57,12 +61,14 @@ func inCallsOf(c func() corpus, sizes ...int) func(bench) error {
 // batchMakeup mixes small rounds with wide ones, in calls of every size.
 func batchMakeup(b bench) error {
 	small, wide := smallCorpus(), wideCorpus()
-	rounds, want := slices.Concat(small.rounds, wide.rounds[:50]), slices.Concat(small.want, wide.want[:50])
+	rounds := slices.Concat(small.rounds, wide.rounds[:50])
+	want := slices.Concat(small.want, wide.want[:50])
 	order := newSource(3).Perm(len(rounds))
 	for _, size := range []int{1, 2, 3, 8, 17, 700} {
 		var c corpus
 		for _, i := range order[:min(700, 20*size)] {
-			c.rounds, c.want = append(c.rounds, rounds[i]), append(c.want, want[i])
+			c.rounds = append(c.rounds, rounds[i])
+			c.want = append(c.want, want[i])
 		}
 		if err := b.agree(c, size); err != nil {
 			return err
@@ -82,7 +88,9 @@ func (b bench) agree(c corpus, size int) error {
 			return fmt.Errorf("rounds from %d in calls of %d: %w", start, size, err)
 		}
 		for i := range verdicts {
-			if got, want := describe(&verdicts[i]), describe(&c.want[start+i]); got != want {
+			got := describe(&verdicts[i])
+			want := describe(&c.want[start+i])
+			if got != want {
 				return fmt.Errorf("round %d in calls of %d (%s) gave %s, expected %s", start+i, size, outline(&rounds[i]), got, want)
 			}
 		}
@@ -95,15 +103,26 @@ func (b bench) agree(c corpus, size int) error {
 
 // describe spells out all of a verdict, to the last bit.
 func describe(v *kernels.Verdict) string {
-	return fmt.Sprintf("tokens %v path %v finish %q lossy %v logprobs %v %v generator %v error %v",
-		v.Tokens, v.Path, v.Finish, v.Lossy, v.Logprobs, v.TopLogprobs, v.Generator, v.Err)
+	return fmt.Sprintf("tokens %v path %v finish %q lossy %v logprobs %v best %v ranks %v chosen %v generator %v error %v",
+		v.Tokens, v.Path, v.Finish, v.Lossy, v.Logprobs, v.TopLogprobs, v.Ranks, v.ChosenLogprobs, v.Generator, v.Err)
 }
 
 func outline(r *kernels.Round) string {
-	s, row := &r.Request.Settings, r.Logits[0]
-	return fmt.Sprintf("%v × %d, sparse %v, masked %v, drafts %v, parents %v, %d rows of probs, %d of draft logits, %s, T %v, top_k %d, top_p %v, min_p %v, penalty %v, %d biases, %d allowed, logprobs %d %s",
-		row.Type(), row.Len(), row.IsSparse(), len(r.Mask) > 0, r.Drafts, r.Parents, len(r.DraftProbs), len(r.DraftLogits),
-		s.Rule, s.Temperature, s.TopK, s.TopP, s.MinP, s.HasPenalty(), len(s.LogitBias), len(s.AllowedTokens), s.Logprobs, s.LogprobsMode)
+	return fmt.Sprintf("%s, masked %v, drafts %v, parents %v, %d rows of probs, %d of draft logits, %s",
+		outlineRow(r.Logits[0]), len(r.Mask) > 0, r.Drafts, r.Parents, len(r.DraftProbs), len(r.DraftLogits),
+		outlineSettings(&r.Request.Settings))
+}
+
+func outlineRow(row kernels.Row) string {
+	return fmt.Sprintf("%v × %d, sparse %v", row.Type(), row.Len(), row.IsSparse())
+}
+
+func outlineSettings(s *kernels.Settings) string {
+	filters := fmt.Sprintf("T %v, top_k %d, top_p %v, min_p %v, order %q", s.Temperature, s.TopK, s.TopP, s.MinP, s.FilterOrder)
+	edits := fmt.Sprintf("penalty %v, %d biases, %d allowed, %d bad words, min_tokens %d",
+		s.HasPenalty(), len(s.LogitBias), len(s.AllowedTokens), len(s.BadWords), s.MinTokens)
+	return fmt.Sprintf("%s, %s, %s, filter_drafts %v, %d mapped ids, logprobs %d %s",
+		s.Rule, filters, edits, s.FilterDrafts, len(s.DraftIDMap), s.Logprobs, s.LogprobsMode)
 }
 
 func fingerprint(rounds []kernels.Round) (sum uint32) {
@@ -113,23 +132,4 @@ func fingerprint(rounds []kernels.Round) (sum uint32) {
 		}
 	}
 	return sum
-}
-
-// frozenDigest is the hash of the tokens of the small corpus. Seeded tokens are
-// a promise to users: a change that moves it breaks that promise.
-const frozenDigest = 0x359c8c9877711c1f
-
-func frozenTokens(b bench) error {
-	verdicts, err := b.verify(smallCorpus().rounds...)
-	if err != nil {
-		return err
-	}
-	hash := fnv.New64a()
-	for _, v := range verdicts {
-		_, _ = fmt.Fprintln(hash, v.Tokens, v.Path, v.Finish)
-	}
-	if hash.Sum64() != frozenDigest {
-		return fmt.Errorf("the tokens of %d seeded rounds hash to %#x, expected %#x", len(verdicts), hash.Sum64(), uint64(frozenDigest))
-	}
-	return nil
 }

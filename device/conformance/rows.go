@@ -19,7 +19,8 @@ func encode(dtype kernels.DType, values ...float32) kernels.Row {
 	// The odd first byte leaves the row unaligned, as it may be in a network message.
 	data := make([]byte, 1, 1+len(values)*dtype.Size())
 	for _, x := range values {
-		switch bits := math.Float32bits(x); dtype {
+		bits := math.Float32bits(x)
+		switch dtype {
 		case kernels.Float16:
 			data = binary.LittleEndian.AppendUint16(data, half(bits))
 		case kernels.BFloat16:
@@ -32,7 +33,9 @@ func encode(dtype kernels.DType, values ...float32) kernels.Row {
 }
 
 func half(bits uint32) uint16 {
-	sign, exponent, fraction := uint16(bits>>16)&0x8000, int(bits>>23&0xff)-127, bits&0x7fffff
+	sign := uint16(bits>>16) & 0x8000
+	exponent := int(bits>>23&0xff) - 127
+	fraction := bits & 0x7fffff
 	switch {
 	case exponent == 128:
 		return sign | 0x7c00 | uint16(fraction>>13)
@@ -79,7 +82,8 @@ func (s source) bell() float32 {
 
 // logits returns a row of one of the shapes that trouble samplers.
 func (s source) logits(width int) []float32 {
-	shape, offset := s.IntN(12), pick[float32](s, 0, 0, 0, -100, 12)
+	shape := s.IntN(12)
+	offset := pick[float32](s, 0, 0, 0, -100, 12)
 	values := make([]float32, width)
 	for i := range values {
 		switch x := s.bell(); {
@@ -115,7 +119,8 @@ func (s source) probabilities(logits []float32) []float32 {
 	for _, x := range logits {
 		top = max(top, x)
 	}
-	values, peak := make([]float32, len(logits)), pick(s, 126, 126, 120, 134)
+	values := make([]float32, len(logits))
+	peak := pick(s, 126, 126, 120, 134)
 	for i, x := range logits {
 		if below := top - x; below < 90 {
 			values[i] = math.Float32frombits(uint32(max(0, peak<<23-int(below*12102203))))

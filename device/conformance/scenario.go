@@ -7,7 +7,8 @@ import (
 	"github.com/draftgate/draftgate/kernels"
 )
 
-// scenario builds one random round, in which any features may meet.
+// scenario builds one random round, in which any features may meet. The frozen digests
+// depend on the order in which it takes its random numbers.
 type scenario struct {
 	source
 	vocab int
@@ -42,7 +43,8 @@ func (b *scenario) addRow() {
 			slices.SortStableFunc(best, func(x, y int32) int { return cmp.Compare(values[y], values[x]) })
 		}
 	}
-	b.logits, b.best = append(b.logits, values), append(b.best, best)
+	b.logits = append(b.logits, values)
+	b.best = append(b.best, best)
 }
 
 // likely returns a token that probably matters in a row.
@@ -57,7 +59,8 @@ func (b *scenario) anyLikely() int32 { return b.likely(b.IntN(len(b.best))) }
 
 func (b *scenario) growDrafts(count int) {
 	b.addRow()
-	tree, taken := b.oneIn(3), map[[2]int32]bool{}
+	tree := b.oneIn(3)
+	taken := map[[2]int32]bool{}
 	for range count {
 		parent := len(b.logits) - 1
 		if tree {
@@ -67,7 +70,8 @@ func (b *scenario) growDrafts(count int) {
 		if key := [2]int32{int32(parent), token}; !taken[key] {
 			taken[key] = true
 			b.round.Drafts = append(b.round.Drafts, token)
-			if b.addRow(); tree {
+			b.addRow()
+			if tree {
 				b.round.Parents = append(b.round.Parents, int32(parent-1))
 			}
 		}
@@ -91,7 +95,8 @@ func (b *scenario) chooseSampling() {
 		s.MinP = pick(b.source, 1e-12, 1e-4, 0.05, 0.5, 1)
 	}
 	if b.oneIn(3) {
-		s.Logprobs, s.LogprobsMode = pick(b.source, 0, 1, 5, kernels.MaxLogprobs), pick(b.source, kernels.RawLogprobs, kernels.ProcessedLogprobs)
+		s.Logprobs = pick(b.source, 0, 1, 5, kernels.MaxLogprobs)
+		s.LogprobsMode = pick(b.source, kernels.RawLogprobs, kernels.ProcessedLogprobs)
 	}
 	if b.oneIn(10) {
 		s.MaxTokens = 1 + b.IntN(4)
@@ -111,16 +116,19 @@ func (b *scenario) tokens(most int) []int32 {
 }
 
 func (b *scenario) chooseEdits() {
-	request, s := b.round.Request, &b.round.Request.Settings
+	request := b.round.Request
+	s := &request.Settings
 	if b.oneIn(2) {
 		request.History.SetPrompt(b.tokens(min(b.vocab, 500)))
 		request.Append(b.tokens(min(b.vocab, 5000)))
 		s.RepetitionPenalty = pick(b.source, 1, 1.3, 0.5, 1e30)
-		s.FrequencyPenalty, s.PresencePenalty = pick(b.source, 0, 0.3, -0.7), pick(b.source, 0, 1.5, -2)
+		s.FrequencyPenalty = pick(b.source, 0, 0.3, -0.7)
+		s.PresencePenalty = pick(b.source, 0, 1.5, -2)
 	}
 	if b.oneIn(2) {
 		for _, token := range slices.Compact(slices.Sorted(slices.Values(b.tokens(pick(b.source, 2, 300))))) {
-			s.LogitBias = append(s.LogitBias, kernels.TokenBias{Token: token, Bias: pick(b.source, 1, -3, 9, 0.1, -infinity, 40*b.bell())})
+			bias := pick(b.source, 1, -3, 9, 0.1, -infinity, 40*b.bell())
+			s.LogitBias = append(s.LogitBias, kernels.TokenBias{Token: token, Bias: bias})
 		}
 	}
 	if b.oneIn(4) {
@@ -139,7 +147,9 @@ func (b *scenario) chooseEdits() {
 }
 
 func (b *scenario) encodeTargets() {
-	dtype, sparse, masked := pick(b.source, floatTypes...), b.oneIn(8), b.oneIn(2)
+	dtype := pick(b.source, floatTypes...)
+	sparse := b.oneIn(8)
+	masked := b.oneIn(2)
 	padding := pick(b.source, 0, 0, 0, 1, 37)
 	if sparse || padding > 0 {
 		b.round.Request.Settings.VocabSize = b.vocab
@@ -147,7 +157,8 @@ func (b *scenario) encodeTargets() {
 	for row, values := range b.logits {
 		values = slices.Concat(values, slices.Repeat([]float32{pick(b.source, notANumber, 1e4)}, padding))
 		if b.oneIn(25) {
-			values[b.IntN(b.vocab)], values[b.likely(row)] = notANumber, pick(b.source, notANumber, -notANumber, infinity)
+			values[b.IntN(b.vocab)] = notANumber
+			values[b.likely(row)] = pick(b.source, notANumber, -notANumber, infinity)
 		}
 		b.round.Logits = append(b.round.Logits, b.encodeRow(dtype, row, values, sparse))
 		if masked {
@@ -164,15 +175,19 @@ func (b *scenario) encodeRow(dtype kernels.DType, row int, values []float32, spa
 	var kept []float32
 	for _, token := range slices.Concat(b.tokens(70), b.best[row]) {
 		if !slices.Contains(ids, token) && int(token) < len(values) {
-			ids, kept = append(ids, token), append(kept, values[token])
+			ids = append(ids, token)
+			kept = append(kept, values[token])
 		}
 	}
 	return encode(dtype, kept...).WithIDs(ids)
 }
 
 func (b *scenario) encodeDraftRows() {
-	dtype, sparse, probs := pick(b.source, floatTypes...), b.oneIn(6), b.oneIn(2)
-	noise, width := pick[float32](b.source, 0, 0.5, 0.5, 2), pick(b.source, b.vocab, b.vocab, b.vocab, b.vocab*2/3+1)
+	dtype := pick(b.source, floatTypes...)
+	sparse := b.oneIn(6)
+	probs := b.oneIn(2)
+	noise := pick[float32](b.source, 0, 0.5, 0.5, 2)
+	width := pick(b.source, b.vocab, b.vocab, b.vocab, b.vocab*2/3+1)
 	var rows []kernels.Row
 	for row := range b.round.Drafts {
 		values := make([]float32, min(width, b.vocab))
@@ -191,7 +206,8 @@ func (b *scenario) encodeDraftRows() {
 		b.round.DraftProbs = rows
 		return
 	}
-	if b.round.DraftLogits = rows; b.oneIn(3) {
+	b.round.DraftLogits = rows
+	if b.oneIn(3) {
 		b.round.DraftTemperature = new(pick(b.source, 0, 0.7, 1))
 	}
 }

@@ -102,7 +102,8 @@ func (d *drafting) advance() bool {
 		}
 		d.out.Token = d.draw.Token
 	}
-	if d.out.Token < kernels.Padding || int(d.out.Token) >= d.Vocab {
+	lostToken := d.out.Token == kernels.Padding && (len(d.Siblings) == 0 || d.draw.Total > 0)
+	if lostToken || int(d.out.Token) >= d.Vocab {
 		*d.out = kernels.Draft{Token: kernels.Padding, Err: plan.RowChanged(0)}
 	}
 	return true

@@ -123,7 +123,7 @@ func TestTheRaceAndTheDraftsAreFrozen(t *testing.T) {
 		got[rule] = input.Earlier
 	}
 	assert.Equal(t, map[kernels.Rule][]int32{
-		kernels.Invariant: {},
-		kernels.Block:     {},
+		kernels.Invariant: {8141, 1715, 2520, 1048, 6206, 8521},
+		kernels.Block:     {7080, 4536, 8684, 1923, 7170, 1974},
 	}, got)
 }

@@ -2,8 +2,10 @@ package rules
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
+	"github.com/draftgate/draftgate/internal/plan"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
@@ -131,6 +133,9 @@ func (l *law) invalidError(column string, row int32) *kernels.Error {
 	if l.Values.IsSparse() {
 		index = slices.Index(l.Values.IDs(), l.Invalid)
 	}
+	if index < 0 {
+		return plan.RowChanged(row)
+	}
 	var bits uint32
 	switch {
 	case !l.isRemote():
@@ -140,10 +145,14 @@ func (l *law) invalidError(column string, row int32) *kernels.Error {
 	default:
 		bits = l.cellOf(l.Invalid).element.Bits
 	}
+	element := rowop.Decode(l.Values.Type(), bits)
+	if element <= math.MaxFloat32 && (l.Kind != rowop.Probs || element >= 0) {
+		return plan.RowChanged(row)
+	}
 	expected := "a finite number or -Inf"
 	if l.Kind == rowop.Probs {
 		expected = "a finite number, 0 or more"
 	}
 	return kernels.Errorf(kernels.BadValue, "%s row %d has %v for token %d, expected %s",
-		column, row, rowop.Decode(l.Values.Type(), bits), l.tokenOf(l.Invalid), expected)
+		column, row, element, l.tokenOf(l.Invalid), expected)
 }
