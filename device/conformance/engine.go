@@ -44,6 +44,9 @@ func (b *scenario) chooseEngineSettings() {
 		s.MinP = pick(b.source, 0, 1e-4, 0.05, 0.5)
 		s.TopK = pick(b.source, 0, 3, 50)
 	}
+	if b.oneIn(10) && s.MinTokens == kernels.Off {
+		s.MaxTokens = b.round.Request.History.Len() + 1 + b.IntN(2)
+	}
 	if b.oneIn(3) {
 		s.LogprobsMode = pick(b.source, kernels.RawLogprobs, kernels.TemperedLogprobs, kernels.ProcessedLogprobs)
 		s.LogprobTokenIDs = b.tokens(4)

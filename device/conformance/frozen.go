@@ -11,7 +11,7 @@ import (
 // to users: a change that moves either breaks that promise.
 const (
 	smallDigest  = 0x359c8c9877711c1f
-	engineDigest = 0x0
+	engineDigest = 0xe307cc2d4ec4dcaa
 )
 
 func frozenTokens(b bench) error {
