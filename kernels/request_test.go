@@ -57,16 +57,40 @@ func TestCheckNamesEverySettingOutOfRange(t *testing.T) {
 	defaults := DefaultSettings()
 	require.Nil(t, defaults.Check())
 	s := Settings{
-		Temperature: math.NaN(), TopK: -2, TopP: 1.5, MinP: -0.1, Rule: "fast\n", FrequencyPenalty: 3, PresencePenalty: math.Inf(-1),
-		MinTokens: 4, MaxTokens: 3, Logprobs: 21, ThresholdSingle: 2, LogitBias: []TokenBias{{Bias: float32(math.Inf(1))}}, BadWords: [][]int32{{}},
+		Temperature: math.NaN(), TopK: -2, TopP: 1.5, MinP: -0.1, Rule: "fast\n", FilterOrder: "mine",
+		FrequencyPenalty: 3, PresencePenalty: math.Inf(-1),
+		MinTokens: 4, MaxTokens: 3, Logprobs: 21, ThresholdSingle: 2,
+		LogitBias: []TokenBias{{Bias: float32(math.Inf(1))}}, BadWords: [][]int32{{}},
 	}
 	err := s.Check()
 	require.Equal(t, BadValue, err.Code)
 	for _, want := range []string{
-		"temperature is NaN", "top_k is -2", "top_p is 1.5", "min_p is -0.1", `rule is "fast\n"`, "vocab_size is 0", "repetition_penalty is 0",
+		"temperature is NaN", "top_k is -2", "top_p is 1.5", "min_p is -0.1", `rule is "fast\n"`, "vocab_size is 0",
+		`filter_order is "mine"`, "repetition_penalty is 0",
 		"frequency_penalty is 3", "presence_penalty is -Inf", "min_tokens is 4", "logprobs is 21", `logprobs_mode is ""`,
 		"threshold_single is 2", "threshold_acc is 0", "logit_bias is +Inf", "bad_words is 0",
 	} {
 		assert.Contains(t, err.Message, want)
+	}
+}
+
+func TestASuccessfulCheckIsNoError(t *testing.T) {
+	s := DefaultSettings()
+	require.NoError(t, s.Validate())
+	require.NoError(t, s.Check().AsError())
+	var asInterface error = s.Check()
+	assert.Equal(t, "<nil>", asInterface.Error())
+	s.TopK = -2
+	assert.ErrorContains(t, s.Validate(), "top_k is -2")
+}
+
+func TestAnAppendedStopTokenEndsTheOutputFromMinTokensOn(t *testing.T) {
+	for minTokens, want := range map[int]Finish{Off: FinishStop, 2: FinishStop, 3: "", 9: ""} {
+		r := NewRequest(1)
+		r.Settings.StopTokens = []int32{8, 7, 6, 5, 4}
+		r.Settings.MinTokens = minTokens
+		r.Append([]int32{1})
+		r.Append([]int32{2, 5, 3})
+		assert.Equal(t, want, r.Finish, "min_tokens %d", minTokens)
 	}
 }

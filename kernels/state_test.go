@@ -19,10 +19,12 @@ func fullRequest() *Request {
 		Temperature: 0.7, TopK: 40, TopP: 0.9, MinP: 0.01, Rule: Token, VocabSize: 50257,
 		RepetitionPenalty: 1.1, FrequencyPenalty: -0.5, PresencePenalty: 0.25,
 		LogitBias: []TokenBias{{Token: 7, Bias: -1.5}}, AllowedTokens: []int32{5, 7, 300}, BadWords: [][]int32{{1, 2}, {3}},
-		StopTokens: []int32{50256}, MinTokens: 2, MaxTokens: 99, Logprobs: 3, LogprobsMode: ProcessedLogprobs, ThresholdSingle: 0.8, ThresholdAcc: 0.6,
+		StopTokens: []int32{50256}, MinTokens: 2, MaxTokens: 99,
+		Logprobs: 3, LogprobsMode: ProcessedLogprobs, ThresholdSingle: 0.8, ThresholdAcc: 0.6,
 	}
 	r.History.SetPrompt([]int32{11, 5})
-	r.Commit(&Verdict{Tokens: []int32{5, 300, 5}, Finish: FinishLength, Generator: Generator{Seed: r.Generator.Seed, DraftRounds: 2, PlainRounds: 1}})
+	generator := Generator{Seed: r.Generator.Seed, DraftRounds: 2, PlainRounds: 1}
+	r.Commit(&Verdict{Tokens: []int32{5, 300, 5}, Finish: FinishLength, Generator: generator})
 	return r
 }
 
@@ -37,6 +39,31 @@ func TestStateOfVersionOneOpensWhole(t *testing.T) {
 	assert.Equal(t, fullRequest(), got)
 	assert.EqualValues(t, 3, next)
 	assert.Equal(t, append([]byte("before"), saved...), got.AppendState([]byte("before"), 3))
+}
+
+// laterRequest adds what needs format version 2.
+func laterRequest() *Request {
+	r := fullRequest()
+	r.Settings.Rule = Invariant
+	r.Settings.LogprobsMode = TemperedLogprobs
+	r.Settings.FilterOrder = LlamaCppOrder
+	r.Settings.FilterDrafts = true
+	r.Settings.LogprobTokenIDs = []int32{9, 4}
+	r.Settings.DraftIDMap = []int32{0, 5, 300}
+	return r
+}
+
+// stateV2 is laterRequest as format version 2 saves it. Every later release must read it.
+const stateV2 = "REdTVAIG/v//////////AQIB5syZs+bMmfM/zZmz5syZs/Y/+6i4vZTcnsI/mrPmzJmz5vg/gICAgICAgPC/AYCAgICAgIDoP5qz5syZs+b0P7PmzJmz5szxP1CikQYExgEGBglpbnZhcmlhbnQIdGVtcGVyZWQGbGVuZ3RoAQ6AgID+CwICAgQBBgMKDtgEAaCRBgMK2AQKAAMKBBYA2AQCCWxsYW1hLmNwcAECEggDAArYBATHnVE="
+
+func TestStateOfVersionTwoOpensWhole(t *testing.T) {
+	assert.Equal(t, stateV2, base64.StdEncoding.EncodeToString(laterRequest().AppendState(nil, 3)))
+	saved, err := base64.StdEncoding.DecodeString(stateV2)
+	require.NoError(t, err)
+	got, next, err := DecodeState(saved)
+	require.NoError(t, err)
+	assert.Equal(t, laterRequest(), got)
+	assert.EqualValues(t, 3, next)
 }
 
 func TestStateStaysSmallWithoutPenalties(t *testing.T) {
@@ -72,7 +99,7 @@ func TestDamagedStateIsRefused(t *testing.T) {
 
 // FuzzParseState mends the checksum, so that the fuzzer reaches the fields.
 func FuzzParseState(f *testing.F) {
-	for _, r := range []*Request{fullRequest(), NewRequest(0)} {
+	for _, r := range []*Request{fullRequest(), laterRequest(), NewRequest(0)} {
 		state := r.AppendState(nil, 3)
 		f.Add(state[:len(state)-crc32.Size])
 	}
