@@ -16,7 +16,8 @@ import (
 // Row 14,135 of 151,936 is the first to start past 2³¹ elements. Only its pages are ever touched on the host.
 func TestARowPastThirtyTwoBitsIsThatRowAlone(t *testing.T) {
 	const far, vocab = 14_135, 151_936
-	block, err := syscall.Mmap(-1, 0, 2*(far+1)*vocab, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE|syscall.MAP_NORESERVE)
+	const untouched = syscall.MAP_ANON | syscall.MAP_PRIVATE | syscall.MAP_NORESERVE
+	block, err := syscall.Mmap(-1, 0, 2*(far+1)*vocab, syscall.PROT_READ|syscall.PROT_WRITE, untouched)
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, syscall.Munmap(block)) }()
 	words := make([]int32, 2*(far+1))
@@ -38,7 +39,11 @@ func TestARowPastThirtyTwoBitsIsThatRowAlone(t *testing.T) {
 		}
 
 		request, verdicts := kernels.NewRequest(1), make([]kernels.Verdict, 2)
-		require.NoError(t, d.Verify([]kernels.Round{{Request: request, Logits: alone.AppendRows(nil)}, {Request: request, Logits: []kernels.Row{logits.Row(far)}}}, verdicts))
+		rounds := []kernels.Round{
+			{Request: request, Logits: alone.AppendRows(nil)},
+			{Request: request, Logits: []kernels.Row{logits.Row(far)}},
+		}
+		require.NoError(t, d.Verify(rounds, verdicts))
 		require.Len(t, verdicts[0].Tokens, 1)
 		assert.Equal(t, verdicts[0], verdicts[1], name)
 

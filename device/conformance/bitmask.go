@@ -40,7 +40,8 @@ func bitmasks(b bench) error {
 }
 
 func (s source) bitmaskCase(dtype kernels.DType, width int) bitmaskCase {
-	c := bitmaskCase{dtype: dtype, lead: pick(s, 0, 0, 1, 3, 16), rows: pick(s, 1, 2, 5), width: width, stride: width + pick(s, 0, 0, 1, 8, 45)}
+	c := bitmaskCase{dtype: dtype, lead: pick(s, 0, 0, 1, 3, 16), rows: pick(s, 1, 2, 5), width: width}
+	c.stride = width + pick(s, 0, 0, 1, 8, 45)
 	c.block = make([]byte, (c.lead+c.rows*c.stride+pick(s, 0, 40))*dtype.Size())
 	for i := range c.block {
 		c.block[i] = byte(s.Uint32())
@@ -52,7 +53,8 @@ func (s source) bitmaskCase(dtype kernels.DType, width int) bitmaskCase {
 		if i%16 == 0 {
 			run = pick[int32](s, 0, -1, 1, 1)
 		}
-		if words[i] = run; run == 1 {
+		words[i] = run
+		if run == 1 {
 			words[i] = int32(s.Uint32())
 		}
 	}

@@ -181,7 +181,8 @@ func (in *Inputs) Law(kind rowop.Kind, width int) rowop.Law {
 	if law.Lenient || in.IntN(8) == 0 {
 		spoiled = in.spoil(values)
 	}
-	if law.Values = in.row(in.DType(), values); law.Lenient || kind == rowop.Probs {
+	law.Values = in.row(in.DType(), values)
+	if law.Lenient || kind == rowop.Probs {
 		return law
 	}
 	if in.IntN(2) == 0 {
