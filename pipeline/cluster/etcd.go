@@ -3,123 +3,117 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"net"
-	"regexp"
-	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-
-	"github.com/draftgate/draftgate/device"
 )
 
-// etcdWait bounds each call. etcd's client would wait for ever.
-const etcdWait = 3 * time.Second
+const (
+	// etcdWait bounds each call. etcd's client would wait for ever.
+	etcdWait = 3 * time.Second
+	// askAnotherAfter is how long a call waits for one server before it asks the next as well.
+	askAnotherAfter = 300 * time.Millisecond
+)
 
-// store is one fleet's keys. Under its root are members/ (Proto.Actor's), nodes/ and sessions/.
-type store struct {
-	*clientv3.Client
-	config clientv3.Config
-	root   string
+// etcdServers calls whichever of an etcd cluster's servers answers.
+//
+// etcd's own client spreads its calls over all the servers that are connected. A frozen server stays connected
+// until a keepalive fails, which gRPC allows after ten seconds at the soonest, and a lease does not last that
+// long. So each server has a client of its own here, and a slow call is repeated on the next.
+type etcdServers struct {
+	addresses []string
+	clients   []*clientv3.Client
+	// preferred is the index of the server that answered last.
+	preferred atomic.Int32
 }
 
-var storeURL = regexp.MustCompile(`^etcd://([^/]+)(?:/([\w.-]*))?$`)
-
-func openStore(url string) (*store, error) {
-	parts := storeURL.FindStringSubmatch(url)
-	if parts == nil || slices.ContainsFunc(strings.Split(parts[1], ","), lacksPort) {
-		return nil, fmt.Errorf("serve.cluster is %.80q, expected etcd://HOST:PORT[,HOST:PORT...][/NAME]", url)
-	}
+// dialEtcd does not wait for the connections.
+func dialEtcd(addresses []string) (*etcdServers, error) {
 	// gRPC's own backoff grows to two minutes, which would outlast every lease once etcd is back.
 	retry := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 500 * time.Millisecond}
-	s := &store{root: "/draftgate/" + cmp.Or(parts[2], "default"), config: clientv3.Config{
-		Endpoints: strings.Split(parts[1], ","), Logger: zap.NewNop(),
-		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: etcdWait})},
-	}}
-	var err error
-	s.Client, err = clientv3.New(s.config)
-	return s, err
+	connect := grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: etcdWait})
+	servers := &etcdServers{addresses: addresses}
+	for _, address := range addresses {
+		client, err := clientv3.New(clientv3.Config{
+			Endpoints:   []string{address},
+			Logger:      zap.NewNop(),
+			DialOptions: []grpc.DialOption{connect},
+			// Keepalives replace a connection whose other end has vanished without closing it.
+			DialKeepAliveTime:    10 * time.Second,
+			DialKeepAliveTimeout: etcdWait,
+		})
+		if err != nil {
+			servers.close()
+			return nil, err
+		}
+		servers.clients = append(servers.clients, client)
+	}
+	return servers, nil
 }
 
-func lacksPort(address string) bool {
-	_, port, err := net.SplitHostPort(address)
-	return err != nil || port == ""
+func (e *etcdServers) close() {
+	for _, client := range e.clients {
+		_ = client.Close() // It reports only that its context has ended.
+	}
 }
 
-func (s *store) sessionKey(session string) string { return s.root + "/sessions/" + session }
-func (s *store) nodeKey(uri string) string        { return s.root + "/nodes/" + uri }
+// ask returns the first answer to a call, which must be safe to run more than once. It goes round
+// the servers until etcdWait is over, because a call that reached a lost leader is never answered.
+func ask[T any](ctx context.Context, e *etcdServers, call func(context.Context, *clientv3.Client) (T, error)) (T, error) {
+	type answer struct {
+		value  T
+		err    error
+		server int
+	}
+	ctx, cancel := context.WithTimeout(ctx, etcdWait)
+	defer cancel()
+	answers := make(chan answer)
+	next := int(e.preferred.Load())
+	askNext := func() {
+		server := next
+		next = (next + 1) % len(e.clients)
+		go func() {
+			value, err := call(ctx, e.clients[server])
+			select {
+			case answers <- answer{value, err, server}:
+			case <-ctx.Done():
+			}
+		}()
+	}
+	ticker := time.NewTicker(askAnotherAfter)
+	defer ticker.Stop()
+	askNext()
 
-func (s *store) blame(err error) error {
+	var latestErr error
+	for {
+		select {
+		case <-ticker.C:
+			askNext()
+		case a := <-answers:
+			// Any other error may be this server's alone.
+			if a.err == nil || errors.Is(a.err, rpctypes.ErrLeaseNotFound) {
+				e.preferred.Store(int32(a.server))
+				return a.value, e.blame(a.err)
+			}
+			latestErr = a.err
+		case <-ctx.Done():
+			var none T
+			return none, e.blame(cmp.Or(latestErr, ctx.Err()))
+		}
+	}
+}
+
+func (e *etcdServers) blame(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("etcd at %s: %w", strings.Join(s.config.Endpoints, ","), err)
-}
-
-// claim gives a session to a node, unless it has one, and returns its owner.
-func (s *store) claim(ctx context.Context, session, uri string, lease clientv3.LeaseID) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, etcdWait)
-	defer cancel()
-	key := s.sessionKey(session)
-	result, err := s.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(key), "=", 0)).
-		Then(clientv3.OpPut(key, uri, clientv3.WithLease(lease))).Else(clientv3.OpGet(key)).Commit()
-	if err != nil || result.Succeeded {
-		return uri, s.blame(err)
-	}
-	return string(result.Responses[0].GetResponseRange().Kvs[0].Value), nil
-}
-
-// owner is empty for a session that has none.
-func (s *store) owner(ctx context.Context, session string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, etcdWait)
-	defer cancel()
-	result, err := s.Get(ctx, s.sessionKey(session))
-	if err != nil || len(result.Kvs) == 0 {
-		return "", s.blame(err)
-	}
-	return string(result.Kvs[0].Value), nil
-}
-
-// NodeInfo describes one node of a fleet.
-type NodeInfo struct {
-	// URI is the node's Flight endpoint.
-	URI     string        `json:"uri"`
-	Devices []device.Info `json:"devices"`
-	// Sessions counts those that it owns.
-	Sessions int `json:"sessions"`
-}
-
-// List returns the nodes of the fleet at an etcd:// URL, without joining it.
-func List(ctx context.Context, url string) ([]NodeInfo, error) {
-	s, err := openStore(url)
-	if err != nil {
-		return nil, err
-	}
-	defer s.Close()
-	ctx, cancel := context.WithTimeout(ctx, etcdWait)
-	defer cancel()
-	result, err := s.Txn(ctx).Then(clientv3.OpGet(s.nodeKey(""), clientv3.WithPrefix()), clientv3.OpGet(s.sessionKey(""), clientv3.WithPrefix())).Commit()
-	if err != nil {
-		return nil, s.blame(err)
-	}
-	owned := map[string]int{}
-	for _, session := range result.Responses[1].GetResponseRange().Kvs {
-		owned[string(session.Value)]++
-	}
-	var nodes []NodeInfo
-	for _, record := range result.Responses[0].GetResponseRange().Kvs {
-		var node NodeInfo
-		if err := json.Unmarshal(record.Value, &node); err != nil {
-			return nil, s.blame(fmt.Errorf("%s: %w", record.Key, err))
-		}
-		node.Sessions = owned[node.URI]
-		nodes = append(nodes, node)
-	}
-	return nodes, nil
+	return fmt.Errorf("etcd at %s: %w", strings.Join(e.addresses, ","), err)
 }

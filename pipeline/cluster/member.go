@@ -1,94 +1,132 @@
 package cluster
 
 import (
-	"context"
-	"crypto/sha256"
-	"crypto/subtle"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"math"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
-	"time"
+	"sync"
 
 	"github.com/asynkron/protoactor-go/actor"
 	protocluster "github.com/asynkron/protoactor-go/cluster"
-	"github.com/asynkron/protoactor-go/cluster/clusterproviders/etcd"
 	"github.com/asynkron/protoactor-go/cluster/identitylookup/disthash"
 	"github.com/asynkron/protoactor-go/remote"
 	"github.com/rs/zerolog"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
-	"google.golang.org/grpc/tap"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
 const (
-	membersName = "members"
+	clusterName = "members"
 	sessionKind = "session"
 )
 
-// member is one life of a node in Proto.Actor's cluster. The others block a
-// member for ever once it has left, so a node that was away comes back as a new one.
+// member is a node's part in Proto.Actor's cluster. It lasts as long as the node, through any number of leases.
 type member struct {
-	cluster  *protocluster.Cluster
-	provider *etcd.Provider
+	cluster *protocluster.Cluster
+
+	mu sync.Mutex
+	// listed holds the members that the cluster was last given, by address.
+	listed map[string]*protocluster.Member
 }
 
-func (n *Node) startMember() (m *member, err error) {
-	host, portText, _ := net.SplitHostPort(n.options.Listen)
-	port, _ := strconv.Atoi(portText)
-	if strings.Contains(host, ":") {
-		host = "[" + host + "]"
-	}
-	m = new(member)
-	if m.provider, err = etcd.NewWithConfig(n.store.root, n.store.config); err != nil {
-		return nil, err
-	}
-	// Proto.Actor reports each message to a node that has gone as an error, which only debugging needs.
-	log := n.options.Log
-	if log.GetLevel() > zerolog.DebugLevel {
-		log = zerolog.Nop()
-	}
-	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(zerolog.NewSlogHandler(log)) }))
-	key := deriveKey(n.options.Token)
-	transport := remote.Configure(host, port, remote.WithServerOptions(grpc.InTapHandle(key.admit)),
+// memberRecord is a member in etcd. It has the fields of Proto.Actor's etcd provider, which older nodes run.
+type memberRecord struct {
+	ID    string   `json:"id"`
+	Host  string   `json:"host"`
+	Port  int      `json:"port"`
+	Kinds []string `json:"kinds"`
+	Alive bool     `json:"alive"`
+}
+
+// passiveProvider leaves the membership to the [Node], which keeps it under its own lease. Proto.Actor's
+// etcd provider has no deadlines, never closes its client, and may renew its record after it has stopped.
+type passiveProvider struct{}
+
+func (passiveProvider) StartMember(*protocluster.Cluster) error { return nil }
+func (passiveProvider) StartClient(*protocluster.Cluster) error { return nil }
+func (passiveProvider) Shutdown(bool) error                     { return nil }
+
+// startMember listens for the other nodes. Receive is the actor that a new session is sent to.
+func startMember(options Options, receive actor.ReceiveFunc) (m *member, err error) {
+	key := deriveKey(options.Token)
+	host, port := splitAddress(options.Listen)
+	transport := remote.Configure(host, port,
+		remote.WithServerOptions(grpc.InTapHandle(key.admit)),
 		remote.WithDialOptions(grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithPerRPCCredentials(key)))
-	m.cluster = protocluster.New(system, protocluster.Configure(membersName, m.provider, disthash.New(), transport,
-		protocluster.WithKinds(protocluster.NewKind(sessionKind, actor.PropsFromFunc(n.receivePlacement)))))
+	kinds := protocluster.WithKinds(protocluster.NewKind(sessionKind, actor.PropsFromFunc(receive)))
+	config := protocluster.Configure(clusterName, passiveProvider{}, disthash.New(), transport, kinds)
+	// etcd alone says who is a member. Gossip would only go on dialling nodes that have gone.
+	config.GossipInterval = math.MaxInt64
+
+	system := newActorSystem(options.Log)
 	defer func() {
 		if reason := recover(); reason != nil { // It is how StartMember reports a port in use.
 			system.Shutdown()
-			m, err = nil, fmt.Errorf("cannot join the cluster: %v", reason)
+			m = nil
+			err = fmt.Errorf("cannot join the cluster: %v", reason)
 		}
 	}()
+	m = &member{cluster: protocluster.New(system, config)}
 	m.cluster.StartMember()
 	return m, nil
 }
 
-func (m *member) key(s *store) string {
-	return fmt.Sprintf("%s/%s/%[2]s@%s", s.root, membersName, m.cluster.ActorSystem.ID)
-}
-
-// stop does not wait long for an etcd that is away: the member's lease runs out by itself.
-func (m *member) stop() {
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		_ = m.provider.Shutdown(true)
-	}()
-	select {
-	case <-stopped:
-	case <-time.After(time.Second):
+// splitAddress keeps the brackets of an IPv6 host, as Proto.Actor joins host and port with a plain colon.
+func splitAddress(address string) (host string, port int) {
+	host, portText, _ := net.SplitHostPort(address)
+	port, _ = strconv.Atoi(portText)
+	if strings.Contains(host, ":") {
+		host = "[" + host + "]"
 	}
-	m.cluster.Shutdown(false)
+	return host, port
 }
 
-// place has the cluster activate a session's grain, on the node that its hashing picks.
+func newActorSystem(log zerolog.Logger) *actor.ActorSystem {
+	// Proto.Actor reports each message to a node that has gone as an error, which only debugging needs.
+	if log.GetLevel() > zerolog.DebugLevel {
+		log = zerolog.Nop()
+	}
+	newLogger := func(*actor.ActorSystem) *slog.Logger { return slog.New(zerolog.NewSlogHandler(log)) }
+	return actor.NewActorSystem(actor.WithLoggerFactory(newLogger))
+}
+
+// record has a new id under each lease, because older nodes shut out for ever an id that has once left.
+func (m *member) record(lease clientv3.LeaseID) memberRecord {
+	system := m.cluster.ActorSystem
+	host, port := splitAddress(system.Address())
+	id := fmt.Sprintf("%s@%s-%x", clusterName, system.ID, lease)
+	return memberRecord{ID: id, Host: host, Port: port, Kinds: m.cluster.GetClusterKinds(), Alive: true}
+}
+
+// update tells the cluster who its members are.
+//
+// Proto.Actor cuts the connection to an id that leaves, which loses the messages on their way, and shuts that id out
+// for ever. So an address keeps its id while it is listed, under whatever lease, and gets a new one after an absence.
+func (m *member) update(records []memberRecord) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	listed := map[string]*protocluster.Member{}
+	for _, r := range records {
+		address := fmt.Sprintf("%s:%d", r.Host, r.Port)
+		listed[address] = m.listed[address]
+		if listed[address] == nil {
+			listed[address] = &protocluster.Member{Id: rand.Text(), Host: r.Host, Port: int32(r.Port), Kinds: r.Kinds}
+		}
+	}
+	m.listed = listed
+	m.cluster.MemberList.UpdateClusterTopology(slices.Collect(maps.Values(listed)))
+}
+
+// place has the cluster activate a session's actor, on the node that its hashing picks, and returns the session's owner.
 func (m *member) place(session string) (string, error) {
 	grain := m.cluster.Get(session, sessionKind)
 	if grain == nil {
@@ -101,41 +139,9 @@ func (m *member) place(session string) (string, error) {
 	return "", errors.Join(errors.New("the node chosen for it could not take it"), err)
 }
 
-// receivePlacement is a session's grain. Hashing would move it when a node joins,
-// so it pins the session to this node in etcd, and then has nothing more to do.
-func (n *Node) receivePlacement(ctx actor.Context) {
-	switch message := ctx.Message().(type) {
-	case *wrapperspb.StringValue:
-		owner, err := n.claim(message.GetValue())
-		if err != nil {
-			n.options.Log.Warn().Err(err).Msg("could not take a session")
-			owner = ""
-		}
-		ctx.Respond(wrapperspb.String(owner))
-		ctx.SetReceiveTimeout(etcdWait)
-	case *actor.ReceiveTimeout:
-		ctx.Poison(ctx.Self())
-	}
-}
-
-// fleetKey admits the nodes that have the same token. It is a hash, as the cluster's transport is not encrypted.
-type fleetKey string
-
-const keyHeader = "draftgate-fleet-key"
-
-func deriveKey(token string) fleetKey {
-	return fleetKey(fmt.Sprintf("%x", sha256.Sum256([]byte(keyHeader+token))))
-}
-
-func (k fleetKey) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	return map[string]string{keyHeader: string(k)}, nil
-}
-
-func (fleetKey) RequireTransportSecurity() bool { return false }
-
-func (k fleetKey) admit(ctx context.Context, _ *tap.Info) (context.Context, error) {
-	if given := metadata.ValueFromIncomingContext(ctx, keyHeader); len(given) != 1 || subtle.ConstantTimeCompare([]byte(given[0]), []byte(k)) != 1 {
-		return ctx, status.Error(codes.Unauthenticated, "expected a node with this fleet's token")
-	}
-	return ctx, nil
+// stop avoids Proto.Actor's graceful shutdown, which sleeps for two seconds, and so closes the connections itself.
+func (m *member) stop() {
+	m.update(nil)
+	m.cluster.Gossip.Shutdown()
+	m.cluster.Shutdown(false)
 }

@@ -1,11 +1,13 @@
-// Package cluster places sessions on a fleet of stages. Proto.Actor's cluster
-// keeps the membership in etcd and picks a new session's node. No round, and no
-// request's state, passes through it. docs/cluster.md describes the whole.
+// Package cluster places sessions on a fleet of stages. No round, and no request's state, passes through it.
+//
+// A node keeps its records in etcd under one lease, which it renews. If the lease is lost, the node takes a new
+// one and writes the records again. To place a session, a node reads the members from etcd, and Proto.Actor's
+// cluster sends the session's name to the member that its hash picks. That member claims the session in etcd,
+// and the first claim stands. docs/cluster.md describes the whole.
 package cluster
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -13,15 +15,21 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
 	"github.com/rs/zerolog"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/draftgate/draftgate/device"
 )
 
-// leaseSeconds is how long a dead node keeps its sessions. Proto.Actor keeps it as a member equally long.
-const leaseSeconds = 3
+const (
+	// leaseSeconds is how long a dead node stays a member, and keeps its sessions.
+	leaseSeconds = 3
+	// renewEvery leaves time to try every server of etcd before the lease runs out.
+	renewEvery = 500 * time.Millisecond
+)
 
 // Options describe a node.
 type Options struct {
@@ -41,16 +49,17 @@ type Options struct {
 type Node struct {
 	options Options
 	store   *store
+	member  *member
 	lease   atomic.Int64
-	// member is nil while the node is away.
-	member atomic.Pointer[member]
-	life   context.Context
-	end    context.CancelFunc
-	ended  chan struct{}
-	leave  sync.Once
+
+	// life ends with Leave, which then waits for the goroutines in background.
+	life       context.Context
+	end        context.CancelFunc
+	background sync.WaitGroup
+	leave      sync.Once
 
 	mu sync.Mutex
-	// sessions are this node's, to claim again if their records run out while etcd is away.
+	// sessions are this node's, to claim again if their records go with a lost lease.
 	sessions map[string]struct{}
 }
 
@@ -61,117 +70,155 @@ func Join(options Options) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{options: options, store: s, sessions: map[string]struct{}{}, ended: make(chan struct{})}
+	n := &Node{options: options, store: s, sessions: map[string]struct{}{}}
 	n.life, n.end = context.WithCancel(context.Background())
-	if err := n.enter(); err != nil {
-		close(n.ended)
+	n.member, err = startMember(options, n.receivePlacement)
+	if err != nil {
 		n.Leave()
 		return nil, err
 	}
-	go n.stay()
+	leased, err := n.enter()
+	if err != nil {
+		n.Leave()
+		return nil, err
+	}
+	n.background.Go(func() { n.stay(leased) })
 	return n, nil
 }
 
-// enter keeps the lease if it still holds, and starts a new member.
-func (n *Node) enter() error {
-	if err := n.register(); err != nil {
-		return err
+// enter takes a new lease, and puts the node's records under it. The context ends when that lease is lost.
+func (n *Node) enter() (context.Context, error) {
+	lease, err := n.store.grant(n.life)
+	if err != nil {
+		return nil, err
 	}
-	m, err := n.startMember()
-	n.member.Store(m)
-	return err
+	previous := clientv3.LeaseID(n.lease.Swap(int64(lease)))
+	leased, lose := context.WithCancel(n.life)
+	n.background.Go(func() {
+		defer lose()
+		n.renewUntilLost(leased, lease)
+	})
+	if err := n.writeRecords(leased, lease); err != nil {
+		lose()
+		return nil, err
+	}
+	// The previous lease may still hold a member's record, if it was an attempt that failed half way.
+	n.store.revoke(leased, previous)
+	return leased, nil
 }
 
-func (n *Node) register() error {
-	ctx, cancel := context.WithTimeout(n.life, etcdWait)
-	defer cancel()
-	if _, err := n.store.KeepAliveOnce(ctx, n.leaseID()); errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		granted, err := n.store.Grant(ctx, leaseSeconds)
-		if err != nil {
-			return n.store.blame(err)
-		}
-		n.lease.Store(int64(granted.ID))
-	} else if err != nil {
-		return n.store.blame(err)
-	}
-	// The client goes on renewing, and drops the answers that no one reads.
-	if _, err := n.store.KeepAlive(n.life, n.leaseID()); err != nil {
-		return n.store.blame(err)
-	}
-	record, _ := json.Marshal(NodeInfo{URI: n.options.URI, Devices: n.options.Devices}) // Strings always marshal.
-	if _, err := n.store.Put(ctx, n.store.nodeKey(n.options.URI), string(record), clientv3.WithLease(n.leaseID())); err != nil {
-		return n.store.blame(err)
-	}
+// writeRecords claims the sessions first, so that they are in place before the node is seen to be back.
+func (n *Node) writeRecords(ctx context.Context, lease clientv3.LeaseID) error {
 	n.mu.Lock()
 	sessions := slices.Collect(maps.Keys(n.sessions))
 	n.mu.Unlock()
 	for _, session := range sessions {
-		if _, err := n.claim(session); err != nil {
+		if _, err := n.claim(ctx, session); err != nil {
 			return err
 		}
 	}
-	return nil
+	info := NodeInfo{URI: n.options.URI, Devices: n.options.Devices}
+	return n.store.register(ctx, info, n.member.record(lease), lease)
 }
 
-func (n *Node) leaseID() clientv3.LeaseID { return clientv3.LeaseID(n.lease.Load()) }
-
-func (n *Node) claim(session string) (string, error) {
-	owner, err := n.store.claim(n.life, session, n.options.URI, n.leaseID())
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if err == nil && owner == n.options.URI {
-		n.sessions[session] = struct{}{}
-	} else if err == nil {
-		delete(n.sessions, session)
+// renewUntilLost takes only etcd's word that a lease is lost. An etcd that was away extends its leases when it is back.
+func (n *Node) renewUntilLost(ctx context.Context, lease clientv3.LeaseID) {
+	inTouch := true
+	for sleep(ctx, renewEvery) {
+		err := n.store.renew(ctx, lease)
+		switch {
+		case ctx.Err() != nil, errors.Is(err, rpctypes.ErrLeaseNotFound):
+			return
+		case err != nil && inTouch:
+			n.options.Log.Warn().Err(err).Msg("lost touch with etcd: running sessions go on, and no new one is placed here")
+		case err == nil && !inTouch:
+			n.options.Log.Info().Msg("in touch with etcd again")
+		}
+		inTouch = err == nil
 	}
-	return owner, err
 }
 
-// stay joins again whenever the fleet has lost sight of this node.
-func (n *Node) stay() {
-	defer close(n.ended)
+// stay enters the fleet again whenever the node's lease is lost.
+func (n *Node) stay(leased context.Context) {
 	for {
-		if n.awaitLoss(); n.life.Err() != nil {
+		<-leased.Done()
+		if n.life.Err() != nil {
 			return
 		}
-		n.options.Log.Warn().Msg("lost touch with etcd: running sessions go on, and no new one is placed here")
-		n.member.Swap(nil).stop()
-		for n.enter() != nil {
-			select {
-			case <-n.life.Done():
+		n.options.Log.Warn().Msg("the node's lease in etcd has run out")
+		var err error
+		leased, err = n.enter()
+		for err != nil {
+			if !sleep(n.life, renewEvery) {
 				return
-			case <-time.After(etcdWait / 10):
 			}
+			leased, err = n.enter()
 		}
 		n.options.Log.Info().Msg("joined the fleet again")
 	}
 }
 
-// awaitLoss returns once the node's lease or its member's record has lapsed, even for a moment.
-func (n *Node) awaitLoss() {
-	ctx, cancel := context.WithCancel(n.life)
-	defer cancel()
-	deletions := n.store.Watch(ctx, n.member.Load().key(n.store), clientv3.WithFilterPut())
-	renewals, _ := n.store.KeepAlive(ctx, n.leaseID()) // After an error the channel is closed.
-	for alive := true; alive; {
-		select {
-		case <-deletions:
-			return
-		case _, alive = <-renewals:
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(duration):
+		return true
+	}
+}
+
+func (n *Node) leaseID() clientv3.LeaseID { return clientv3.LeaseID(n.lease.Load()) }
+
+// claim returns the session's owner, which is another node if that was first.
+func (n *Node) claim(ctx context.Context, session string) (string, error) {
+	owner, err := n.store.claim(ctx, session, n.options.URI, n.leaseID())
+	if err != nil {
+		return "", err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if owner == n.options.URI {
+		n.sessions[session] = struct{}{}
+	} else {
+		delete(n.sessions, session)
+	}
+	return owner, nil
+}
+
+// receivePlacement is a session's actor. Hashing would move it when a node joins,
+// so it claims the session for this node in etcd, and then has nothing more to do.
+func (n *Node) receivePlacement(ctx actor.Context) {
+	switch message := ctx.Message().(type) {
+	case *wrapperspb.StringValue:
+		owner, err := n.claim(n.life, message.GetValue())
+		if err != nil {
+			n.options.Log.Warn().Err(err).Msg("could not take a session")
 		}
+		ctx.Respond(wrapperspb.String(owner))
+		ctx.SetReceiveTimeout(etcdWait)
+	case *actor.ReceiveTimeout:
+		ctx.Poison(ctx.Self())
 	}
 }
 
 // Locate returns the URI of a session's node, after placing a session that has none, and whether that is this node.
 func (n *Node) Locate(ctx context.Context, session string) (uri string, here bool, err error) {
-	if uri, err = n.store.owner(ctx, session); uri == "" && err == nil {
-		m := n.member.Load()
-		if m == nil {
-			return "", false, errors.New("this node is not in the fleet at present")
-		}
-		uri, err = m.place(session)
+	uri, err = n.store.owner(ctx, session)
+	if err == nil && uri == "" {
+		uri, err = n.place(ctx, session)
 	}
 	return uri, uri == n.options.URI, err
+}
+
+// place reads the members anew for each session. A watch would be cheaper, but on a frozen server it falls silent.
+func (n *Node) place(ctx context.Context, session string) (string, error) {
+	members, err := n.store.members(ctx)
+	if err != nil {
+		return "", err
+	}
+	n.member.update(members)
+	return n.member.place(session)
 }
 
 // Forget frees a session's name, if the session is this node's.
@@ -179,11 +226,7 @@ func (n *Node) Forget(ctx context.Context, session string) error {
 	n.mu.Lock()
 	delete(n.sessions, session)
 	n.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, etcdWait)
-	defer cancel()
-	key := n.store.sessionKey(session)
-	_, err := n.store.Txn(ctx).If(clientv3.Compare(clientv3.Value(key), "=", n.options.URI)).Then(clientv3.OpDelete(key)).Commit()
-	return n.store.blame(err)
+	return n.store.unclaim(ctx, session, n.options.URI)
 }
 
 // Leave hands the node's sessions on: each is placed anew when it is next asked for. On a nil Node it does nothing.
@@ -193,15 +236,13 @@ func (n *Node) Leave() {
 	}
 	n.leave.Do(func() {
 		n.end()
-		<-n.ended
-		if m := n.member.Swap(nil); m != nil {
-			m.stop()
+		n.background.Wait()
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		n.store.revoke(ctx, n.leaseID())
+		if n.member != nil {
+			n.member.stop()
 		}
-		if n.leaseID() != clientv3.NoLease {
-			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-			defer cancel()
-			_, _ = n.store.Revoke(ctx, n.leaseID()) // Otherwise the lease runs out.
-		}
-		_ = n.store.Close()
+		n.store.etcd.close()
 	})
 }
