@@ -31,7 +31,8 @@ func encoding(_ testing.TB, rounds int) func() {
 }
 
 func reading(t testing.TB, rounds int) func() {
-	messages, r := messagesOf(t, sparseRecord(t, memory.DefaultAllocator, rounds)), arrowio.NewMessageReader(arrowio.Limits{})
+	messages := messagesOf(t, sparseRecord(t, memory.DefaultAllocator, rounds))
+	r := arrowio.NewMessageReader(arrowio.Limits{})
 	_, err := r.Read(messages[0].header, nil)
 	require.NoError(t, err)
 	body := memory.NewBufferBytes(messages[1].body)

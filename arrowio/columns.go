@@ -58,6 +58,10 @@ const (
 	colLogprobsMode
 	colThresholdSingle
 	colThresholdAcc
+	colFilterOrder
+	colFilterDrafts
+	colLogprobIDs
+	colDraftIDMap
 	colPrompt
 	colAppend
 	numColumns
@@ -112,11 +116,47 @@ var columns = [numColumns]struct {
 	colLogprobsMode:     {"logprobs_mode", Drafts, &textShape},
 	colThresholdSingle:  {"threshold_single", Drafts, &numberShape},
 	colThresholdAcc:     {"threshold_acc", Drafts, &numberShape},
+	colFilterOrder:      {"filter_order", Drafts, &textShape},
+	colFilterDrafts:     {"filter_drafts", Drafts, &flagShape},
+	colLogprobIDs:       {"logprob_token_ids", Drafts, &tokensShape},
+	colDraftIDMap:       {"draft_id_map", Drafts, &tokensShape},
 	colPrompt:           {"prompt_tokens", Drafts, &tokensShape},
 	colAppend:           {"append_tokens", Drafts, &tokensShape},
 }
 
 func (c col) String() string { return columns[c].name }
+
+// listLimits holds the most entries in one row's list and, for a list of lists, in all its inner lists together.
+// The rows of logits, draft laws and masks are bounded by their count, and by the limit on batch bytes.
+var listLimits = [numColumns][]int{
+	colDrafts:     {kernels.MaxListTokens},
+	colParents:    {kernels.MaxListTokens},
+	colEmitted:    {kernels.MaxListTokens},
+	colLogitBias:  {kernels.MaxListTokens},
+	colAllowed:    {kernels.MaxListTokens},
+	colBadWords:   {kernels.MaxListTokens, kernels.MaxTextTokens},
+	colStop:       {kernels.MaxListTokens},
+	colLogprobIDs: {kernels.MaxLogprobTokenIDs},
+	colDraftIDMap: {kernels.MaxListTokens},
+	colPrompt:     {kernels.MaxTextTokens},
+	colAppend:     {kernels.MaxTextTokens},
+}
+
+var listLimitsByName = func() map[string][]int {
+	byName := map[string][]int{}
+	for c := range numColumns {
+		byName[c.String()] = listLimits[c]
+	}
+	return byName
+}()
+
+// checkLength does not say how long the list is, as the reader may have cut it.
+func checkLength(c col, list column.Span) *kernels.Error {
+	if limits := listLimits[c]; limits != nil && list.Len() > limits[0] {
+		return kernels.Errorf(kernels.TooLarge, "%s has more than %d entries, which is the limit", c, limits[0])
+	}
+	return nil
+}
 
 // shape is the family of Arrow types that a column may have.
 type shape struct {
@@ -141,10 +181,18 @@ var (
 
 	tokensShape     = shape{"a list of integers", listOf(isNumber), arrow.ListOf(float64Type)}
 	tokenListsShape = shape{"a list of lists of integers", listOf(listOf(isNumber)), arrow.ListOf(arrow.ListOf(float64Type))}
-	rowsShape       = shape{"a list of rows of float32, float16, float64, or uint16 holding bfloat16 bits", listOf(listOf(isRowValue)), tokenListsShape.json}
 
-	biasShape = shape{"a map from token id to number, or a list of key and value structs", listOf(isBias), arrow.MapOf(jsonl.Digits, float64Type)}
-	refShape  = shape{"a struct of region, offset, rows, width, stride and dtype", isRef, arrow.StructOf(
+	rowsShape = shape{
+		expected: "a list of rows of float32, float16, float64, or uint16 holding bfloat16 bits",
+		accepts:  listOf(listOf(isRowValue)),
+		json:     tokenListsShape.json,
+	}
+	biasShape = shape{
+		expected: "a map from token id to number, or a list of key and value structs",
+		accepts:  listOf(isBias),
+		json:     arrow.MapOf(jsonl.Digits, float64Type),
+	}
+	refShape = shape{"a struct of region, offset, rows, width, stride and dtype", isRef, arrow.StructOf(
 		arrow.Field{Name: "region", Type: jsonl.Digits}, arrow.Field{Name: "offset", Type: float64Type},
 		arrow.Field{Name: "rows", Type: float64Type}, arrow.Field{Name: "width", Type: float64Type},
 		arrow.Field{Name: "stride", Type: float64Type}, arrow.Field{Name: "dtype", Type: textType},
@@ -206,6 +254,9 @@ func jsonOptions(limits ipcread.Limits) jsonl.Options {
 	options := jsonl.Options{Types: map[string]arrow.DataType{}, BatchBytes: limits.Bytes, BatchRows: limits.Rows}
 	for _, c := range columns {
 		options.Types[c.name] = c.shape.json
+	}
+	for name := range foreignSettings {
+		options.Types[name] = jsonl.Gist
 	}
 	return options
 }

@@ -30,7 +30,8 @@ func (w *workspace) failValue(what any, value column.Cell, expected string) {
 }
 
 func (w *workspace) decode(row int) {
-	e, streams := &w.entries[row], w.plan.streams
+	e := &w.entries[row]
+	streams := w.plan.streams
 	w.row, w.entry = row, e
 	w.decodeKey()
 	if streams&Drafts != 0 {
@@ -68,12 +69,16 @@ func recordedText(c column.Cell) string {
 }
 
 func (w *workspace) decodeKey() {
-	e, id, round := w.entry, w.cell(colRequest), w.cell(colRound)
+	e := w.entry
+	id := w.cell(colRequest)
+	round := w.cell(colRound)
 	var named, numbered bool
-	if e.Request, named = w.name(id); !named {
+	e.Request, named = w.name(id)
+	if !named {
 		w.failValue(colRequest, id, "an integer, or UTF-8 text of at most 1024 bytes")
 	}
-	if e.Round, numbered = integer(round, math.MinInt64, math.MaxInt64); !numbered {
+	e.Round, numbered = integer(round, math.MinInt64, math.MaxInt64)
+	if !numbered {
 		w.failValue(colRound, round, "a whole number")
 	}
 	e.Unkeyed = !named || !numbered
@@ -97,7 +102,8 @@ func (w *workspace) name(c column.Cell) (string, bool) {
 	var digits [20]byte
 	var text []byte
 	if c.Kind() == column.Text {
-		if text = c.Bytes(); len(text) > maxNameBytes || !utf8.Valid(text) {
+		text = c.Bytes()
+		if len(text) > maxNameBytes || !utf8.Valid(text) {
 			return "", false
 		}
 	} else if bits, negative, ok := c.Bits(); !ok {
@@ -108,7 +114,8 @@ func (w *workspace) name(c column.Cell) (string, bool) {
 		text = strconv.AppendUint(digits[:0], bits, 10)
 	}
 	kept := w.text.Take(len(text))
-	return unsafe.String(unsafe.SliceData(kept), copy(kept, text)), true
+	copy(kept, text)
+	return unsafe.String(unsafe.SliceData(kept), len(kept)), true
 }
 
 func (w *workspace) decodeDrafts() {
@@ -119,8 +126,9 @@ func (w *workspace) decodeDrafts() {
 	e.Parts.Parents, err = w.viewInts(colParents, w.cell(colParents).List())
 	w.fail(err)
 	if emitted := w.cell(colEmitted); !emitted.IsNull() {
-		if e.Emitted, err = w.viewInts(colEmitted, emitted.List()); e.Emitted == nil {
-			e.Emitted = []int32{}
+		e.Emitted, err = w.viewInts(colEmitted, emitted.List())
+		if e.Emitted == nil {
+			e.Emitted = []int32{} // Nil would mean that the column is null.
 		}
 		w.fail(err)
 	}
@@ -130,7 +138,8 @@ func (w *workspace) decodeDrafts() {
 	e.Last, _ = w.flag(colLast)
 	e.ReturnState, _ = w.flag(colReturnState)
 	if state := w.cell(colState); !state.IsNull() {
-		if e.State = state.Bytes(); e.State == nil {
+		e.State = state.Bytes()
+		if e.State == nil {
 			e.State = []byte{}
 		}
 	}
@@ -145,6 +154,7 @@ func (w *workspace) decodeDrafts() {
 		e.Parts.DraftTemperature = w.numbers.New(t.Float())
 	}
 	w.decodeUpdate()
+	w.checkForeign()
 	w.decodeDraftRows()
 }
 
@@ -166,7 +176,9 @@ func wholeBits(c column.Cell) (uint64, bool) {
 		return uint64(n), true
 	}
 	x, err := strconv.ParseFloat(text, 64)
-	return uint64(int64(x)), err == nil && x == math.Trunc(x) && math.Abs(x) < 1<<53 && !strings.ContainsAny(text, "xX_")
+	isDecimal := err == nil && !strings.ContainsAny(text, "xX_") // ParseFloat also takes Go's hexadecimal form.
+	isExact := x == math.Trunc(x) && math.Abs(x) < 1<<53
+	return uint64(int64(x)), isDecimal && isExact
 }
 
 func (w *workspace) flag(c col) (value, given bool) {
@@ -189,7 +201,12 @@ func (w *workspace) viewInts(c col, list column.Span) ([]int32, *kernels.Error) 
 	if list.Len() == 0 {
 		return nil, nil
 	}
-	if data, kind, width, ok := list.Packed(); ok && width == 4 && (kind == column.Int || kind == column.Uint && c == colMask) {
+	if err := checkLength(c, list); err != nil {
+		return nil, err
+	}
+	data, kind, width, isPacked := list.Packed()
+	keepsItsBits := kind == column.Int || (kind == column.Uint && c == colMask)
+	if isPacked && width == 4 && keepsItsBits {
 		return unsafe.Slice((*int32)(unsafe.Pointer(&data[0])), list.Len()), nil
 	}
 	if !afford[int32](w, list.Len()) {
@@ -199,9 +216,11 @@ func (w *workspace) viewInts(c col, list column.Span) ([]int32, *kernels.Error) 
 }
 
 func convertInts(c col, list column.Span, out []int32) ([]int32, *kernels.Error) {
-	most, expected := int64(math.MaxInt32), "a whole number that fits in int32"
+	most := int64(math.MaxInt32)
+	expected := "a whole number that fits in int32"
 	if c == colMask {
-		most, expected = math.MaxUint32, "a word of 32 bits, signed or not"
+		most = math.MaxUint32
+		expected = "a word of 32 bits, signed or not"
 	}
 	if i := list.Int32s(out, most); i < len(out) {
 		return nil, kernels.Errorf(kernels.BadValue, "%s holds %v at position %d, expected %s", c, list.At(i), i, expected)

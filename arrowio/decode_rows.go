@@ -29,7 +29,10 @@ func (s *rowSet) spoil(row int, err *kernels.Error) {
 
 // postpone leaves a fault until the drafts are known.
 func (w *workspace) postpone(fault RowFault) {
-	if known := w.entry.RowFault; fault.err != nil && (known == nil || fault.row < known.row) {
+	if fault.err == nil {
+		return
+	}
+	if known := w.entry.RowFault; known == nil || fault.row < known.row {
 		w.entry.RowFault = &RowFault{fault.row, fault.err}
 	}
 }
@@ -37,10 +40,12 @@ func (w *workspace) postpone(fault RowFault) {
 func (w *workspace) decodeTargets() {
 	set := w.rowSet(colLogits, colLogitsRef)
 	if !set.given && w.entry.Err == nil {
-		w.fail(kernels.Errorf(kernels.BadShape, "logits is null, expected a row for each draft and one more, or an empty list for a zero-draft round"))
+		w.fail(kernels.Errorf(kernels.BadShape,
+			"logits is null, expected a row for each draft and one more, or an empty list for a zero-draft round"))
 	}
 	w.addIDs(&set, colLogitIDs)
-	if w.entry.Parts.Logits = set.rows; set.fault.row == 0 {
+	w.entry.Parts.Logits = set.rows
+	if set.fault.row == 0 {
 		w.fail(set.fault.err)
 	} else {
 		w.postpone(set.fault)
@@ -53,9 +58,11 @@ var (
 )
 
 func (w *workspace) decodeMask() {
-	e, set := w.entry, w.rowSet(colMask, colMaskRef)
+	e := w.entry
+	set := w.rowSet(colMask, colMaskRef)
 	switch {
 	case set.given && len(set.rows) == 0 && w.plan.streams&Targets != 0 && len(e.Parts.Logits) == 0:
+		// A round without logits has no row to mask.
 	case set.given && len(set.rows) == 0:
 		set.rows = w.rows.Take(1)
 		set.spoil(0, errNoMaskRows)
@@ -68,35 +75,44 @@ func (w *workspace) decodeMask() {
 
 func (w *workspace) decodeDraftRows() {
 	parts := &w.entry.Parts
-	probs, logits := w.rowSet(colDraftProbs, colDraftProbsRef), w.rowSet(colDraftLogits, colDraftLogitsRef)
-	parts.DraftProbs, parts.DraftLogits = probs.rows, logits.rows
+	probs := w.rowSet(colDraftProbs, colDraftProbsRef)
+	logits := w.rowSet(colDraftLogits, colDraftLogitsRef)
+	parts.DraftProbs = probs.rows
+	parts.DraftLogits = logits.rows
 	set := &probs
-	if len(probs.rows) == 0 && (len(logits.rows) > 0 || !probs.given && logits.given) {
+	onlyLogitsGiven := logits.given && !probs.given
+	if len(probs.rows) == 0 && (len(logits.rows) > 0 || onlyLogitsGiven) {
 		set = &logits
 	}
-	drafts := countDrafts(parts.Drafts)
+	drafts := countDrafts(parts)
 	if set.given && len(set.rows) == 0 && drafts > 0 && w.entry.Err == nil {
-		w.fail(kernels.Errorf(kernels.BadShape, "%s has 0 rows, expected the law that gave each of the %d drafts, or null for a deterministic drafter", set.col, drafts))
+		w.fail(kernels.Errorf(kernels.BadShape,
+			"%s has 0 rows, expected the law that gave each of the %d drafts, or null for a deterministic drafter", set.col, drafts))
 	}
-	if w.addIDs(set, colDraftIDs); set.fault.row <= drafts {
+	w.addIDs(set, colDraftIDs)
+	if set.fault.row <= drafts {
 		w.fail(set.fault.err)
 	}
 }
 
 // rowSet views the rows that come inline or by reference.
 func (w *workspace) rowSet(inline, ref col) rowSet {
-	cell, refCell := w.cell(inline), w.cell(ref)
-	set, list := rowSet{col: inline, given: !cell.IsNull() || !refCell.IsNull()}, cell.List()
+	cell := w.cell(inline)
+	refCell := w.cell(ref)
+	set := rowSet{col: inline, given: !cell.IsNull() || !refCell.IsNull()}
+	list := cell.List()
 	switch {
 	case !refCell.IsNull() && list.Len() > 0:
 		w.fail(kernels.Errorf(kernels.BadShape, "the round has both %s and %s, expected one of them", inline, ref))
 	case !refCell.IsNull():
-		set.col, set.rows = ref, w.resolve(ref, refCell)
+		set.col = ref
+		set.rows = w.resolve(ref, refCell)
 	case list.Len() > 0:
 		set.rows = w.takeRows(inline, list.Len())
 		for i := range set.rows {
 			var err *kernels.Error
-			if set.rows[i], err = w.viewRow(&set, i, list.At(i)); err != nil {
+			set.rows[i], err = w.viewRow(&set, i, list.At(i))
+			if err != nil {
 				set.spoil(i, err)
 				// The round fails here or needs none of the rest.
 				for j := i; j < len(set.rows); j++ {
@@ -141,7 +157,8 @@ func (w *workspace) viewRow(set *rowSet, i int, cell column.Cell) (kernels.Row, 
 	}
 	floats := w.floats.Take(values.Len())
 	if n := values.Float32s(floats); n < len(floats) {
-		return unusableRow, kernels.Errorf(kernels.BadValue, "%s holds null at position %d, expected a number (row %d)", set.col, n, i)
+		return unusableRow, kernels.Errorf(kernels.BadValue, "%s holds null at position %d, expected a number (row %d)",
+			set.col, n, i)
 	}
 	return kernels.Float32Row(floats), nil
 }
@@ -174,7 +191,8 @@ func (w *workspace) addIDs(set *rowSet, c col) {
 		case err != nil:
 			set.spoil(i, inRow(err, i))
 		case row.IsNull() && len(ids) > 0:
-			set.spoil(i, kernels.Errorf(kernels.BadShape, "%s row %d has %d ids, and that row of %s is null", c, i, len(ids), set.col))
+			set.spoil(i, kernels.Errorf(kernels.BadShape, "%s row %d has %d ids, and that row of %s is null",
+				c, i, len(ids), set.col))
 		case row.IsNull():
 		case i >= lists.Len():
 			set.spoil(i, idRowCount(c, lists.Len(), set))

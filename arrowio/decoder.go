@@ -56,7 +56,8 @@ func NewDecoder(schema *arrow.Schema, streams Stream, options DecodeOptions) (*D
 			return nil, err
 		}
 	}
-	d.streams, d.id = p.streams, idTypeOf(p.newWorkspace().views[colRequest])
+	d.streams = p.streams
+	d.id = idTypeOf(p.newWorkspace().views[colRequest])
 	d.plan.Store(p)
 	d.warn(p)
 	return d, nil
@@ -82,11 +83,12 @@ func (d *Decoder) warn(p *plan) {
 	add := func(format string, names []string) {
 		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(d.warned, name) })
 		if len(names) > 0 {
-			d.warned, parts = append(d.warned, names...), append(parts, fmt.Sprintf(format, quoteNames(names)))
+			d.warned = append(d.warned, names...)
+			parts = append(parts, fmt.Sprintf(format, quoteNames(names)))
 		}
 	}
 	add("unknown columns are not read: %s", p.unknown)
-	add("columns of another stream are not read from "+d.streams.String()+": %s", p.foreign)
+	add("columns of another stream are not read from "+d.streams.String()+": %s", p.misplaced)
 	if len(parts) > 0 && d.options.Warn != nil {
 		d.options.Warn(strings.Join(parts, "; "))
 	}
@@ -136,7 +138,7 @@ func (d *Decoder) Decode(record arrow.Record) (*Batch, error) {
 		w.decode(i)
 	}
 	record.Retain()
-	return &Batch{Entries: w.entries, Bytes: int64(size + w.spent), record: record, workspace: w}, nil
+	return &Batch{Entries: w.entries, Bytes: int64(size + w.spent), ColumnBytes: int64(size), record: record, workspace: w}, nil
 }
 
 // Batch holds the entries of one record.
@@ -145,6 +147,8 @@ type Batch struct {
 	// Bytes is the memory that the batch keeps alive: the columns that are read,
 	// the entries and any converted values, but not the rows in regions.
 	Bytes int64
+	// ColumnBytes is the columns alone, as they came. A limit on the size of a batch applies to it.
+	ColumnBytes int64
 
 	record    arrow.Record
 	workspace *workspace
@@ -155,7 +159,8 @@ type Batch struct {
 // stay valid for whoever copied them. A second Release does nothing.
 func (b *Batch) Release() {
 	if w := b.workspace; w != nil {
-		b.workspace, b.Entries = nil, nil
+		b.workspace = nil
+		b.Entries = nil
 		w.recycle()
 		b.record.Release()
 	}

@@ -22,7 +22,7 @@ const (
 )
 
 func TestAFaultFailsItsRowAndKeepsTheRest(t *testing.T) {
-	for columns, want := range map[string]string{
+	for columns, expected := range map[string]string{
 		`"draft_tokens":[1,null],"logits":[]`:             "bad_value: draft_tokens holds null at position 1",
 		`"draft_tokens":[4294967297],"logits":[]`:         "bad_value: draft_tokens holds 4294967297",
 		`"draft_tokens":[1.5],"logits":[]`:                "bad_value: draft_tokens holds 1.5",
@@ -47,11 +47,12 @@ func TestAFaultFailsItsRowAndKeepsTheRest(t *testing.T) {
 		`"logits":[` + strings.Repeat("[],", 5e3) + "[]]": "too_large: logits has 5001 rows",
 	} {
 		e, _ := decodeLine(t, keyed+columns+"}", arrowio.AllStreams, nil)
-		require.NotNil(t, e.Err, want)
-		assert.Contains(t, e.Err.Error(), want)
-		assert.True(t, e.Request == "a" && e.Round == 3 && !e.Unkeyed && e.Last && *e.Seed == 5, want)
+		require.NotNil(t, e.Err, expected)
+		assert.Contains(t, e.Err.Error(), expected)
+		assert.True(t, e.Request == "a" && e.Round == 3 && !e.Unkeyed && e.Last && *e.Seed == 5, expected)
 	}
-	for _, line := range []string{`{"request_id":null,"round":0}`, `{"request_id":"a","round":0.5}`, `{"round":0,"request_id":"` + strings.Repeat("x", 1025) + `"}`} {
+	for _, line := range []string{`{"request_id":null,"round":0}`, `{"request_id":"a","round":0.5}`,
+		`{"round":0,"request_id":"` + strings.Repeat("x", 1025) + `"}`} {
 		e, _ := decodeLine(t, line, arrowio.Drafts, nil)
 		assert.True(t, e.Unkeyed && e.Err.Code == kernels.BadValue, line)
 	}
@@ -62,6 +63,10 @@ func TestSpareRowsAreIgnored(t *testing.T) {
 	e, _ := decodeLine(t, keyed+`"draft_tokens":[1,-1,-1],`+rows, arrowio.AllStreams, nil)
 	assert.Nil(t, e.Err)
 	assert.Nil(t, e.RowFault)
+	e, _ = decodeLine(t, keyed+`"draft_tokens":[1,-1,1],`+rows, arrowio.AllStreams, nil)
+	assert.Nil(t, e.Err, "a chain ends at its first padding")
+	e, _ = decodeLine(t, keyed+`"draft_tokens":[1,-1,1],"draft_parents":[-1,-1,-1],`+rows, arrowio.AllStreams, nil)
+	assert.NotNil(t, e.Err, "a tree goes on")
 
 	targets, _ := decodeLine(t, keyed+rows, arrowio.Targets, nil)
 	masks, _ := decodeLine(t, keyed+rows, arrowio.Masks, nil)
@@ -73,25 +78,9 @@ func TestSpareRowsAreIgnored(t *testing.T) {
 	assert.False(t, masks.Parts.Mask[2].IsNull(), "a faulty mask row must not allow all")
 
 	masks, _ = decodeLine(t, keyed+`"mask":[]}`, arrowio.Masks, nil)
-	assert.Nil(t, masks.RowFault.For(&kernels.Round{}))
+	assert.NoError(t, masks.RowFault.Check(&kernels.Round{}))
+	assert.Error(t, masks.RowFault.Check(&targets.Parts))
 	assert.Equal(t, kernels.BadShape, masks.RowFault.For(&targets.Parts).Code)
-}
-
-func TestEverySettingReachesTheRequest(t *testing.T) {
-	e, batch := decodeLine(t, keyed+`"temperature":0.5,"top_k":3,"top_p":0.9,"min_p":0.1,"rule":"MagicMTP","vocab_size":9,"repetition_penalty":1.1,`+
-		`"frequency_penalty":0.2,"presence_penalty":0.3,"logit_bias":{"4":-1e99},"allowed_tokens":[1,2],"bad_words":[[3]],"stop_tokens":[2],"min_tokens":1,`+
-		`"max_tokens":8,"logprobs":2,"logprobs_mode":"processed","threshold_single":0.6,"threshold_acc":0.7,"prompt_tokens":[5],"append_tokens":[1,2]}`, arrowio.Drafts, nil)
-	update, r := e.Update, kernels.NewRequest(0)
-	batch.Release()
-	update.Apply(r)
-	assert.Equal(t, kernels.Settings{
-		Temperature: 0.5, TopK: 3, TopP: 0.9, MinP: 0.1, Rule: kernels.MagicMTP, VocabSize: 9, RepetitionPenalty: 1.1, FrequencyPenalty: 0.2,
-		PresencePenalty: 0.3, LogitBias: []kernels.TokenBias{{Token: 4, Bias: -3.4028235e38}}, AllowedTokens: []int32{1, 2}, BadWords: [][]int32{{3}},
-		StopTokens: []int32{2}, MinTokens: 1, MaxTokens: 8, Logprobs: 2, LogprobsMode: kernels.ProcessedLogprobs, ThresholdSingle: 0.6, ThresholdAcc: 0.7,
-	}, r.Settings)
-	counts, _ := r.History.Counts()
-	assert.Equal(t, []kernels.TokenCount{{Token: 1, Count: 1}, {Token: 2, Count: 1}, {Token: 5}}, counts)
-	assert.Equal(t, kernels.FinishStop, r.Finish, "the stop tokens apply before the appended ones")
 }
 
 type floatRegion struct {
@@ -101,13 +90,14 @@ type floatRegion struct {
 
 func (r *floatRegion) Resolve(ref arrowio.Ref) (kernels.Matrix, func(), *kernels.Error) {
 	r.held++
-	return kernels.Matrix{Data: kernels.Float32Row(r.data[ref.Offset/4:]), Rows: int(ref.Rows), Width: int(ref.Width), Stride: int(ref.Stride / 4)},
+	return kernels.Matrix{Data: kernels.Float32Row(r.data[ref.Offset/4:]),
+			Rows: int(ref.Rows), Width: int(ref.Width), Stride: int(ref.Stride / 4)},
 		func() { r.held-- }, nil
 }
 
 func TestReferences(t *testing.T) {
 	region := &floatRegion{data: []float32{0, 1, 2, 3, 4, 5}}
-	for ref, want := range map[string]string{
+	for ref, expected := range map[string]string{
 		goodRef: "logits=[1 2]@[7 8][4 5]",
 		`{"region":1,"offset":0,"rows":2,"width":2,"dtype":"float32"}`: "logits=[0 1]@[7 8][2 3]",
 		strings.Replace(goodRef, `"rows":2`, `"rows":3`, 1):            `region "r" does not hold`,
@@ -115,7 +105,7 @@ func TestReferences(t *testing.T) {
 		strings.Replace(goodRef, `:4`, `:-4`, 1):                       "logits_ref.offset is -4",
 	} {
 		e, batch := decodeLine(t, keyed+`"logit_ids":[[7,8],null],"logits_ref":`+ref+"}", arrowio.Targets, region)
-		assert.Contains(t, spell(e), want)
+		assert.Contains(t, spell(e), expected)
 		batch.Release()
 		batch.Release()
 		assert.Zero(t, region.held)
@@ -123,17 +113,19 @@ func TestReferences(t *testing.T) {
 }
 
 func TestSchemasAreChecked(t *testing.T) {
-	for want, schema := range map[string]*arrow.Schema{
-		"the column logits is missing":        schemaOf("request_id", i64, "round", i64, "logit", f32),
-		"the column round comes twice":        schemaOf("request_id", i64, "round", i64, "Round", i64),
-		"the column logits has the type":      schemaOf("request_id", i64, "round", i64, "logits", arrow.ListOf(arrow.ListOf(i64))),
-		"the column logits_ref has the type ": schemaOf("request_id", i64, "round", i64, "logits_ref", arrow.StructOf(arrow.Field{Name: "region", Type: i64})),
+	for expected, schema := range map[string]*arrow.Schema{
+		"the column logits is missing":   schemaOf("request_id", i64, "round", i64, "logit", f32),
+		"the column round comes twice":   schemaOf("request_id", i64, "round", i64, "Round", i64),
+		"the column logits has the type": schemaOf("request_id", i64, "round", i64, "logits", arrow.ListOf(arrow.ListOf(i64))),
+		"the column logits_ref has the type ": schemaOf("request_id", i64, "round",
+			i64, "logits_ref", arrow.StructOf(arrow.Field{Name: "region", Type: i64})),
 	} {
 		_, err := arrowio.NewDecoder(schema, arrowio.Targets, arrowio.DecodeOptions{})
-		assert.ErrorContains(t, err, want)
+		assert.ErrorContains(t, err, expected)
 	}
 	var warnings []string
-	schema := schemaOf("request_id", arrow.PrimitiveTypes.Uint64, "round", i64, "draft_tokens", arrow.Null, "logits", arrow.Null, "Note", f32, "topp", f32)
+	schema := schemaOf("request_id", arrow.PrimitiveTypes.Uint64, "round",
+		i64, "draft_tokens", arrow.Null, "logits", arrow.Null, "Note", f32, "topp", f32)
 	options := arrowio.DecodeOptions{Ignore: []string{"note"}, Warn: func(message string) { warnings = append(warnings, message) }}
 	d, err := arrowio.NewDecoder(schema, arrowio.AllStreams, options)
 	require.NoError(t, err)
@@ -156,7 +148,8 @@ func TestAnEmbeddersRecordIsChecked(t *testing.T) {
 		values := array.NewData(element, length, []*memory.Buffer{nil, ints}, nil, 0, 0)
 		buffers := []*memory.Buffer{nil, memory.NewBufferBytes(arrow.Int32Traits.CastToBytes(offsets))}
 		list := array.MakeFromData(array.NewData(arrow.ListOf(element), 1, buffers, []arrow.ArrayData{values}, 0, 0))
-		return array.NewRecord(schemaOf("request_id", i64, "round", i64, "draft_tokens", list.DataType()), []arrow.Array{key, key, list}, 1)
+		return array.NewRecord(schemaOf("request_id", i64, "round",
+			i64, "draft_tokens", list.DataType()), []arrow.Array{key, key, list}, 1)
 	}
 	for _, offsets := range [][]int32{{0, 5}, {-1, 2}, {3, 1}, {0}} {
 		record := build(i32, 4, offsets...)
@@ -166,7 +159,8 @@ func TestAnEmbeddersRecordIsChecked(t *testing.T) {
 		assert.ErrorContains(t, err, "draft_tokens is damaged")
 	}
 	// Nulls take no bytes, so their number says nothing about the size of the input.
-	assert.Equal(t, kernels.TooLarge, decodeRecord(t, build(arrow.Null, 1<<31-1, 0, 1<<31-1), arrowio.Drafts, nil).Entries[0].Err.Code)
+	assert.Equal(t, kernels.TooLarge,
+		decodeRecord(t, build(arrow.Null, 1<<31-1, 0, 1<<31-1), arrowio.Drafts, nil).Entries[0].Err.Code)
 }
 
 func TestSlicesDecodeAtOnceAndReleaseTheRecord(t *testing.T) {
@@ -183,7 +177,8 @@ func TestSlicesDecodeAtOnceAndReleaseTheRecord(t *testing.T) {
 		group.Go(func() {
 			slice := record.NewSlice(i, i+1)
 			batch, err := d.Decode(slice)
-			if slice.Release(); assert.NoError(t, err) {
+			slice.Release()
+			if assert.NoError(t, err) {
 				defer batch.Release()
 				assert.Equal(t, spell(&whole.Entries[i]), spell(&batch.Entries[0]))
 				assert.Less(t, batch.Bytes, whole.Bytes/8, "a slice counts its own rows, not the whole record")

@@ -1,6 +1,7 @@
 package arrowio
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 
@@ -12,20 +13,27 @@ import (
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
+// The schema's metadata holds the version of a recording. Version 2 may have settings that a reader of version 1
+// would not read. Its schema is written before any round is known, so every new recording has that version.
 const (
-	recordingVersionKey = "draftgate.recording.version"
-	recordingVersion    = "1"
+	recordingVersionKey   = "draftgate.recording.version"
+	firstRecordingVersion = "1"
+	recordingVersion      = "2"
 )
 
-// recordedType returns a type that holds every value of a column exactly, or nil for one that is not recorded.
-func recordedType(c col) arrow.DataType {
-	types := arrow.PrimitiveTypes
-	return map[*shape]arrow.DataType{
-		&idShape: textType, &textShape: textType, &binaryShape: arrow.BinaryTypes.Binary, &flagShape: arrow.FixedWidthTypes.Boolean,
-		&integerShape: types.Int64, &numberShape: types.Float64, &seedShape: types.Uint64,
-		&tokensShape: arrow.ListOf(types.Int32), &tokenListsShape: arrow.ListOf(arrow.LargeListOf(types.Int32)),
-		&rowsShape: arrow.ListOf(arrow.LargeListOf(types.Float32)), &biasShape: arrow.MapOf(types.Int32, types.Float32),
-	}[columns[c].shape]
+// recordedTypes hold every value of a column exactly. References have none, as their rows are recorded instead.
+var recordedTypes = map[*shape]arrow.DataType{
+	&idShape:         textType,
+	&textShape:       textType,
+	&binaryShape:     arrow.BinaryTypes.Binary,
+	&flagShape:       arrow.FixedWidthTypes.Boolean,
+	&integerShape:    arrow.PrimitiveTypes.Int64,
+	&numberShape:     float64Type,
+	&seedShape:       arrow.PrimitiveTypes.Uint64,
+	&tokensShape:     arrow.ListOf(arrow.PrimitiveTypes.Int32),
+	&tokenListsShape: arrow.ListOf(arrow.LargeListOf(arrow.PrimitiveTypes.Int32)),
+	&rowsShape:       arrow.ListOf(arrow.LargeListOf(arrow.PrimitiveTypes.Float32)),
+	&biasShape:       arrow.MapOf(arrow.PrimitiveTypes.Int32, arrow.PrimitiveTypes.Float32),
 }
 
 // encoder builds the batches of one stream of a recording. It is the decoder's inverse.
@@ -40,8 +48,9 @@ func newEncoder(stream Stream) *encoder {
 	e := &encoder{stream: stream}
 	var fields []arrow.Field
 	for c := range numColumns {
-		if t := recordedType(c); t != nil && columns[c].streams&stream != 0 {
-			e.columns, fields = append(e.columns, c), append(fields, arrow.Field{Name: c.String(), Type: t, Nullable: true})
+		if t := recordedTypes[columns[c].shape]; t != nil && columns[c].streams&stream != 0 {
+			e.columns = append(e.columns, c)
+			fields = append(fields, arrow.Field{Name: c.String(), Type: t, Nullable: true})
 		}
 	}
 	metadata := arrow.NewMetadata([]string{recordingVersionKey}, []string{recordingVersion})
@@ -51,11 +60,11 @@ func newEncoder(stream Stream) *encoder {
 
 // waitsForMask is false for a round that would leave its row of masks unclaimed.
 func waitsForMask(parts *kernels.Round) bool {
-	return len(parts.Mask) > 0 && len(parts.Logits)+countDrafts(parts.Drafts) > 0
+	return len(parts.Mask) > 0 && len(parts.Logits)+countDrafts(parts) > 0
 }
 
 func (e *encoder) add(entry *Entry) {
-	if e.stream != Drafts && entry.Unkeyed || e.stream == Masks && !waitsForMask(&entry.Parts) {
+	if (e.stream != Drafts && entry.Unkeyed) || (e.stream == Masks && !waitsForMask(&entry.Parts)) {
 		return
 	}
 	for i, c := range e.columns {
@@ -144,21 +153,19 @@ func idsOf(rows []kernels.Row) any {
 	return given(slices.ContainsFunc(rows, kernels.Row.IsSparse), rowIDs(rows))
 }
 
+// value returns nil for a column that the row does not give.
 func (u *Update) value(c col) any {
-	if u == nil || u.given&(1<<c) == 0 {
+	if u == nil || !u.given.has(c) {
 		return nil
 	}
-	s := &u.settings
-	if count := countSetting(s, c); count != nil {
-		return int64(*count)
+	switch field := reflect.ValueOf(u.field(c)).Elem(); field.Kind() {
+	case reflect.Int:
+		return field.Int()
+	case reflect.String:
+		return field.String()
+	default:
+		return field.Interface()
 	}
-	if number := numberSetting(s, c); number != nil {
-		return *number
-	}
-	return map[col]any{
-		colRule: string(s.Rule), colLogprobsMode: string(s.LogprobsMode), colLogitBias: s.LogitBias, colAllowed: s.AllowedTokens,
-		colBadWords: s.BadWords, colStop: s.StopTokens, colPrompt: u.prompt, colAppend: u.appended,
-	}[c]
 }
 
 func (e *encoder) append(b array.Builder, value any) {
@@ -213,10 +220,12 @@ func appendEach[T any](e *encoder, b array.Builder, list []T, value func(T) any)
 
 // appendRow widens floats, which changes no value.
 func (e *encoder) appendRow(b array.Builder, row kernels.Row) {
-	switch words, isMask := b.(*array.Int32Builder); {
+	words, isMask := b.(*array.Int32Builder)
+	switch {
 	case row.Len() == 0:
 	case isMask:
-		words.AppendValues(arrow.Int32Traits.CastFromBytes(slices.Clone(row.Bytes()))[:row.Len()], nil)
+		aligned := slices.Clone(row.Bytes())
+		words.AppendValues(arrow.Int32Traits.CastFromBytes(aligned)[:row.Len()], nil)
 	default:
 		e.floats = slices.Grow(e.floats[:0], row.Len())[:row.Len()]
 		for i := range e.floats {

@@ -2,6 +2,7 @@ package arrowio
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/draftgate/draftgate/kernels"
@@ -84,22 +85,29 @@ type RowFault struct {
 
 // For returns the fault if the joined round needs its row. A nil RowFault returns nil.
 func (f *RowFault) For(round *kernels.Round) *kernels.Error {
-	if f == nil || len(round.Logits) == 0 || f.row > countDrafts(round.Drafts) {
+	if f == nil || len(round.Logits) == 0 || f.row > countDrafts(round) {
 		return nil
 	}
 	return f.err
 }
 
+// Check is [RowFault.For] for a caller that keeps the result in a variable of type error.
+func (f *RowFault) Check(round *kernels.Round) error { return f.For(round).AsError() }
+
 // Earlier returns whichever fault lies in the lower row. Either may be nil.
 func (f *RowFault) Earlier(other *RowFault) *RowFault {
-	if f == nil || other != nil && other.row < f.row {
+	if f == nil || (other != nil && other.row < f.row) {
 		return other
 	}
 	return f
 }
 
-// countDrafts leaves out the padding.
-func countDrafts(drafts []int32) int {
+// countDrafts leaves out the padding, whose rows are spare. In a chain, that is everything from its first padding on.
+func countDrafts(round *kernels.Round) int {
+	drafts := round.Drafts
+	if first := slices.Index(drafts, kernels.Padding); first >= 0 && len(round.Parents) == 0 {
+		return first
+	}
 	n := len(drafts)
 	for n > 0 && drafts[n-1] == kernels.Padding {
 		n--

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"testing"
 
+	"github.com/apache/arrow/go/v17/arrow/ipc"
 	"github.com/apache/arrow/go/v17/arrow/memory"
 	"github.com/stretchr/testify/require"
 
@@ -16,6 +17,7 @@ func FuzzArrow(f *testing.F) {
 	for _, name := range append(fixtures(f, "*.arrow*"), "rounds.pandas.feather") {
 		f.Add(fixture(f, name))
 	}
+	f.Add(messagesOf(f, nullsAndLongLists(f), ipc.WithLZ4(), ipc.WithMinSpaceSavings(0.99)).stream())
 	f.Add(messagesOf(f, arrowio.EncodeVerdicts(nil, arrowio.TextID, verdicts)).stream())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		require.Less(t, allocated(func() { _, _ = fromPipe(data, fuzzLimits) }), uint64(1<<30))

@@ -14,7 +14,7 @@ const typedLines = "\xef\xbb\xbf" + `{"Request_ID": 12, "ROUND": 0, "draft_token
 	`{"request_id": 9007199254740993, "round": 0, "logits": [], "state": "AP8=", "logit_bias": [[1, 2]], "seed": 1.5}`
 
 func TestJSONLinesAsPeopleTypeThem(t *testing.T) {
-	want := replayed{
+	expected := replayed{
 		entries: []string{
 			"12/0 logits=[NaN +Inf -Inf -Inf 3.4028235e+38 3.4028235e+38] seed=18446744073709551615",
 			"12/1 logits=[1] mask=[-1 -2] seed=18446744073709551614 settings=1 99 -1 [99] [] [{3 -Inf}] block",
@@ -25,14 +25,14 @@ func TestJSONLinesAsPeopleTypeThem(t *testing.T) {
 	}
 	got, err := fromFile(t, []byte(typedLines))
 	require.NoError(t, err)
-	assert.Equal(t, want, got)
+	assert.Equal(t, expected, got)
 	got, err = fromPipe([]byte(typedLines), arrowio.Limits{})
 	require.NoError(t, err)
-	assert.Equal(t, want, got)
+	assert.Equal(t, expected, got)
 }
 
 func TestJSONErrorsNameTheLine(t *testing.T) {
-	for line, want := range map[string]string{
+	for line, expected := range map[string]string{
 		`{"round": 1,}`:            "line 3: invalid character",
 		`{"round": [1,`:            "line 3: the line ends inside its object",
 		`{"round": 1} {}`:          "line 3: more follows",
@@ -45,8 +45,8 @@ func TestJSONErrorsNameTheLine(t *testing.T) {
 	} {
 		data := []byte(`{"request_id":"a","round":0,"draft_tokens":[],"logits":[]}` + "\n\n" + line)
 		_, err := fromFile(t, data)
-		assert.ErrorContains(t, err, want)
+		assert.ErrorContains(t, err, expected)
 		_, err = fromPipe(data, arrowio.Limits{})
-		assert.ErrorContains(t, err, want)
+		assert.ErrorContains(t, err, expected)
 	}
 }

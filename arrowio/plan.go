@@ -20,9 +20,11 @@ type plan struct {
 	streams Stream
 	// used lists the columns that are read, in the order of col.
 	used []place
-	// unknown names the columns that no stream has, and foreign those of another stream.
-	unknown, foreign []string
-	workspaces       sync.Pool
+	// unknown names the columns that no stream has, and misplaced those of another stream.
+	unknown, misplaced []string
+	// foreign lists the unknown columns that fail a round if they are switched on.
+	foreign    []foreignColumn
+	workspaces sync.Pool
 }
 
 // place is a column and its index in the schema.
@@ -62,6 +64,12 @@ func hasAny(schema *arrow.Schema, cols ...col) bool {
 func newPlan(schema *arrow.Schema, streams Stream, ignore []string) (*plan, error) {
 	p := &plan{schema: schema, streams: streams}
 	ignore = append(pandasIndex(schema), ignore...)
+	version, err := recordingVersionOf(schema)
+	if err != nil {
+		return nil, err
+	}
+	// A recording of version 1 was made when foreign settings were ignored, and must give the verdicts that it gave then.
+	checksForeign := streams&Drafts != 0 && version != firstRecordingVersion
 	var errs []error
 	for i, field := range schema.Fields() {
 		c, known := columnsByName[normalName(field.Name)]
@@ -74,13 +82,38 @@ func newPlan(schema *arrow.Schema, streams Stream, ignore []string) (*plan, erro
 			errs = append(errs, err)
 		case slices.ContainsFunc(ignore, func(name string) bool { return strings.EqualFold(name, field.Name) }):
 		case known:
-			p.foreign = append(p.foreign, field.Name)
+			p.misplaced = append(p.misplaced, field.Name)
 		default:
 			p.unknown = append(p.unknown, field.Name)
+			if checksForeign {
+				p.addIfForeign(field, i)
+			}
 		}
 	}
 	slices.SortFunc(p.used, func(a, b place) int { return int(a.col) - int(b.col) })
 	return p, oneLine(errs)
+}
+
+func (p *plan) addIfForeign(field arrow.Field, index int) {
+	name := normalName(field.Name)
+	setting := foreignSettings[name]
+	if setting == nil {
+		return
+	}
+	// A type that cannot be read, such as a union, holds no engine's setting.
+	if _, err := column.New(field.Type); err == nil {
+		p.foreign = append(p.foreign, foreignColumn{foreignSetting: setting, name: name, index: index})
+	}
+}
+
+// recordingVersionOf returns "" for input that is no recording.
+func recordingVersionOf(schema *arrow.Schema) (string, error) {
+	version, isRecording := schema.Metadata().GetValue(recordingVersionKey)
+	if isRecording && version != firstRecordingVersion && version != recordingVersion {
+		return "", fmt.Errorf("the recording has format version %.20q, expected %s or %s: it may come from a later release",
+			version, firstRecordingVersion, recordingVersion)
+	}
+	return version, nil
 }
 
 // oneLine is errors.Join without the line breaks.
@@ -157,16 +190,21 @@ func foldTensor(view *column.View, field arrow.Field) error {
 	name, _ := field.Metadata.GetValue("ARROW:extension:name")
 	text, _ := field.Metadata.GetValue("ARROW:extension:metadata")
 	if extension, ok := field.Type.(arrow.ExtensionType); ok {
-		name, text = extension.ExtensionName(), extension.Serialize()
+		name = extension.ExtensionName()
+		text = extension.Serialize()
 	}
 	if name != "arrow.fixed_shape_tensor" {
 		return nil
 	}
 	var tensor struct{ Shape, Permutation []int }
 	err := json.Unmarshal([]byte(text), &tensor)
-	if err == nil && slices.IsSorted(tensor.Permutation) &&
-		(len(tensor.Shape) == 1 || len(tensor.Shape) == 2 && view.Fold(tensor.Shape[0], tensor.Shape[1])) {
-		return nil
+	if err == nil && slices.IsSorted(tensor.Permutation) {
+		if len(tensor.Shape) == 1 {
+			return nil
+		}
+		if len(tensor.Shape) == 2 && view.Fold(tensor.Shape[0], tensor.Shape[1]) {
+			return nil
+		}
 	}
 	return fmt.Errorf("is a tensor described as %.100q, expected one or two dimensions in row-major order", text)
 }

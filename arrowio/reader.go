@@ -32,7 +32,7 @@ type Limits struct {
 }
 
 func (l Limits) withDefaults() ipcread.Limits {
-	limits := ipcread.Limits{Bytes: 4 << 30, Rows: 1 << 20}
+	limits := ipcread.Limits{Bytes: 4 << 30, Rows: 1 << 20, Lists: listLimitsByName}
 	if l.BatchBytes > 0 {
 		limits.Bytes = int(min(l.BatchBytes, 1<<40))
 	}
@@ -51,6 +51,9 @@ type records interface {
 
 // Reader reads record batches from an Arrow IPC file or stream, or from JSON
 // Lines. Next is for one goroutine at a time; the other methods are for any.
+//
+// In a compressed batch, a list that is past its limit, such as [kernels.MaxTextTokens],
+// is not decompressed whole. The record holds enough of it for a [Decoder] to refuse that row.
 type Reader struct {
 	records records
 	mapped  bool
@@ -73,7 +76,8 @@ func Open(path string, limits Limits) (*Reader, error) {
 		return nil, err
 	}
 	r := &Reader{prefix: path + ": "}
-	if err = r.open(file, limits.withDefaults()); err != nil || r.interrupt == nil {
+	err = r.open(file, limits.withDefaults())
+	if err != nil || r.interrupt == nil {
 		_ = file.Close()
 	}
 	if err != nil {
@@ -98,17 +102,20 @@ func (r *Reader) open(file *os.File, limits ipcread.Limits) error {
 	if err != nil {
 		return err
 	}
-	if r.records, err = openMemory(mapping, limits); err != nil {
+	r.records, err = openMemory(mapping, limits)
+	if err != nil {
 		return errors.Join(err, mapping.Close())
 	}
 	_, isJSON := r.records.(*jsonl.Reader)
-	r.mapped, r.release = !isJSON, mapping.Close
+	r.mapped = !isJSON
+	r.release = mapping.Close
 	r.total.Store(info.Size())
 	return nil
 }
 
 func openMemory(m ipcread.Memory, limits ipcread.Limits) (records, error) {
-	switch form, err := sniff(bufio.NewReader(bytes.NewReader(m.Bytes()))); {
+	form, err := sniff(bufio.NewReader(bytes.NewReader(m.Bytes())))
+	switch {
 	case err != nil:
 		return nil, err
 	case form == jsonForm:
@@ -131,7 +138,8 @@ func NewReader(r io.Reader, limits Limits) (*Reader, error) {
 }
 
 func openPipe(r *bufio.Reader, limits ipcread.Limits) (records, error) {
-	switch form, err := sniff(r); {
+	form, err := sniff(r)
+	switch {
 	case err != nil:
 		return nil, err
 	case form == jsonForm:
@@ -144,7 +152,8 @@ func openPipe(r *bufio.Reader, limits ipcread.Limits) (records, error) {
 		return nil, err
 	}
 	if len(whole) > limits.Bytes {
-		return nil, fmt.Errorf("this Arrow file can only be read from its end, and is over the limit on batch bytes, %d: give its path, or write the stream form", limits.Bytes)
+		return nil, fmt.Errorf("this Arrow file can only be read from its end, and is over the limit on batch bytes, %d: "+
+			"give its path, or write the stream form", limits.Bytes)
 	}
 	return ipcread.NewFile(ipcread.Heap(whole), limits)
 }

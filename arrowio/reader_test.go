@@ -56,7 +56,7 @@ func TestTensorsAndUnknownColumns(t *testing.T) {
 }
 
 func TestOtherFormsAreNamed(t *testing.T) {
-	for want, data := range map[string]string{
+	for expected, data := range map[string]string{
 		"Parquet file.*write_feather": string(fixture(t, "refused.parquet")),
 		"NumPy.*write_feather":        string(fixture(t, "refused.npy")),
 		"CSV.*to_feather":             "\xef\xbb\xbfrequest_id,round\r\na,0\r\n",
@@ -67,15 +67,16 @@ func TestOtherFormsAreNamed(t *testing.T) {
 		`starts with "\\x01`:          "\x01\x02,\x03",
 	} {
 		_, err := fromFile(t, []byte(data))
-		assert.Regexp(t, want, err)
+		assert.Regexp(t, expected, err)
 		_, err = fromPipe([]byte(data), arrowio.Limits{})
-		assert.Regexp(t, want, err)
+		assert.Regexp(t, expected, err)
 	}
 }
 
 func TestAStreamCutInsideAMessageSaysSo(t *testing.T) {
 	messages := messagesOf(t, sparseRecord(t, memory.DefaultAllocator, 1))
-	data, schemaBytes := messages.stream(), len(messages[:1].stream())
+	data := messages.stream()
+	schemaBytes := len(messages[:1].stream())
 	for n := 1; n <= len(data); n++ {
 		_, err := fromPipe(data[:n], arrowio.Limits{})
 		if n == schemaBytes || n == len(data) {
@@ -133,14 +134,16 @@ func TestDeclaredSizesAreNotTrusted(t *testing.T) {
 			}
 		}
 	}
-	for _, want := range []string{"a body of 1099511", "metadata is damaged", "has offsets", "do not fit in the body", "cannot hold", "limit on batch rows"} {
-		assert.True(t, strings.Contains(seen, want), want)
+	for _, expected := range []string{"a body of 1099511", "metadata is damaged",
+		"has offsets", "do not fit in the body", "cannot hold", "limit on batch rows"} {
+		assert.True(t, strings.Contains(seen, expected), expected)
 	}
 }
 
 func TestLimits(t *testing.T) {
 	record := sparseRecord(t, memory.DefaultAllocator, 8)
-	plain, packed := messagesOf(t, record).stream(), messagesOf(t, record, ipc.WithLZ4()).stream()
+	plain := messagesOf(t, record).stream()
+	packed := messagesOf(t, record, ipc.WithLZ4()).stream()
 	_, err := fromPipe(plain, arrowio.Limits{BatchBytes: 10000})
 	assert.ErrorContains(t, err, "limit on batch bytes is 10000")
 	_, err = fromPipe(packed, arrowio.Limits{BatchBytes: 10000})
@@ -165,7 +168,8 @@ func TestMessagesAreViewedInPlaceAndReleased(t *testing.T) {
 	mem := memory.NewCheckedAllocator(memory.DefaultAllocator)
 	defer mem.AssertSize(t, 0)
 	source := sparseRecord(t, memory.DefaultAllocator, 2)
-	messages, r := messagesOf(t, source), arrowio.NewMessageReader(arrowio.Limits{})
+	messages := messagesOf(t, source)
+	r := arrowio.NewMessageReader(arrowio.Limits{})
 	_, err := r.Read(messages[1].header, memory.NewBufferBytes(messages[1].body))
 	require.ErrorContains(t, err, "before the schema")
 	for _, header := range [][]byte{nil, messages[0].header} {

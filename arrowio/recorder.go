@@ -70,7 +70,8 @@ func (r *Recorder) create(stream Stream) error {
 	}
 	f := &recordedFile{encoder: newEncoder(stream), file: file, output: &countingWriter{buffer: bufio.NewWriterSize(file, 64<<10)}}
 	r.files = append(r.files, f)
-	if f.ipc, err = ipc.NewFileWriter(f.output, ipc.WithSchema(f.builder.Schema())); err != nil {
+	f.ipc, err = ipc.NewFileWriter(f.output, ipc.WithSchema(f.builder.Schema()))
+	if err != nil {
 		return err
 	}
 	return f.flush() // An empty batch gets the schema written.
@@ -94,17 +95,11 @@ func (r *Recorder) fail(err error) error {
 func (r *Recorder) Write(entries []Entry, fetch func(kernels.Row) (kernels.Row, error)) error {
 	for len(entries) > 0 && r.err == nil {
 		for bytes := 0; len(entries) > 0 && bytes < recordedBatchBytes; entries = entries[1:] {
-			e := entries[0]
-			r.written = true
-			for _, rows := range [...]*[]kernels.Row{&e.Parts.Logits, &e.Parts.Mask, &e.Parts.DraftProbs, &e.Parts.DraftLogits} {
-				size, err := bringToHost(rows, fetch)
-				if bytes += size; err != nil {
-					return r.fail(err)
-				}
+			added, err := r.add(entries[0], fetch)
+			if err != nil {
+				return r.fail(err)
 			}
-			for _, f := range r.files {
-				f.add(&e)
-			}
+			bytes += added
 		}
 		for _, f := range r.files {
 			if err := f.flush(); err != nil {
@@ -115,12 +110,33 @@ func (r *Recorder) Write(entries []Entry, fetch func(kernels.Row) (kernels.Row, 
 	return r.err
 }
 
+// add puts a round into each file's next batch, and returns about how many bytes it takes there.
+func (r *Recorder) add(e Entry, fetch func(kernels.Row) (kernels.Row, error)) (bytes int, err error) {
+	r.written = true
+	for _, rows := range [...]*[]kernels.Row{&e.Parts.Logits, &e.Parts.Mask, &e.Parts.DraftProbs, &e.Parts.DraftLogits} {
+		size, err := bringToHost(rows, fetch)
+		if err != nil {
+			return 0, err
+		}
+		bytes += size
+	}
+	for _, f := range r.files {
+		f.add(&e)
+	}
+	if e.Update != nil {
+		bytes += e.Update.listBytes
+	}
+	return bytes + len(e.State), nil
+}
+
 // bringToHost leaves the original slice as it is, and returns the bytes that the rows take in a recording.
 func bringToHost(rows *[]kernels.Row, fetch func(kernels.Row) (kernels.Row, error)) (bytes int, err error) {
 	*rows = append([]kernels.Row(nil), *rows...)
 	for i, row := range *rows {
-		if bytes += 4 * row.Len(); row.Device() != "" {
-			if (*rows)[i], err = fetch(row); err != nil {
+		bytes += 4 * row.Len()
+		if row.Device() != "" {
+			(*rows)[i], err = fetch(row)
+			if err != nil {
 				return 0, err
 			}
 		}

@@ -46,7 +46,8 @@ func findRefFields(v *column.View) (fields refFields, ok bool) {
 	found := 0
 	for f, name := range refNames {
 		i := slices.IndexFunc(v.Names(), func(have string) bool { return normalName(have) == name })
-		if fields[f] = i; i < 0 && f == refStride {
+		fields[f] = i
+		if i < 0 && f == refStride {
 			continue
 		}
 		accepts := isNumber
@@ -76,7 +77,8 @@ func (w *workspace) resolve(c col, cell column.Cell) []kernels.Row {
 		return nil
 	}
 	if w.regions == nil {
-		w.fail(kernels.Errorf(kernels.BadValue, "%s points into region %.60q, and this stage has no regions: expected the rows themselves", c, ref.Region))
+		w.fail(kernels.Errorf(kernels.BadValue,
+			"%s points into region %.60q, and this stage has no regions: expected the rows themselves", c, ref.Region))
 		return nil
 	}
 	rows := w.takeRows(c, int(ref.Rows))
@@ -92,7 +94,8 @@ func (w *workspace) resolve(c col, cell column.Cell) []kernels.Row {
 		w.releases = append(w.releases, release)
 	}
 	if m.Check() != nil || m.Rows != len(rows) || m.Width != int(ref.Width) || m.Data.Type() != ref.Type {
-		w.fail(kernels.Errorf(kernels.BadShape, "%s asks for %d rows of %d %v, which region %.60q does not hold there", c, ref.Rows, ref.Width, ref.Type, ref.Region))
+		w.fail(kernels.Errorf(kernels.BadShape, "%s asks for %d rows of %d %v, which region %.60q does not hold there",
+			c, ref.Rows, ref.Width, ref.Type, ref.Region))
 		return nil
 	}
 	return m.AppendRows(rows[:0])
@@ -107,32 +110,40 @@ func (w *workspace) readRef(c col, cell column.Cell) (ref Ref, ok bool) {
 	// A column's rows tend to lie in one region, and to have one type.
 	latest := &w.latestRefs[c]
 	if region := field(refRegion); latest.Region == "" || !spells(region, latest.Region) {
-		if latest.Region, ok = w.name(region); !ok {
+		latest.Region, ok = w.name(region)
+		if !ok {
 			return refuse(refRegion, "the name or number of a region")
 		}
 	}
 	if dtype := field(refType); latest.Type == 0 || !spells(dtype, latest.Type.String()) {
 		latest.Type = parseDType(dtype)
 	}
-	if ref.Region, ref.Type = latest.Region, latest.Type; c == colMaskRef && ref.Type != kernels.MaskWord {
+	ref.Region = latest.Region
+	ref.Type = latest.Type
+	if c == colMaskRef && ref.Type != kernels.MaskWord {
 		return refuse(refType, "int32")
-	} else if c != colMaskRef && !ref.Type.IsFloat() {
+	}
+	if c != colMaskRef && !ref.Type.IsFloat() {
 		return refuse(refType, "float32, float16 or bfloat16")
 	}
 	// The bounds keep offset + rows × stride within int64 for any row count that is allowed.
 	const mostBytes = 1 << 48
-	if ref.Offset, ok = integer(field(refOffset), 0, mostBytes); !ok {
+	ref.Offset, ok = integer(field(refOffset), 0, mostBytes)
+	if !ok {
 		return refuse(refOffset, "a count of bytes")
 	}
-	if ref.Rows, ok = integer(field(refRows), 0, math.MaxInt32); !ok {
+	ref.Rows, ok = integer(field(refRows), 0, math.MaxInt32)
+	if !ok {
 		return refuse(refRows, "a count of rows")
 	}
-	if ref.Width, ok = integer(field(refWidth), 0, math.MaxInt32); !ok {
+	ref.Width, ok = integer(field(refWidth), 0, math.MaxInt32)
+	if !ok {
 		return refuse(refWidth, "a count of elements")
 	}
 	size := int64(ref.Type.Size())
 	stride := field(refStride)
-	if ref.Stride, ok = integer(stride, 0, mostBytes); stride.IsNull() || ok && ref.Stride == 0 {
+	ref.Stride, ok = integer(stride, 0, mostBytes)
+	if stride.IsNull() || (ok && ref.Stride == 0) {
 		ref.Stride = ref.Width * size
 	} else if !ok || ref.Stride < ref.Width*size || ref.Stride%size != 0 {
 		return refuse(refStride, "a count of bytes that holds a row and a whole number of elements")

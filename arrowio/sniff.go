@@ -49,7 +49,8 @@ func startsWith(r *bufio.Reader, magic string) bool {
 
 // sniff tells the form of the input, and consumes none of it.
 func sniff(r *bufio.Reader) (form, error) {
-	switch _, err := r.Peek(1); {
+	_, err := r.Peek(1)
+	switch {
 	case errors.Is(err, io.EOF):
 		return 0, errors.New("the input is empty, " + expectedForms)
 	case err != nil:
@@ -89,7 +90,8 @@ func nameUnknown(head []byte) error {
 	case !binary && head[0] == '[':
 		return errors.New("the input is a JSON array, " + expectedForms + ": write one object a line, as jq -c '.[]' does")
 	case !binary && bytes.ContainsAny(line, ",;\t"):
-		return errors.New("the input looks like CSV, " + expectedForms + ": CSV cannot hold lists, so load it with pandas, parse the list columns, and save it with DataFrame.to_feather")
+		return errors.New("the input looks like CSV, " + expectedForms +
+			": CSV cannot hold lists, so load it with pandas, parse the list columns, and save it with DataFrame.to_feather")
 	}
 	return fmt.Errorf("the input starts with %q, %s", head[:min(len(head), 16)], expectedForms)
 }

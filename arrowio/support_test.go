@@ -75,10 +75,12 @@ func spell(e *arrowio.Entry) string {
 		add("seed", true, *e.Seed)
 	}
 	r := kernels.NewRequest(0)
-	r.Settings.TopK, r.Settings.StopTokens = 99, []int32{99}
+	r.Settings.TopK = 99
+	r.Settings.StopTokens = []int32{99}
 	e.Update.Apply(r)
 	s := r.Settings
-	add("settings", e.Update != nil, fmt.Sprint(s.Temperature, s.TopK, s.VocabSize, s.StopTokens, s.BadWords, s.LogitBias, " ", s.Rule))
+	add("settings",
+		e.Update != nil, fmt.Sprint(s.Temperature, s.TopK, s.VocabSize, s.StopTokens, s.BadWords, s.LogitBias, " ", s.Rule))
 	add("err", e.Err != nil, e.Err)
 	return out
 }
@@ -108,7 +110,8 @@ func replay(r *arrowio.Reader, err error) (out replayed, _ error) {
 			return out, err
 		}
 		batch, err := d.Decode(record)
-		if record.Release(); err != nil {
+		record.Release()
+		if err != nil {
 			return out, err
 		}
 		for i := range batch.Entries {
@@ -181,13 +184,16 @@ func schemaOf(pairs ...any) *arrow.Schema {
 
 // sparseRecord has rounds of 4 drafts, with 64 entries in each row.
 func sparseRecord(t testing.TB, mem memory.Allocator, rounds int) arrow.Record {
-	schema := schemaOf("request_id", arrow.BinaryTypes.String, "round", i64, "draft_tokens", arrow.ListOf(i32), "vocab_size", i32, "temperature", f32,
+	schema := schemaOf("request_id", arrow.BinaryTypes.String, "round",
+		i64, "draft_tokens", arrow.ListOf(i32), "vocab_size", i32, "temperature", f32,
 		"logits", arrow.ListOf(arrow.FixedSizeListOf(64, f32)), "logit_ids", arrow.ListOf(arrow.ListOf(i32)))
 	row := "[" + strings.Repeat("3,", 63) + "3]"
 	rows := "[" + strings.Repeat(row+",", 4) + row + "]"
 	lines := make([]string, rounds)
 	for i := range lines {
-		lines[i] = fmt.Sprintf(`{"request_id":"request-%d","round":%d,"draft_tokens":[1,2,3,4],"vocab_size":151936,"temperature":1,"logits":%s,"logit_ids":%s}`, i, i, rows, rows)
+		lines[i] = fmt.Sprintf(
+			`{"request_id":"request-%d","round":%d,"draft_tokens":[1,2,3,4],"vocab_size":151936,"temperature":1,"logits":%s,"logit_ids":%s}`,
+			i, i, rows, rows)
 	}
 	record, _, err := array.RecordFromJSON(mem, schema, strings.NewReader("["+strings.Join(lines, ",")+"]"))
 	require.NoError(t, err)

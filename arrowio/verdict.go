@@ -19,7 +19,7 @@ const (
 	verdictVersion = "1"
 )
 
-// The verdict columns, in the order of the schema.
+// The verdict columns, in the order of the schema. New ones go last, as clients may find a column by its position.
 const (
 	outRequest = iota
 	outRound
@@ -34,6 +34,8 @@ const (
 	outLogprobs
 	outTopLogprobs
 	outState
+	outRanks
+	outChosenLogprobs
 	numVerdictColumns
 )
 
@@ -48,19 +50,21 @@ func newVerdictSchema(id arrow.DataType) *arrow.Schema {
 	alternative := arrow.StructOf(arrow.Field{Name: "token", Type: types.Int32}, arrow.Field{Name: "logprob", Type: types.Float32})
 	metadata := arrow.NewMetadata([]string{versionKey}, []string{verdictVersion})
 	return arrow.NewSchema([]arrow.Field{
-		outRequest:     {Name: "request_id", Type: id, Nullable: true},
-		outRound:       {Name: "round", Type: types.Int64, Nullable: true},
-		outTokens:      {Name: "tokens", Type: arrow.ListOf(types.Int32)},
-		outAccepted:    {Name: "accepted", Type: types.Int32},
-		outPath:        {Name: "path", Type: arrow.ListOf(types.Int32)},
-		outFinish:      {Name: "finish", Type: textType, Nullable: true},
-		outLossy:       {Name: "lossy", Type: arrow.FixedWidthTypes.Boolean},
-		outSeed:        {Name: "seed", Type: types.Uint64, Nullable: true},
-		outErrorCode:   {Name: "error_code", Type: textType, Nullable: true},
-		outError:       {Name: "error", Type: textType, Nullable: true},
-		outLogprobs:    {Name: "token_logprobs", Type: arrow.ListOf(types.Float32), Nullable: true},
-		outTopLogprobs: {Name: "top_logprobs", Type: arrow.ListOf(arrow.ListOf(alternative)), Nullable: true},
-		outState:       {Name: "state", Type: arrow.BinaryTypes.Binary, Nullable: true},
+		outRequest:        {Name: "request_id", Type: id, Nullable: true},
+		outRound:          {Name: "round", Type: types.Int64, Nullable: true},
+		outTokens:         {Name: "tokens", Type: arrow.ListOf(types.Int32)},
+		outAccepted:       {Name: "accepted", Type: types.Int32},
+		outPath:           {Name: "path", Type: arrow.ListOf(types.Int32)},
+		outFinish:         {Name: "finish", Type: textType, Nullable: true},
+		outLossy:          {Name: "lossy", Type: arrow.FixedWidthTypes.Boolean},
+		outSeed:           {Name: "seed", Type: types.Uint64, Nullable: true},
+		outErrorCode:      {Name: "error_code", Type: textType, Nullable: true},
+		outError:          {Name: "error", Type: textType, Nullable: true},
+		outLogprobs:       {Name: "token_logprobs", Type: arrow.ListOf(types.Float32), Nullable: true},
+		outTopLogprobs:    {Name: "top_logprobs", Type: arrow.ListOf(arrow.ListOf(alternative)), Nullable: true},
+		outState:          {Name: "state", Type: arrow.BinaryTypes.Binary, Nullable: true},
+		outRanks:          {Name: "token_ranks", Type: arrow.ListOf(types.Int32), Nullable: true},
+		outChosenLogprobs: {Name: "chosen_logprobs", Type: arrow.ListOf(arrow.ListOf(alternative)), Nullable: true},
 	}, &metadata)
 }
 
@@ -156,24 +160,35 @@ func (v *Verdict) packOutcome(out *[numVerdictColumns]pack.Column) {
 }
 
 func (v *Verdict) packOptional(out *[numVerdictColumns]pack.Column) {
-	if len(v.Logprobs) == 0 {
-		out[outLogprobs].Null()
-	} else {
-		pack.List32(&out[outLogprobs], v.Logprobs)
-	}
-	if top := &out[outTopLogprobs]; len(v.TopLogprobs) == 0 {
-		top.Null()
-	} else {
-		for _, alternatives := range v.TopLogprobs {
-			packAlternatives(&top.Children[0], alternatives)
-		}
-		top.End()
-	}
+	packListOrNull(&out[outLogprobs], v.Logprobs)
+	packListOrNull(&out[outRanks], v.Ranks)
+	packLogprobLists(&out[outTopLogprobs], v.TopLogprobs)
+	packLogprobLists(&out[outChosenLogprobs], v.ChosenLogprobs)
 	if v.State == nil {
 		out[outState].Null()
 	} else {
 		out[outState].Bytes(v.State)
 	}
+}
+
+func packListOrNull[T int32 | float32](out *pack.Column, list []T) {
+	if len(list) == 0 {
+		out.Null()
+	} else {
+		pack.List32(out, list)
+	}
+}
+
+// packLogprobLists appends a list for each token, or null if there are none.
+func packLogprobLists(out *pack.Column, lists [][]kernels.TokenLogprob) {
+	if len(lists) == 0 {
+		out.Null()
+		return
+	}
+	for _, alternatives := range lists {
+		packAlternatives(&out.Children[0], alternatives)
+	}
+	out.End()
 }
 
 func packAlternatives(list *pack.Column, alternatives []kernels.TokenLogprob) {

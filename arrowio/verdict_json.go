@@ -14,12 +14,13 @@ import (
 // in base64, and a log-probability of -∞ is the string "-Infinity".
 func (v *Verdict) AppendJSON(dst []byte, id IDType) []byte {
 	dst = v.appendKeyJSON(dst, id)
-	dst = appendList(append(dst, `,"tokens":`...), v.Tokens, appendInt)
-	dst = appendInt(append(dst, `,"accepted":`...), int32(v.Accepted()))
-	dst = appendList(append(dst, `,"path":`...), v.Path, appendInt)
-	dst = appendText(append(dst, `,"finish":`...), string(v.Finish), v.Finish != "")
-	dst = strconv.AppendBool(append(dst, `,"lossy":`...), v.Lossy)
-	if dst = append(dst, `,"seed":`...); v.NoSeed {
+	dst = appendList(appendName(dst, "tokens"), v.Tokens, appendInt)
+	dst = appendInt(appendName(dst, "accepted"), int32(v.Accepted()))
+	dst = appendList(appendName(dst, "path"), v.Path, appendInt)
+	dst = appendText(appendName(dst, "finish"), string(v.Finish), v.Finish != "")
+	dst = strconv.AppendBool(appendName(dst, "lossy"), v.Lossy)
+	dst = appendName(dst, "seed")
+	if v.NoSeed {
 		dst = append(dst, "null"...)
 	} else {
 		dst = strconv.AppendUint(dst, v.Generator.Seed, 10)
@@ -28,18 +29,38 @@ func (v *Verdict) AppendJSON(dst []byte, id IDType) []byte {
 	if v.Err != nil {
 		failure = *v.Err
 	}
-	dst = appendText(append(dst, `,"error_code":`...), string(failure.Code), v.Err != nil)
-	dst = appendText(append(dst, `,"error":`...), failure.Message, v.Err != nil)
+	dst = appendText(appendName(dst, "error_code"), string(failure.Code), v.Err != nil)
+	dst = appendText(appendName(dst, "error"), failure.Message, v.Err != nil)
+	dst = v.appendOptionalJSON(dst)
+	return append(dst, '}')
+}
+
+func (v *Verdict) appendOptionalJSON(dst []byte) []byte {
 	if len(v.Logprobs) > 0 {
-		dst = appendList(append(dst, `,"token_logprobs":`...), v.Logprobs, appendFloat)
+		dst = appendList(appendName(dst, "token_logprobs"), v.Logprobs, appendFloat)
 	}
 	if len(v.TopLogprobs) > 0 {
-		dst = appendList(append(dst, `,"top_logprobs":`...), v.TopLogprobs, appendAlternatives)
+		dst = appendList(appendName(dst, "top_logprobs"), v.TopLogprobs, appendAlternatives)
 	}
 	if v.State != nil {
-		dst = append(base64.StdEncoding.AppendEncode(append(dst, `,"state":"`...), v.State), '"')
+		dst = append(appendName(dst, "state"), '"')
+		dst = base64.StdEncoding.AppendEncode(dst, v.State)
+		dst = append(dst, '"')
 	}
-	return append(dst, '}')
+	if len(v.Ranks) > 0 {
+		dst = appendList(appendName(dst, "token_ranks"), v.Ranks, appendInt)
+	}
+	if len(v.ChosenLogprobs) > 0 {
+		dst = appendList(appendName(dst, "chosen_logprobs"), v.ChosenLogprobs, appendAlternatives)
+	}
+	return dst
+}
+
+// appendName starts a member of an object, other than its first.
+func appendName(dst []byte, name string) []byte {
+	dst = append(dst, `,"`...)
+	dst = append(dst, name...)
+	return append(dst, `":`...)
 }
 
 func (v *Verdict) appendKeyJSON(dst []byte, id IDType) []byte {
@@ -56,7 +77,7 @@ func (v *Verdict) appendKeyJSON(dst []byte, id IDType) []byte {
 	} else {
 		dst = strconv.AppendUint(dst, bits, 10)
 	}
-	return strconv.AppendInt(append(dst, `,"round":`...), v.Round, 10)
+	return strconv.AppendInt(appendName(dst, "round"), v.Round, 10)
 }
 
 func appendList[T any](dst []byte, list []T, element func([]byte, T) []byte) []byte {
@@ -73,7 +94,8 @@ func appendList[T any](dst []byte, list []T, element func([]byte, T) []byte) []b
 func appendAlternatives(dst []byte, alternatives []kernels.TokenLogprob) []byte {
 	return appendList(dst, alternatives, func(dst []byte, a kernels.TokenLogprob) []byte {
 		dst = appendInt(append(dst, `{"token":`...), a.Token)
-		return append(appendFloat(append(dst, `,"logprob":`...), a.Logprob), '}')
+		dst = appendFloat(appendName(dst, "logprob"), a.Logprob)
+		return append(dst, '}')
 	})
 }
 

@@ -13,10 +13,21 @@ import (
 )
 
 var verdictTypes = [numVerdictColumns]func(*column.View) bool{
-	outRequest: oneOf(column.Text, column.Int, column.Uint), outRound: isNumber, outTokens: listOf(isNumber), outAccepted: isNumber,
-	outPath: listOf(isNumber), outFinish: textShape.accepts, outLossy: oneOf(column.Bool), outSeed: isNumber,
-	outErrorCode: textShape.accepts, outError: textShape.accepts, outLogprobs: listOf(oneOf(column.Float)),
-	outTopLogprobs: listOf(listOf(isBias)), outState: binaryShape.accepts,
+	outRequest:        oneOf(column.Text, column.Int, column.Uint),
+	outRound:          isNumber,
+	outTokens:         listOf(isNumber),
+	outAccepted:       isNumber,
+	outPath:           listOf(isNumber),
+	outFinish:         textShape.accepts,
+	outLossy:          oneOf(column.Bool),
+	outSeed:           isNumber,
+	outErrorCode:      textShape.accepts,
+	outError:          textShape.accepts,
+	outLogprobs:       listOf(oneOf(column.Float)),
+	outTopLogprobs:    listOf(listOf(isBias)),
+	outState:          binaryShape.accepts,
+	outRanks:          listOf(isNumber),
+	outChosenLogprobs: listOf(listOf(isBias)),
 }
 
 // DecodeVerdicts copies the verdicts out of a record, in any of the forms that
@@ -28,8 +39,10 @@ func DecodeVerdicts(record arrow.Record) ([]Verdict, error) {
 	}
 	verdicts := make([]Verdict, record.NumRows())
 	for i := range verdicts {
-		if r.read(i, &verdicts[i]); r.bad != "" {
-			return nil, fmt.Errorf("verdict %d: the column %s holds a null, a value out of range, or more values than its bytes can", i, r.bad)
+		r.read(i, &verdicts[i])
+		if r.bad != "" {
+			return nil, fmt.Errorf(
+				"verdict %d: the column %s holds a null, a value out of range, or more values than its bytes can", i, r.bad)
 		}
 	}
 	return verdicts, nil
@@ -45,26 +58,30 @@ type verdictReader struct {
 
 func (r *verdictReader) bind(record arrow.Record) error {
 	if version, ok := record.Schema().Metadata().GetValue(versionKey); ok && version != verdictVersion {
-		return fmt.Errorf("the verdicts have format version %.20q, expected %s: they may come from a later release", version, verdictVersion)
+		return fmt.Errorf("the verdicts have format version %.20q, expected %s: they may come from a later release",
+			version, verdictVersion)
 	}
-	have, rows := record.Schema().Fields(), int(record.NumRows())
+	have := record.Schema().Fields()
+	rows := int(record.NumRows())
 	r.allowance = 1 << 16
-	for c, want := range VerdictSchema(TextID).Fields() {
-		i := slices.IndexFunc(have, func(f arrow.Field) bool { return normalName(f.Name) == want.Name })
+	for c, field := range VerdictSchema(TextID).Fields() {
+		i := slices.IndexFunc(have, func(f arrow.Field) bool { return normalName(f.Name) == field.Name })
 		if i < 0 && c >= outLogprobs {
-			continue
-		} else if i < 0 || i >= int(record.NumCols()) {
-			return fmt.Errorf("the verdict column %s is missing", want.Name)
+			continue // It is optional, or newer than the file.
+		}
+		if i < 0 || i >= int(record.NumCols()) {
+			return fmt.Errorf("the verdict column %s is missing", field.Name)
 		}
 		view, err := column.New(have[i].Type)
 		if err != nil || !verdictTypes[c](&view) {
-			return fmt.Errorf("the verdict column %s has the type %.200q, expected %v", want.Name, have[i].Type.String(), want.Type)
+			return fmt.Errorf("the verdict column %s has the type %.200q, expected %v", field.Name, have[i].Type.String(), field.Type)
 		}
 		size, err := view.Bind(record.Column(i).Data(), rows)
 		if err != nil {
-			return fmt.Errorf("the verdict column %s is damaged: %w", want.Name, err)
+			return fmt.Errorf("the verdict column %s is damaged: %w", field.Name, err)
 		}
-		r.views[c], r.allowance = &view, r.allowance+size
+		r.views[c] = &view
+		r.allowance = r.allowance + size
 	}
 	if rows < 0 || rows > r.allowance {
 		return fmt.Errorf("a record of verdicts declares %d rows, more than its bytes can hold", rows)
@@ -74,6 +91,7 @@ func (r *verdictReader) bind(record arrow.Record) error {
 	return nil
 }
 
+// expect blames a column unless ok is set, and reports whether reading can go on.
 func (r *verdictReader) expect(c int, ok bool) bool {
 	if !ok && r.bad == "" {
 		r.bad = VerdictSchema(TextID).Field(c).Name
@@ -81,6 +99,7 @@ func (r *verdictReader) expect(c int, ok bool) bool {
 	return r.bad == ""
 }
 
+// afford takes n values from the allowance, and reports whether there are any to copy.
 func (r *verdictReader) afford(c, n int) bool {
 	r.allowance -= n
 	return r.expect(c, r.allowance >= 0) && n > 0
@@ -107,14 +126,16 @@ func (r *verdictReader) ints(c, row int) (ints []int32) {
 
 func (r *verdictReader) read(row int, v *Verdict) {
 	var ok bool
-	v.Request, v.Finish = r.text(outRequest, row), kernels.Finish(r.text(outFinish, row))
+	v.Request = r.text(outRequest, row)
+	v.Finish = kernels.Finish(r.text(outFinish, row))
 	if round := r.views[outRound].At(row); round.IsNull() || r.views[outRequest].At(row).IsNull() {
 		v.Unkeyed = true
 	} else {
 		v.Round, ok = round.Int(math.MinInt64, math.MaxInt64)
 		r.expect(outRound, ok)
 	}
-	v.Tokens, v.Path = r.ints(outTokens, row), r.ints(outPath, row)
+	v.Tokens = r.ints(outTokens, row)
+	v.Path = r.ints(outPath, row)
 	if lossy := r.views[outLossy].At(row); !lossy.IsNull() {
 		v.Lossy = lossy.Bool()
 	}
@@ -131,23 +152,40 @@ func (r *verdictReader) read(row int, v *Verdict) {
 		v.Logprobs = make([]float32, list.Len())
 		r.expect(outLogprobs, list.Float32s(v.Logprobs) == list.Len())
 	}
-	if lists := r.views[outTopLogprobs].At(row).List(); r.afford(outTopLogprobs, lists.Len()) {
-		for i := range lists.Len() {
-			v.TopLogprobs = append(v.TopLogprobs, r.alternatives(lists.At(i).List()))
-		}
-	}
+	v.Ranks = r.ints(outRanks, row)
+	v.TopLogprobs = r.logprobLists(outTopLogprobs, row)
+	v.ChosenLogprobs = r.logprobLists(outChosenLogprobs, row)
 	if state := r.views[outState].At(row); !state.IsNull() && r.afford(outState, len(state.Bytes())) {
 		v.State = bytes.Clone(state.Bytes())
 	}
 }
 
-func (r *verdictReader) alternatives(list column.Span) (alternatives []kernels.TokenLogprob) {
-	r.afford(outTopLogprobs, list.Len())
-	for i := 0; i < list.Len() && r.expect(outTopLogprobs, !list.At(i).IsNull()); i++ {
-		token, ok := biasToken(list.At(i).Field(0))
-		if logprob := list.At(i).Field(1); r.expect(outTopLogprobs, ok && !logprob.IsNull() && logprob.Kind() == column.Float) {
-			alternatives = append(alternatives, kernels.TokenLogprob{Token: token, Logprob: column.Narrow(logprob.Float())})
+func (r *verdictReader) logprobLists(c, row int) (lists [][]kernels.TokenLogprob) {
+	cells := r.views[c].At(row).List()
+	if !r.afford(c, cells.Len()) {
+		return nil
+	}
+	for i := range cells.Len() {
+		lists = append(lists, r.alternatives(c, cells.At(i).List()))
+	}
+	return lists
+}
+
+func (r *verdictReader) alternatives(c int, list column.Span) (alternatives []kernels.TokenLogprob) {
+	if !r.afford(c, list.Len()) {
+		return nil
+	}
+	for i := range list.Len() {
+		pair := list.At(i)
+		if !r.expect(c, !pair.IsNull()) {
+			return nil
 		}
+		token, isToken := biasToken(pair.Field(0))
+		logprob := pair.Field(1)
+		if !r.expect(c, isToken && !logprob.IsNull() && logprob.Kind() == column.Float) {
+			return nil
+		}
+		alternatives = append(alternatives, kernels.TokenLogprob{Token: token, Logprob: column.Narrow(logprob.Float())})
 	}
 	return alternatives
 }

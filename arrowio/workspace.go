@@ -21,6 +21,8 @@ type workspace struct {
 	refFields  [numColumns]refFields
 	latestRefs [numColumns]Ref
 	settings   []col
+	// foreignViews go with the plan's foreign columns.
+	foreignViews []column.View
 
 	// row and entry are being decoded.
 	row   int
@@ -56,14 +58,20 @@ func (p *plan) newWorkspace() *workspace {
 			w.settings = append(w.settings, u.col)
 		}
 	}
+	for _, f := range p.foreign {
+		view, _ := column.New(p.schema.Field(f.index).Type) // newPlan has seen it succeed.
+		w.foreignViews = append(w.foreignViews, view)
+	}
 	return w
 }
 
 // bind checks the record, makes room for its entries, and returns the size of its columns.
 func (w *workspace) bind(record arrow.Record) (size int, err error) {
-	rows, arrays := int(record.NumRows()), record.Columns()
-	if rows < 0 || rows > 0 && len(arrays) != w.plan.schema.NumFields() {
-		return 0, fmt.Errorf("a record has %d rows in %d columns, and its schema has %d", rows, len(arrays), w.plan.schema.NumFields())
+	rows := int(record.NumRows())
+	arrays := record.Columns()
+	if rows < 0 || (rows > 0 && len(arrays) != w.plan.schema.NumFields()) {
+		return 0, fmt.Errorf("a record has %d rows in %d columns, and its schema has %d",
+			rows, len(arrays), w.plan.schema.NumFields())
 	}
 	w.spent = 0
 	if rows == 0 {
@@ -73,6 +81,13 @@ func (w *workspace) bind(record arrow.Record) (size int, err error) {
 		more, err := w.views[u.col].Bind(arrays[u.index].Data(), rows)
 		if err != nil {
 			return 0, fmt.Errorf("the column %s is damaged: %w", u.col, err)
+		}
+		size += more
+	}
+	for i, f := range w.plan.foreign {
+		more, err := w.foreignViews[i].Bind(arrays[f.index].Data(), rows)
+		if err != nil {
+			return 0, fmt.Errorf("the column %s is damaged: %w", f.name, err)
 		}
 		size += more
 	}
@@ -96,7 +111,8 @@ func afford[T any](w *workspace, n int) bool {
 }
 
 func (w *workspace) tooLarge(c col, n int) *kernels.Error {
-	return kernels.Errorf(kernels.TooLarge, "%s has a list of %d, which takes the batch past the %d bytes that it may unfold to", c, n, w.allowance)
+	return kernels.Errorf(kernels.TooLarge, "%s has a list of %d, which takes the batch past the %d bytes that it may unfold to",
+		c, n, w.allowance)
 }
 
 func (w *workspace) recycle() {
@@ -105,6 +121,9 @@ func (w *workspace) recycle() {
 	}
 	for _, u := range w.plan.used {
 		w.views[u.col].Unbind()
+	}
+	for i := range w.foreignViews {
+		w.foreignViews[i].Unbind()
 	}
 	// One huge batch must not pin its memory for good.
 	const mostPooled = 64 << 20
@@ -116,6 +135,8 @@ func (w *workspace) recycle() {
 	clear(w.rows.Reset())
 	w.words.Reset()
 	w.floats.Reset()
-	w.entries, w.releases, w.entry = w.entries[:0], w.releases[:0], nil
+	w.entries = w.entries[:0]
+	w.releases = w.releases[:0]
+	w.entry = nil
 	w.plan.workspaces.Put(w)
 }

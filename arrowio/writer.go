@@ -37,11 +37,13 @@ func Create(path string, schema *arrow.Schema) (*FileWriter, error) {
 	// os.CreateTemp would make the result private, whatever the umask.
 	hidden := filepath.Join(filepath.Dir(path), fmt.Sprintf(".%.50s.%.8s.partial", filepath.Base(path), rand.Text()))
 	w := &FileWriter{path: path}
-	if w.file, err = os.OpenFile(hidden, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666); err != nil {
+	w.file, err = os.OpenFile(hidden, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
 		return nil, w.fail(err)
 	}
 	w.output = &countingWriter{buffer: bufio.NewWriterSize(w.file, 64<<10)}
-	if w.ipc, err = ipc.NewFileWriter(w.output, ipc.WithSchema(schema)); err == nil && old != nil {
+	w.ipc, err = ipc.NewFileWriter(w.output, ipc.WithSchema(schema))
+	if err == nil && old != nil {
 		err = w.file.Chmod(old.Mode().Perm())
 	}
 	if err != nil {
@@ -53,7 +55,7 @@ func Create(path string, schema *arrow.Schema) (*FileWriter, error) {
 
 // fail names the file that was asked for, and not the hidden one.
 func (w *FileWriter) fail(err error) error {
-	if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
 	w.err = fmt.Errorf("cannot write %s: %w", w.path, err)

@@ -60,11 +60,15 @@ func (c Cell) Bits() (bits uint64, negative, ok bool) {
 		return c.raw(), false, true
 	case v.kind == Float:
 		x := c.Float()
-		return uint64(int64(x)), x < 0, x == math.Trunc(x) && math.Abs(x) < exactBelow[v.width]
+		isExact := x == math.Trunc(x) && math.Abs(x) < exactBelow[v.width]
+		return uint64(int64(x)), x < 0, isExact
 	case v.width == 16:
-		low, high := c.raw(), int64(binary.LittleEndian.Uint64(c.Bytes()[8:]))
-		return low, high < 0, high == 0 || high == -1 && int64(low) < 0
+		low := c.raw()
+		high := int64(binary.LittleEndian.Uint64(c.Bytes()[8:]))
+		fits := high == 0 || (high == -1 && int64(low) < 0)
+		return low, high < 0, fits
 	}
+	// Shifting up and back extends the sign of a narrow integer.
 	spare := 64 - 8*c.view.width
 	n := int64(c.raw()) << spare >> spare
 	return uint64(n), n < 0, true
@@ -76,7 +80,8 @@ var exactBelow = [...]float64{2: 1 << 11, 4: 1 << 24, 8: 1 << 53}
 func (c Cell) Int(least, most int64) (n int64, ok bool) {
 	bits, negative, ok := c.Bits()
 	n = int64(bits)
-	return n, ok && negative == (n < 0) && n >= least && n <= most
+	fitsInt64 := negative == (n < 0)
+	return n, ok && fitsInt64 && n >= least && n <= most
 }
 
 // Float returns any number.
@@ -101,7 +106,9 @@ func (c Cell) Float() float64 {
 
 // half widens a float16. Arrow's own conversion gets subnormals wrong.
 func half(bits uint16) float64 {
-	sign, exponent, fraction := 1-2*float64(bits>>15), int(bits>>10&31), float64(bits&1023)
+	sign := 1 - 2*float64(bits>>15)
+	exponent := int(bits >> 10 & 31)
+	fraction := float64(bits & 1023)
 	switch {
 	case exponent == 0:
 		return sign * math.Ldexp(fraction, -24)

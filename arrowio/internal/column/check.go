@@ -39,13 +39,15 @@ func (v *View) bind(data arrow.ArrayData) error {
 		v.length = v.children[0].length / v.width
 		return err
 	}
-	if concrete, ok := data.(*array.Data); data == nil || ok && concrete == nil {
+	concrete, isConcrete := data.(*array.Data)
+	if data == nil || (isConcrete && concrete == nil) {
 		return errors.New("an array or dictionary is missing")
 	}
 	if t := data.DataType(); t == nil || t.ID() != v.id {
 		return fmt.Errorf("an array has the type %v, and the schema says %v", t, v.id)
 	}
-	v.length, v.offset = data.Len(), data.Offset()
+	v.length = data.Len()
+	v.offset = data.Offset()
 	if uint(v.length) > maxLength || uint(v.offset) > maxLength {
 		return fmt.Errorf("an array has length %d at offset %d", v.length, v.offset)
 	}
@@ -62,12 +64,16 @@ func (v *View) bind(data arrow.ArrayData) error {
 }
 
 func (v *View) bindBuffers(data arrow.ArrayData) error {
-	buffers, end := data.Buffers(), v.offset+v.length
-	v.valid, v.values, v.extra = nil, bytesOf(buffers, 1), bytesOf(buffers, 2)
+	buffers := data.Buffers()
+	end := v.offset + v.length
+	v.valid = nil
+	v.values = bytesOf(buffers, 1)
+	v.extra = bytesOf(buffers, 2)
 	if nulls := data.NullN(); nulls != 0 && v.layout != noBuffers {
 		// A negative count is unknown, and then no bitmap means no nulls.
 		if valid := bytesOf(buffers, 0); len(valid) > 0 || nulls > 0 {
-			if v.valid = valid; len(valid) < (end+7)/8 {
+			v.valid = valid
+			if len(valid) < (end+7)/8 {
 				return fmt.Errorf("a validity bitmap has %d bytes, too few for %d slots", len(valid), end)
 			}
 		}
@@ -85,7 +91,8 @@ func (v *View) bindBuffers(data arrow.ArrayData) error {
 	case viewList:
 		enough = min(len(v.values), len(v.extra))/v.width >= end
 	case viewBytes:
-		enough, v.variadic = len(v.values)/v.width >= end, buffers[min(2, len(buffers)):]
+		enough = len(v.values)/v.width >= end
+		v.variadic = buffers[min(2, len(buffers)):]
 	}
 	if !enough {
 		return fmt.Errorf("a buffer of %v is too short for its %d slots", v.id, end)
@@ -98,11 +105,14 @@ func (v *View) bindChildren(children []arrow.ArrayData) error {
 		return fmt.Errorf("an array of %v has %d children, expected %d", v.id, len(children), len(v.children))
 	}
 	for i, data := range children {
-		child, end := &v.children[i], v.offset+v.length
+		child := &v.children[i]
+		end := v.offset + v.length
 		if err := child.bind(data); err != nil {
 			return err
 		}
-		if v.layout == fields && child.length < end || v.layout == fixedList && child.length/v.width < end {
+		shortField := v.layout == fields && child.length < end
+		shortElements := v.layout == fixedList && child.length/v.width < end
+		if shortField || shortElements {
 			return fmt.Errorf("a child of %v has %d values, too few for %d slots", v.id, child.length, end)
 		}
 	}
@@ -127,17 +137,22 @@ func (v *View) check(lo, hi int, whole bool) (size int, err error) {
 		lo, hi, err = v.checkOffsets(lo, hi, len(v.extra))
 		return size + hi - lo, err
 	case offsetList, viewList:
-		if lo, hi, err = v.checkOffsets(lo, hi, v.children[0].length); err != nil {
+		lo, hi, err = v.checkOffsets(lo, hi, v.children[0].length)
+		if err != nil {
 			return 0, err
 		}
 	case fixedList, foldedList:
-		size, lo, hi = 0, (v.offset+lo)*v.width, (v.offset+hi)*v.width
+		size = 0 // Such a list has no buffer of its own.
+		lo = (v.offset + lo) * v.width
+		hi = (v.offset + hi) * v.width
 	case fields:
-		lo, hi = v.offset+lo, v.offset+hi
+		lo = v.offset + lo
+		hi = v.offset + hi
 	}
 	for i := range v.children {
 		if whole {
-			lo, hi = 0, v.children[i].length
+			lo = 0
+			hi = v.children[i].length
 		}
 		more, err := v.children[i].check(lo, hi, whole)
 		if err != nil {
@@ -154,10 +169,12 @@ func (v *View) checkOffsets(lo, hi, limit int) (first, last int, err error) {
 	for i := lo; i < hi; i++ {
 		start, end := v.bounds(i)
 		if start < 0 || end < start || end > limit {
-			return 0, 0, fmt.Errorf("slot %d of a %v has offsets %d to %d, expected a range within its %d values", i, v.id, start, end, limit)
+			return 0, 0, fmt.Errorf("slot %d of a %v has offsets %d to %d, expected a range within its %d values",
+				i, v.id, start, end, limit)
 		}
 		if start < end {
-			first, last = min(first, start), max(last, end)
+			first = min(first, start)
+			last = max(last, end)
 		}
 	}
 	return min(first, last), last, nil
@@ -185,7 +202,8 @@ func (v *View) checkViews(lo, hi int) (size int, err error) {
 // checkIndices looks only at the values in use, as one large dictionary may serve many small batches.
 func (v *View) checkIndices(lo, hi int) error {
 	values := &v.children[0]
-	first, last := values.length, 0
+	first := values.length
+	last := 0
 	for i := lo; i < hi; i++ {
 		if v.isNull(i) {
 			continue
@@ -195,7 +213,8 @@ func (v *View) checkIndices(lo, hi int) error {
 			return fmt.Errorf("slot %d has dictionary index %d, expected one below %d", i, index, values.length)
 		}
 		if len(values.children) > 0 {
-			first, last = min(first, index), max(last, index+1)
+			first = min(first, index)
+			last = max(last, index+1)
 		} else if err := values.checkLeaf(index); err != nil {
 			return err
 		}

@@ -35,7 +35,8 @@ func (s *Slab) Buffer(parent *memory.Buffer, offset, length int) *memory.Buffer 
 // Data returns the data of one array. It copies the lists of buffers and children.
 func (s *Slab) Data(t arrow.DataType, length, nulls int, buffers []*memory.Buffer, children ...arrow.ArrayData) *array.Data {
 	s.data = s.data[:len(s.data)+1]
-	s.pointers, s.children = append(s.pointers, buffers...), append(s.children, children...)
+	s.pointers = append(s.pointers, buffers...)
+	s.children = append(s.children, children...)
 	data := &s.data[len(s.data)-1]
 	data.Reset(t, length, tail(s.pointers, len(buffers)), tail(s.children, len(children)), nulls, 0)
 	data.Retain()

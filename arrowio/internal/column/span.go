@@ -29,7 +29,8 @@ func (s Span) Packed() (data []byte, kind Kind, width int, ok bool) {
 	if v == nil || v.layout != fixedWidth {
 		return nil, Null, 0, false
 	}
-	lo, hi := v.offset+s.lo, v.offset+s.hi
+	lo := v.offset + s.lo
+	hi := v.offset + s.hi
 	if v.valid != nil && !allSet(v.valid, lo, hi) {
 		return nil, Null, 0, false
 	}

@@ -80,9 +80,13 @@ func New(t arrow.DataType) (View, error) {
 			return v, errors.New("a dictionary's indices must be integers")
 		}
 		v.kind, v.width = numberLayout(t.IndexType.(arrow.FixedWidthDataType))
-		v.layout, children = dictionary, []arrow.Field{{Type: t.ValueType}}
+		v.layout = dictionary
+		children = []arrow.Field{{Type: t.ValueType}}
 	case *arrow.FixedSizeListType:
-		v.kind, v.layout, v.width, children = List, fixedList, int(t.Len()), t.Fields()
+		v.kind = List
+		v.layout = fixedList
+		v.width = int(t.Len())
+		children = t.Fields()
 	default:
 		if !v.chooseLayout(t) {
 			return v, fmt.Errorf("the type %s is not supported", t.Name())
@@ -96,7 +100,8 @@ func New(t arrow.DataType) (View, error) {
 		if err != nil {
 			return v, err
 		}
-		v.children, v.names = append(v.children, child), append(v.names, field.Name)
+		v.children = append(v.children, child)
+		v.names = append(v.names, field.Name)
 	}
 	return v, nil
 }
@@ -108,14 +113,17 @@ var layouts = map[arrow.Type]struct {
 }{
 	arrow.NULL: {Null, noBuffers, 0}, arrow.BOOL: {Bool, bitmap, 0}, arrow.STRUCT: {Struct, fields, 0},
 	arrow.STRING: {Text, offsetBytes, 4}, arrow.LARGE_STRING: {Text, offsetBytes, 8}, arrow.STRING_VIEW: {Text, viewBytes, viewSize},
-	arrow.BINARY: {Binary, offsetBytes, 4}, arrow.LARGE_BINARY: {Binary, offsetBytes, 8}, arrow.BINARY_VIEW: {Binary, viewBytes, viewSize},
-	arrow.LIST: {List, offsetList, 4}, arrow.LARGE_LIST: {List, offsetList, 8}, arrow.MAP: {List, offsetList, 4},
+	arrow.BINARY: {Binary, offsetBytes, 4}, arrow.LARGE_BINARY: {Binary, offsetBytes, 8},
+	arrow.BINARY_VIEW: {Binary, viewBytes, viewSize},
+	arrow.LIST:        {List, offsetList, 4}, arrow.LARGE_LIST: {List, offsetList, 8}, arrow.MAP: {List, offsetList, 4},
 	arrow.LIST_VIEW: {List, viewList, 4}, arrow.LARGE_LIST_VIEW: {List, viewList, 8},
 }
 
 func (v *View) chooseLayout(t arrow.DataType) bool {
 	if l, ok := layouts[t.ID()]; ok {
-		v.kind, v.layout, v.width = l.kind, l.layout, l.width
+		v.kind = l.kind
+		v.layout = l.layout
+		v.width = l.width
 		return true
 	}
 	fixed, ok := t.(arrow.FixedWidthDataType)
@@ -148,7 +156,8 @@ func (v *View) Fold(rows, width int) bool {
 	if v.layout != fixedList || width <= 0 || v.width%width != 0 || v.width/width != rows {
 		return false
 	}
-	v.width, v.children = rows, []View{{kind: List, layout: foldedList, width: width, children: v.children}}
+	v.width = rows
+	v.children = []View{{kind: List, layout: foldedList, width: width, children: v.children}}
 	return true
 }
 
@@ -173,7 +182,11 @@ func (v *View) Names() []string { return v.decoded().names }
 
 // Unbind lets go of the array's memory.
 func (v *View) Unbind() {
-	v.length, v.valid, v.values, v.extra, v.variadic = 0, nil, nil, nil, nil
+	v.length = 0
+	v.valid = nil
+	v.values = nil
+	v.extra = nil
+	v.variadic = nil
 	for i := range v.children {
 		v.children[i].Unbind()
 	}
@@ -193,7 +206,8 @@ func (v *View) isNull(i int) bool { return v.valid != nil && !bit(v.valid, v.off
 
 // bounds returns the range of the child, or of the bytes, that slot i covers.
 func (v *View) bounds(i int) (lo, hi int) {
-	switch i += v.offset; v.layout {
+	i += v.offset
+	switch v.layout {
 	case offsetList, offsetBytes:
 		return signedAt(v.values, v.width, i), signedAt(v.values, v.width, i+1)
 	case viewList:
@@ -216,7 +230,8 @@ func (v *View) viewed(i int) ([]byte, bool) {
 	if length >= 0 && length <= viewInline {
 		return header[4 : 4+length], true
 	}
-	buffer, start := signedAt(header, 4, 2), signedAt(header, 4, 3)
+	buffer := signedAt(header, 4, 2)
+	start := signedAt(header, 4, 3)
 	data := bytesOf(v.variadic, buffer)
 	if length < 0 || start < 0 || start+length > len(data) {
 		return nil, false

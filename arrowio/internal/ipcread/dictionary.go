@@ -38,7 +38,9 @@ func (d *dictionary) current(unused bool) (*array.Data, error) {
 }
 
 func (r *Messages) readDictionary(t table, body []byte) error {
-	id, batch, delta := t.int(0, 8, 0), t.table(1), t.bool(2)
+	id := t.int(0, 8, 0)
+	batch := t.table(1)
+	delta := t.bool(2)
 	d := r.dictionaries[id]
 	if d == nil {
 		return fmt.Errorf("dictionary %d arrives, which the schema does not declare", id)
@@ -57,9 +59,8 @@ func (r *Messages) readDictionary(t table, body []byte) error {
 	defer func() { r.dictionaryBytes += d.bytes }()
 	if delta && d.data != nil {
 		err = d.extend(data, room)
-	} else if err = errDictionaryLimit; l.body.Len() <= room {
-		data.Retain()
-		d.data, d.bytes, d.grown, err = data, l.body.Len(), nil, nil
+	} else {
+		err = d.replace(data, l.plainBytes, room)
 	}
 	if err != nil {
 		return d.values.blame(err)
@@ -69,10 +70,22 @@ func (r *Messages) readDictionary(t table, body []byte) error {
 
 var errDictionaryLimit = errors.New("the dictionaries together are over the limit on batch bytes")
 
+func (d *dictionary) replace(data *array.Data, size, room int) error {
+	if size > room {
+		return errDictionaryLimit
+	}
+	data.Retain()
+	d.data = data
+	d.bytes = size
+	d.grown = nil
+	return nil
+}
+
 // extend appends a delta. Earlier records go on viewing a prefix of the same
 // memory, so a stream that adds a few ids with each batch takes linear time.
 func (d *dictionary) extend(delta *array.Data, room int) error {
-	t, parts := d.values.field.Type, []*array.Data{delta}
+	t := d.values.field.Type
+	parts := []*array.Data{delta}
 	g, ok := newGrowing(t)
 	if !ok {
 		return fmt.Errorf("a dictionary of %s has a delta, expected one only for numbers, string or binary", t.Name())
@@ -88,12 +101,15 @@ func (d *dictionary) extend(delta *array.Data, room int) error {
 			return err
 		}
 		for i := range part.Len() {
-			if g.add(d.view.At(i)); g.bytes() > min(room, 1<<31-1) {
+			g.add(d.view.At(i))
+			if g.bytes() > min(room, 1<<31-1) {
 				return errDictionaryLimit
 			}
 		}
 	}
-	d.grown, d.data, d.bytes = &g, g.snapshot(t), g.bytes()
+	d.grown = &g
+	d.data = g.snapshot(t)
+	d.bytes = g.bytes()
 	return nil
 }
 
@@ -125,12 +141,18 @@ func (g *growing) bytes() int { return 8*len(g.nulls) + len(g.offsets) + len(g.v
 
 func (g *growing) add(c column.Cell) {
 	if c.IsNull() {
-		g.nulls, g.values = append(g.nulls, g.length), append(g.values, make([]byte, g.valueWidth)...)
+		g.nulls = append(g.nulls, g.length)
+		g.values = append(g.values, make([]byte, g.valueWidth)...)
 	} else {
 		g.values = append(g.values, c.Bytes()...)
 	}
 	g.length++
-	g.offsets = binary.LittleEndian.AppendUint64(g.offsets, uint64(len(g.values)))[:len(g.offsets)+g.offsetWidth]
+	switch g.offsetWidth {
+	case 4:
+		g.offsets = binary.LittleEndian.AppendUint32(g.offsets, uint32(len(g.values)))
+	case 8:
+		g.offsets = binary.LittleEndian.AppendUint64(g.offsets, uint64(len(g.values)))
+	}
 }
 
 func (g *growing) snapshot(t arrow.DataType) *array.Data {

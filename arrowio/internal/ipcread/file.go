@@ -24,7 +24,8 @@ const (
 	blockBytes   = 24
 )
 
-var errNoFooter = fmt.Errorf("%w: the Arrow file has no footer, so its writer was not closed or it was not copied whole", ErrTruncated)
+var errNoFooter = fmt.Errorf("%w: the Arrow file has no footer, so its writer was not closed or it was not copied whole",
+	ErrTruncated)
 
 // Memory is a whole input that can be viewed in place.
 type Memory interface {
@@ -97,9 +98,14 @@ func (f *File) Next() (arrow.Record, error) {
 }
 
 func (f *File) readBlock(blocks vector, i, kind int) (arrow.Record, error) {
-	offset, headerBytes, bodyBytes := blocks.int(i, 0, 8), blocks.int(i, 8, 4), blocks.int(i, 16, 8)
-	if offset < 0 || offset > f.end || headerBytes < prefixBytes || bodyBytes < 0 || bodyBytes > min(f.unread, f.end-offset)-headerBytes {
-		return nil, fmt.Errorf("the footer declares %d + %d bytes at offset %d, which do not fit in the file", headerBytes, bodyBytes, offset)
+	offset := blocks.int(i, 0, 8)
+	headerBytes := blocks.int(i, 8, 4)
+	bodyBytes := blocks.int(i, 16, 8)
+	startsInside := offset >= 0 && offset <= f.end
+	room := min(f.unread, f.end-offset)
+	if !startsInside || headerBytes < prefixBytes || bodyBytes < 0 || bodyBytes > room-headerBytes {
+		return nil, fmt.Errorf("the footer declares %d + %d bytes at offset %d, which do not fit in the file",
+			headerBytes, bodyBytes, offset)
 	}
 	f.unread -= headerBytes + bodyBytes
 	block := f.memory.Buffer(offset, headerBytes+bodyBytes)
@@ -144,7 +150,8 @@ type tailWriter struct {
 }
 
 func (w *tailWriter) Write(p []byte) (int, error) {
-	w.tail = append(w.tail[max(0, len(w.tail)-trailerBytes):], p[max(0, len(p)-trailerBytes):]...)
+	end := func(data []byte) []byte { return data[max(0, len(data)-trailerBytes):] }
+	w.tail = append(end(w.tail), end(p)...)
 	w.total += len(p)
 	return len(p), nil
 }

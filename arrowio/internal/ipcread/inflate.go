@@ -1,6 +1,7 @@
 package ipcread
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/binary"
 	"errors"
@@ -25,97 +26,104 @@ const (
 	storedPlain = -1
 )
 
-// inflater decompresses bodies, and keeps each codec's memory between them.
+// maxZstdWindow is the window of zstd's highest level. A frame that is read piece by piece takes this much memory.
+const maxZstdWindow = 128 << 20
+
+var errWrongSize = errors.New("it does not have its declared size")
+
+// packed is one buffer of a compressed body.
+type packed struct {
+	codec int
+	data  []byte
+	// plainBytes is the size that the buffer declares.
+	plainBytes int
+	// isStored is set if the writer left the data as it was.
+	isStored bool
+}
+
+func parsePacked(codec int, buffer []byte) (packed, error) {
+	if len(buffer) == 0 {
+		return packed{isStored: true}, nil
+	}
+	if len(buffer) < sizePrefix {
+		return packed{}, errors.New("is too short to hold its size")
+	}
+	size := int(binary.LittleEndian.Uint64(buffer))
+	data := buffer[sizePrefix:]
+	switch {
+	case size == 0:
+		return packed{isStored: true}, nil
+	case size == storedPlain:
+		return packed{data: data, plainBytes: len(data), isStored: true}, nil
+	case size < 0 || size > len(data)*bestRatio[codec]:
+		return packed{}, fmt.Errorf("declares %d bytes, which its %d cannot hold", size, len(data))
+	}
+	return packed{codec: codec, data: data, plainBytes: size}, nil
+}
+
+// damaged does not wrap the cause, as an io.EOF in it would read as the end of the stream.
+func damaged(cause error) error {
+	return fmt.Errorf("a compressed buffer is damaged: %s", cause.Error())
+}
+
+// inflater decompresses buffers, and keeps each codec's memory between them.
 type inflater struct {
 	lz4  *lz4.Reader
 	zstd *zstd.Decoder
 }
 
-// inflate returns the plain body, and points the buffers into it.
-func (f *inflater) inflate(codec int, body []byte, buffers []extent, limit int) ([]byte, error) {
-	const alignment = 8
-	places, total := make([]extent, len(buffers)), 0
-	for i, b := range buffers {
-		size, err := plainSize(codec, body[b.offset:][:b.length])
-		if err != nil {
-			return nil, fmt.Errorf("compressed buffer %d %w", i, err)
-		}
-		if size > limit-total {
-			return nil, fmt.Errorf("a batch declares at least %d bytes after decompression, and the limit on batch bytes is %d", total+size, limit)
-		}
-		places[i] = extent{total, size}
-		total += (size + alignment - 1) &^ (alignment - 1)
+// inflate returns a buffer's plain bytes, in memory of their own.
+func (f *inflater) inflate(p packed) ([]byte, error) {
+	plain := make([]byte, p.plainBytes)
+	var err error
+	switch {
+	case p.isStored:
+		copy(plain, p.data)
+	case p.codec == codecLZ4:
+		err = f.inflateLZ4(plain, p.data)
+	default:
+		err = f.inflateZstd(plain, p.data)
 	}
-	plain := make([]byte, total)
-	for i, place := range places {
-		end := place.offset + place.length
-		if err := f.buffer(codec, plain[place.offset:end:end], body[buffers[i].offset:][:buffers[i].length]); err != nil {
-			// The cause is not wrapped, as an io.EOF in it would read as the end of the stream.
-			return nil, fmt.Errorf("compressed buffer %d is damaged: %s", i, err.Error())
-		}
+	if err != nil {
+		return nil, damaged(err)
 	}
-	copy(buffers, places)
 	return plain, nil
 }
 
-func plainSize(codec int, buffer []byte) (int, error) {
-	if len(buffer) == 0 {
-		return 0, nil
-	}
-	if len(buffer) < sizePrefix {
-		return 0, errors.New("is too short to hold its size")
-	}
-	size, packed := int(binary.LittleEndian.Uint64(buffer)), len(buffer)-sizePrefix
-	switch {
-	case size == storedPlain:
-		return packed, nil
-	case size < 0 || size > packed*bestRatio[codec]:
-		return 0, fmt.Errorf("declares %d bytes, which its %d cannot hold", size, packed)
-	}
-	return size, nil
-}
-
-var errWrongSize = errors.New("it does not have its declared size")
-
-func (f *inflater) buffer(codec int, plain, buffer []byte) error {
-	switch {
-	case len(plain) == 0:
-		return nil
-	case int(binary.LittleEndian.Uint64(buffer)) == storedPlain:
-		copy(plain, buffer[sizePrefix:])
-		return nil
-	case codec == codecLZ4:
-		return f.readLZ4(plain, buffer[sizePrefix:])
-	}
-	return f.readZstd(plain, buffer[sizePrefix:])
-}
-
-func (f *inflater) readLZ4(plain, packed []byte) error {
+func (f *inflater) inflateLZ4(plain, data []byte) error {
 	if f.lz4 == nil {
 		f.lz4 = lz4.NewReader(nil)
 	}
-	f.lz4.Reset(bytes.NewReader(packed))
+	f.lz4.Reset(bytes.NewReader(data))
 	defer f.lz4.Reset(nil)
 	if _, err := io.ReadFull(f.lz4, plain); err != nil {
 		return err
 	}
-	// Reading on to the end of the frame also tests its checksum.
-	if n, err := f.lz4.Read(make([]byte, 1)); n > 0 || err == nil {
-		return errWrongSize
-	} else if !errors.Is(err, io.EOF) {
-		return err
-	}
-	return nil
+	return expectEOF(f.lz4)
 }
 
-func (f *inflater) readZstd(plain, packed []byte) (err error) {
+// expectEOF reads on to the end of a frame, which also tests its checksum.
+func expectEOF(frame io.Reader) error {
+	n, err := frame.Read(make([]byte, 1))
+	switch {
+	case n > 0 || err == nil:
+		return errWrongSize
+	case errors.Is(err, io.EOF):
+		return nil
+	}
+	return err
+}
+
+func (f *inflater) inflateZstd(plain, data []byte) error {
 	if f.zstd == nil {
 		// With a concurrency of 1 it starts no goroutine, and so needs no closing.
-		if f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true)); err != nil {
+		decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
+		if err != nil {
 			return err
 		}
+		f.zstd = decoder
 	}
-	out, err := f.zstd.DecodeAll(packed, plain[:0])
+	out, err := f.zstd.DecodeAll(data, plain[:0])
 	if err != nil {
 		return err
 	}
@@ -124,6 +132,66 @@ func (f *inflater) readZstd(plain, packed []byte) (err error) {
 	}
 	if &out[0] != &plain[0] {
 		copy(plain, out)
+	}
+	return nil
+}
+
+// cursor goes forward through a buffer's plain bytes, and does not keep those that it has passed.
+// After an error it gives zeros, so a caller looks once, at finish.
+type cursor struct {
+	plain    *bufio.Reader
+	position int
+	size     int
+	err      error
+}
+
+func newCursor(p packed) *cursor {
+	c := &cursor{size: p.plainBytes}
+	var source io.Reader = bytes.NewReader(p.data)
+	switch {
+	case p.isStored:
+	case p.codec == codecLZ4:
+		source = lz4.NewReader(source)
+	default:
+		source, c.err = zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+	}
+	c.plain = bufio.NewReaderSize(source, 64<<10)
+	return c
+}
+
+func (c *cursor) skipTo(position int) (ok bool) {
+	if c.err == nil {
+		_, c.err = c.plain.Discard(position - c.position)
+		c.position = position
+	}
+	return c.err == nil
+}
+
+// read fills out with the bytes from a position on.
+func (c *cursor) read(out []byte, position int) {
+	if c.skipTo(position) {
+		_, c.err = io.ReadFull(c.plain, out)
+		c.position += len(out)
+	}
+}
+
+// offset returns entry i of a buffer of list offsets, and stays before it: it ends one list and starts the next.
+func (c *cursor) offset(i, width int) int {
+	if !c.skipTo(i * width) {
+		return 0
+	}
+	var entry []byte
+	entry, c.err = c.plain.Peek(width)
+	return (&flat{data: entry}).int(0, width)
+}
+
+// finish checks the rest of the buffer.
+func (c *cursor) finish() error {
+	if c.skipTo(c.size) {
+		c.err = expectEOF(c.plain)
+	}
+	if c.err != nil {
+		return damaged(c.err)
 	}
 	return nil
 }

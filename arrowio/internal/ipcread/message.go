@@ -6,6 +6,7 @@ package ipcread
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/apache/arrow/go/v17/arrow/array"
@@ -20,7 +21,11 @@ var ErrTruncated = errors.New("the input is cut short")
 // Limits bound one record batch.
 type Limits struct {
 	// Bytes holds before and after decompression, and for all dictionaries together.
-	Bytes, Rows int
+	Bytes int
+	Rows  int
+	// Lists gives, by a column's name in lower case, the most entries that one row may have at each level
+	// of its lists. In a compressed batch, a row with more may be cut to one entry over the limit.
+	Lists map[string][]int
 }
 
 const (
@@ -132,11 +137,19 @@ func (r *Messages) readSchema(t table) error {
 	}
 	views := make([]column.View, len(columns))
 	for i := range columns {
-		if views[i], err = column.New(columns[i].field.Type); err != nil {
-			return columns[i].blame(err)
+		n := &columns[i]
+		views[i], err = column.New(n.field.Type)
+		if err != nil {
+			return n.blame(err)
+		}
+		if limits := r.limits.Lists[strings.ToLower(n.field.Name)]; n.canClip(len(limits)) {
+			n.listLimits = limits
 		}
 	}
-	r.schema, r.columns, r.views, r.dictionaries = schema, columns, views, parser.dictionaries
+	r.schema = schema
+	r.columns = columns
+	r.views = views
+	r.dictionaries = parser.dictionaries
 	return nil
 }
 
@@ -153,7 +166,8 @@ func (r *Messages) readRecord(t table, body *memory.Buffer, bodyBytes int) (arro
 	}
 	defer l.slab.Release()
 	// The first stays on the stack for all but very wide records.
-	columns, arrays := make([]*array.Data, 0, 48), make([]arrow.Array, 0, len(r.columns))
+	columns := make([]*array.Data, 0, 48)
+	arrays := make([]arrow.Array, 0, len(r.columns))
 	for i := range r.columns {
 		data, err := l.loadChecked(&r.columns[i], &r.views[i], rows)
 		if err != nil {

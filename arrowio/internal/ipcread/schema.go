@@ -22,6 +22,8 @@ type node struct {
 	children []node
 	// dictionary is set for a field that is sent as indices.
 	dictionary *dictionary
+	// listLimits is the column's entry of [Limits.Lists], if its layout can be clipped.
+	listLimits []int
 }
 
 // schemaParser reads the tables of Arrow's Schema.fbs. Numbers passed to a table are field slots from that file.
@@ -58,7 +60,8 @@ func fieldsOf(nodes []node) []arrow.Field {
 func (p *schemaParser) text(t table, slot int) string {
 	const headerBytes = 16
 	text := t.vector(slot, 1)
-	if p.textBytes += headerBytes + text.length; p.textBytes > maxSchemaBytes {
+	p.textBytes += headerBytes + text.length
+	if p.textBytes > maxSchemaBytes {
 		return ""
 	}
 	return string(text.bytes())
@@ -67,13 +70,15 @@ func (p *schemaParser) text(t table, slot int) string {
 func (p *schemaParser) metadata(pairs vector) arrow.Metadata {
 	var keys, values []string
 	for i := 0; i < pairs.length && p.textBytes <= maxSchemaBytes; i++ {
-		keys, values = append(keys, p.text(pairs.table(i), 0)), append(values, p.text(pairs.table(i), 1))
+		keys = append(keys, p.text(pairs.table(i), 0))
+		values = append(values, p.text(pairs.table(i), 1))
 	}
 	return arrow.NewMetadata(keys, values)
 }
 
 func (p *schemaParser) nodes(fields vector, depth int) ([]node, error) {
-	if p.fields += fields.length; p.fields > maxFields || depth > maxDepth {
+	p.fields += fields.length
+	if p.fields > maxFields || depth > maxDepth {
 		return nil, fmt.Errorf("the schema is over the limit of %d fields, nested %d deep", maxFields, maxDepth)
 	}
 	nodes := make([]node, fields.length)
@@ -90,10 +95,12 @@ func (p *schemaParser) nodes(fields vector, depth int) ([]node, error) {
 
 func (p *schemaParser) node(n *node, t table, depth int) (err error) {
 	n.field = arrow.Field{Name: p.text(t, 0), Nullable: t.bool(1), Metadata: p.metadata(t.vector(6, 4))}
-	if n.children, err = p.nodes(t.vector(5, 4), depth+1); err != nil {
+	n.children, err = p.nodes(t.vector(5, 4), depth+1)
+	if err != nil {
 		return err
 	}
-	if n.field.Type, err = p.dataType(t.int(2, 1, 0), t.table(3), fieldsOf(n.children)); err != nil {
+	n.field.Type, err = p.dataType(t.int(2, 1, 0), t.table(3), fieldsOf(n.children))
+	if err != nil {
 		return err
 	}
 	if encoding := t.table(4); encoding.present {
@@ -124,6 +131,7 @@ func (p *schemaParser) encode(n *node, encoding table) error {
 		return fmt.Errorf("dictionary %d is declared with two types", id)
 	}
 	n.field.Type = &arrow.DictionaryType{IndexType: index, ValueType: n.field.Type, Ordered: encoding.bool(2)}
-	n.children, n.dictionary = nil, d
+	n.children = nil
+	n.dictionary = d
 	return nil
 }

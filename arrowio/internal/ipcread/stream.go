@@ -113,9 +113,11 @@ func (s *Stream) readPrefix() (int, error) {
 	s.position += len(prefix)
 	marked := len(prefix) == prefixBytes && string(prefix[:4]) == Continuation
 	if marked {
-		if size := int(binary.LittleEndian.Uint32(prefix[4:])); size > maxHeaderBytes {
+		size := int(binary.LittleEndian.Uint32(prefix[4:]))
+		if size > maxHeaderBytes {
 			return 0, headerTooLarge(size)
-		} else if size > 0 {
+		}
+		if size > 0 { // A size of 0 marks the end of the stream.
 			return size, nil
 		}
 	}
@@ -150,7 +152,8 @@ func (s *Stream) takeAll(n int, part string) (*memory.Buffer, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.position += buffer.Len(); buffer.Len() < n {
+	s.position += buffer.Len()
+	if buffer.Len() < n {
 		defer buffer.Release()
 		return nil, fmt.Errorf("%w: a message has %d of the %d bytes of its %s", ErrTruncated, buffer.Len(), n, part)
 	}
@@ -180,7 +183,8 @@ func (s *pipeSource) take(n int) (*memory.Buffer, error) {
 	var data []byte
 	for len(data) < n {
 		grown := make([]byte, min(n, max(firstBytes, 2*s.largest, 2*len(data))))
-		got, err := io.ReadFull(s.reader, grown[copy(grown, data):])
+		copy(grown, data)
+		got, err := io.ReadFull(s.reader, grown[len(data):])
 		data = grown[:len(data)+got]
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			break

@@ -39,8 +39,10 @@ const (
 
 var plainTypes = map[int]arrow.DataType{
 	typeNull: arrow.Null, typeBool: arrow.FixedWidthTypes.Boolean,
-	typeBinary: arrow.BinaryTypes.Binary, typeLargeBinary: arrow.BinaryTypes.LargeBinary, typeBinaryView: arrow.BinaryTypes.BinaryView,
-	typeUtf8: arrow.BinaryTypes.String, typeLargeUtf8: arrow.BinaryTypes.LargeString, typeUtf8View: arrow.BinaryTypes.StringView,
+	typeBinary: arrow.BinaryTypes.Binary, typeLargeBinary: arrow.BinaryTypes.LargeBinary,
+	typeBinaryView: arrow.BinaryTypes.BinaryView,
+	typeUtf8:       arrow.BinaryTypes.String, typeLargeUtf8: arrow.BinaryTypes.LargeString,
+	typeUtf8View: arrow.BinaryTypes.StringView,
 }
 
 func (p *schemaParser) dataType(code int, t table, children []arrow.Field) (arrow.DataType, error) {
@@ -122,7 +124,8 @@ func pick(i int, types ...arrow.DataType) arrow.DataType {
 }
 
 func integerType(t table) arrow.DataType {
-	types, signed := arrow.PrimitiveTypes, 0
+	types := arrow.PrimitiveTypes
+	signed := 0
 	if t.bool(1) {
 		signed = 1
 	}
@@ -142,7 +145,8 @@ func integerType(t table) arrow.DataType {
 }
 
 func decimalType(t table) arrow.DataType {
-	precision, scale := int32(t.int(0, 4, 0)), int32(t.int(1, 4, 0))
+	precision := int32(t.int(0, 4, 0))
+	scale := int32(t.int(1, 4, 0))
 	switch bits := t.int(2, 4, 128); bits {
 	case 32, 64: // This release of Arrow for Go has no type for them.
 		return &arrow.FixedSizeBinaryType{ByteWidth: bits / 8}

@@ -6,12 +6,14 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 )
 
-// Two types in [Options] that have a meaning of their own.
+// Types in [Options] that have a meaning of their own.
 var (
 	// Digits is text that also takes a number, exactly as it was written.
 	Digits arrow.DataType = arrow.BinaryTypes.LargeString
 	// ID stands for int64 or uint64 if all the values are such integers, and otherwise for [Digits].
 	ID arrow.DataType = arrow.Null
+	// Gist is text that takes any value. A list or an object becomes "...", or "" if it is empty.
+	Gist arrow.DataType = arrow.BinaryTypes.StringView
 )
 
 const (
@@ -44,23 +46,32 @@ func (c *columns) learn(members []member, open bool) (grew bool, err error) {
 			if len(c.fields) == maxKeys {
 				return false, errTooManyKeys
 			}
-			c.index[m.key], grew = len(c.fields), true
+			c.index[m.key] = len(c.fields)
+			grew = true
 			c.fields = append(c.fields, arrow.Field{Name: m.key, Type: t, Nullable: true})
 		}
 		field := &c.fields[c.index[m.key]]
 		switch {
 		case !known:
 			field.Type = arrow.Null
-		case t == ID && open && m.value != nil:
-			_, isSigned := signed(m.value)
-			_, isUnsigned := unsigned(m.value)
-			c.hasID, c.notSigned, c.notUnsigned = true, c.notSigned || !isSigned, c.notUnsigned || !isUnsigned
-			fallthrough
 		case t == ID:
+			if open && m.value != nil {
+				c.learnID(m.value)
+			}
 			field.Type = c.idType()
 		}
 	}
 	return grew, nil
+}
+
+func (c *columns) learnID(id any) {
+	c.hasID = true
+	if _, ok := signed(id); !ok {
+		c.notSigned = true
+	}
+	if _, ok := unsigned(id); !ok {
+		c.notUnsigned = true
+	}
 }
 
 func (c *columns) idType() arrow.DataType {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 )
@@ -37,9 +38,11 @@ func parseLine(line []byte) ([]member, error) {
 
 // parseObject goes key by key, as decoding into a map would drop a repeated one without a word.
 func parseObject(decoder *json.Decoder) ([]member, error) {
-	if open, err := decoder.Token(); err != nil {
+	open, err := decoder.Token()
+	if err != nil {
 		return nil, err
-	} else if open != json.Delim('{') {
+	}
+	if open != json.Delim('{') {
 		return nil, errors.New("the line is not an object, expected one object a line")
 	}
 	var members []member
@@ -57,11 +60,13 @@ func parseObject(decoder *json.Decoder) ([]member, error) {
 		if err := decoder.Decode(&m.value); err != nil {
 			return nil, err
 		}
-		if seen[m.key], members = true, append(members, m); len(members) > maxKeys {
+		seen[m.key] = true
+		members = append(members, m)
+		if len(members) > maxKeys {
 			return nil, errTooManyKeys
 		}
 	}
-	_, err := decoder.Token()
+	_, err = decoder.Token()
 	return members, err
 }
 
@@ -80,7 +85,8 @@ func quoteNonFinite(line []byte) []byte {
 		case !quoted && (c == 'N' || c == 'I' || c == '-'):
 			for _, word := range nonFinite {
 				if end := i + len(word); end <= len(line) && string(line[i:end]) == word {
-					out = append(append(append(append(out, line[copied:i]...), '"'), word...), '"')
+					out = append(out, line[copied:i]...)
+					out = strconv.AppendQuote(out, word)
 					copied, i = end, end-1
 					break
 				}

@@ -67,7 +67,8 @@ func NewFile(data []byte, options Options) (*Reader, error) {
 func NewPipe(input *bufio.Reader, options Options) (*Reader, error) {
 	r := &Reader{options: options, input: input, columns: columns{types: options.Types}, pipe: true}
 	var err error
-	if r.ahead, err = r.readLine(); err != nil && !errors.Is(err, io.EOF) {
+	r.ahead, err = r.readLine()
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	if _, err := r.columns.learn(r.ahead, true); err != nil {
@@ -106,7 +107,8 @@ func (r *Reader) readLine() ([]member, error) {
 			return nil, err
 		}
 		// Any line may have the mark, as files that each began with one may have been joined.
-		if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(ByteOrderMark))); len(line) == 0 {
+		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(ByteOrderMark)))
+		if len(line) == 0 {
 			continue
 		}
 		members, err := parseLine(line)
@@ -122,7 +124,8 @@ func (r *Reader) readText() (line []byte, err error) {
 	for {
 		part, err := r.input.ReadSlice('\n')
 		r.position += len(part)
-		switch line = append(line, part...); {
+		line = append(line, part...)
+		switch {
 		case len(line) > limit:
 			return nil, r.blame(fmt.Errorf("it is over the limit of %d bytes: write large rounds as Arrow", limit))
 		case errors.Is(err, io.EOF) && len(line) > 0:
@@ -140,9 +143,11 @@ func (r *Reader) Next() (arrow.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	if grew, err := r.columns.learn(members, false); err != nil {
+	grew, err := r.columns.learn(members, false)
+	if err != nil {
 		return nil, r.blame(err)
-	} else if grew {
+	}
+	if grew {
 		r.schema = r.columns.schema(r.pipe)
 	}
 	builder := array.NewRecordBuilder(memory.DefaultAllocator, r.schema)
@@ -151,10 +156,12 @@ func (r *Reader) Next() (arrow.Record, error) {
 		if err := r.appendLine(builder, members, rows); err != nil {
 			return nil, err
 		}
-		if r.pipe || rows == min(batchLines, r.options.BatchRows) || r.position-start >= min(batchBytes, r.options.BatchBytes) {
+		isFull := rows == min(batchLines, r.options.BatchRows) || r.position-start >= min(batchBytes, r.options.BatchBytes)
+		if r.pipe || isFull {
 			return builder.NewRecord(), nil
 		}
-		if members, err = r.readLine(); errors.Is(err, io.EOF) {
+		members, err = r.readLine()
+		if errors.Is(err, io.EOF) {
 			return builder.NewRecord(), nil
 		} else if err != nil {
 			return nil, err

@@ -39,6 +39,9 @@ func appendValue(builder array.Builder, value any) error {
 		return appendIf(b.Append, value, "a string", as[string])
 	case *array.LargeStringBuilder:
 		return appendIf(b.Append, value, "a string or a number", digits)
+	case *array.StringViewBuilder:
+		b.Append(gist(value))
+		return nil
 	case *array.BinaryBuilder:
 		return appendIf(b.Append, value, "a string in base64", binary)
 	}
@@ -107,6 +110,22 @@ func digits(value any) (string, bool) {
 		return string(text), true
 	}
 	return as[string](value)
+}
+
+func gist(value any) string {
+	var entries int
+	switch v := value.(type) {
+	case []any:
+		entries = len(v)
+	case map[string]any:
+		entries = len(v)
+	default:
+		return fmt.Sprint(v)
+	}
+	if entries == 0 {
+		return ""
+	}
+	return "..."
 }
 
 func binary(value any) ([]byte, bool) {

@@ -49,18 +49,23 @@ func (f *File) Close() error { return f.release(len(f.data), 0) }
 func (f *File) release(offset, length int) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.users--; f.users == 0 {
+	f.users--
+	if f.users == 0 {
 		return unix.Munmap(f.data)
 	}
 	if length > 0 {
-		f.released, f.low, f.high = f.released+length, min(f.low, offset), max(f.high, offset+length)
+		f.released = f.released + length
+		f.low = min(f.low, offset)
+		f.high = max(f.high, offset+length)
 	}
 	if f.released < evictBytes {
 		return nil
 	}
 	// The range may take in parts that are still in use. They only fault in again from the page cache.
 	span := f.data[f.low&^(os.Getpagesize()-1) : f.high]
-	f.released, f.low, f.high = 0, len(f.data), 0
+	f.released = 0
+	f.low = len(f.data)
+	f.high = 0
 	return unix.Madvise(span, unix.MADV_DONTNEED)
 }
 

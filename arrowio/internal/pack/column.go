@@ -40,7 +40,11 @@ func newColumn(t arrow.DataType) Column {
 }
 
 func (c *Column) reset() {
-	c.length, c.nulls, c.valid, c.values, c.text = 0, 0, c.valid[:0], c.values[:0], c.text[:0]
+	c.length = 0
+	c.nulls = 0
+	c.valid = c.valid[:0]
+	c.values = c.values[:0]
+	c.text = c.text[:0]
 	if c.listed || c.spelled {
 		c.values = append(c.values, 0, 0, 0, 0)
 	}
@@ -101,12 +105,14 @@ func (c *Column) Bool(value bool) {
 
 // Uint32 appends the bits of a four-byte value.
 func (c *Column) Uint32(bits uint32) {
-	c.values, c.length = binary.LittleEndian.AppendUint32(c.values, bits), c.length+1
+	c.values = binary.LittleEndian.AppendUint32(c.values, bits)
+	c.length = c.length + 1
 }
 
 // Uint64 appends the bits of an eight-byte value.
 func (c *Column) Uint64(bits uint64) {
-	c.values, c.length = binary.LittleEndian.AppendUint64(c.values, bits), c.length+1
+	c.values = binary.LittleEndian.AppendUint64(c.values, bits)
+	c.length = c.length + 1
 }
 
 // Text appends a string.

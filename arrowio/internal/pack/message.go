@@ -13,6 +13,9 @@ const (
 	recordBatch = 3
 )
 
+// continuation begins each message.
+const continuation = 0xffffffff
+
 // message is the scratch of [Packer.AppendMessage].
 type message struct {
 	header flatbuffers.Builder
@@ -23,15 +26,20 @@ type message struct {
 
 // AppendMessage appends what [Packer.Record] would return as one IPC message, with its prefix, and empties the columns.
 func (p *Packer) AppendMessage(out []byte) []byte {
-	m, rows := &p.message, p.Columns[0].length
-	m.nodes, m.buffers, m.body = m.nodes[:0], m.buffers[:0], m.body[:0]
+	m := &p.message
+	rows := p.Columns[0].length
+	m.nodes = m.nodes[:0]
+	m.buffers = m.buffers[:0]
+	m.body = m.body[:0]
 	for i := range p.Columns {
 		m.addArray(&p.Columns[i])
 		p.Columns[i].reset()
 	}
 	header := m.finishHeader(rows)
-	out = binary.LittleEndian.AppendUint64(out, uint64(padded(len(header)))<<32|0xffffffff)
-	return append(appendPadded(out, header), m.body...)
+	out = binary.LittleEndian.AppendUint32(out, continuation)
+	out = binary.LittleEndian.AppendUint32(out, uint32(padded(len(header))))
+	out = appendPadded(out, header)
+	return append(out, m.body...)
 }
 
 func (m *message) addArray(c *Column) {
@@ -52,17 +60,20 @@ func (m *message) addArray(c *Column) {
 }
 
 func (m *message) addBuffer(data []byte) {
-	m.buffers, m.body = append(m.buffers, int64(len(m.body)), int64(len(data))), appendPadded(m.body, data)
+	m.buffers = append(m.buffers, int64(len(m.body)), int64(len(data)))
+	m.body = appendPadded(m.body, data)
 }
 
 func appendPadded(out, data []byte) []byte {
-	return append(append(out, data...), make([]byte, padded(len(data))-len(data))...)
+	out = append(out, data...)
+	return append(out, make([]byte, padded(len(data))-len(data))...)
 }
 
 func (m *message) finishHeader(rows int) []byte {
 	b := &m.header
 	b.Reset()
-	nodes, buffers := m.pairs(m.nodes), m.pairs(m.buffers)
+	nodes := m.pairs(m.nodes)
+	buffers := m.pairs(m.buffers)
 	b.StartObject(3)
 	b.PrependInt64Slot(0, int64(rows), 0)
 	b.PrependUOffsetTSlot(1, nodes, 0)

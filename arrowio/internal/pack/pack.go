@@ -31,21 +31,24 @@ type Packer struct {
 func New(schema *arrow.Schema) *Packer {
 	p := &Packer{schema: schema}
 	for _, field := range schema.Fields() {
-		p.Columns, p.shared = append(p.Columns, newColumn(field.Type)), append(p.shared, map[string]arrow.Array{})
+		p.Columns = append(p.Columns, newColumn(field.Type))
+		p.shared = append(p.shared, map[string]arrow.Array{})
 	}
 	return p
 }
 
 // Record returns what has been appended, and empties the columns. A nil mem means the Go heap.
 func (p *Packer) Record(mem memory.Allocator) arrow.Record {
-	rows, arrays := p.Columns[0].length, make([]arrow.Array, len(p.Columns))
-	var need room
+	rows := p.Columns[0].length
+	arrays := make([]arrow.Array, len(p.Columns))
+	var size room
 	for i := range p.Columns {
-		if arrays[i] = p.share(i); arrays[i] == nil {
-			need.add(&p.Columns[i])
+		arrays[i] = p.share(i)
+		if arrays[i] == nil {
+			size.add(&p.Columns[i])
 		}
 	}
-	b := newBlock(mem, need)
+	b := newBlock(mem, size)
 	for i := range p.Columns {
 		if arrays[i] == nil {
 			arrays[i] = array.MakeFromData(b.place(&p.Columns[i]))
@@ -64,7 +67,8 @@ func (p *Packer) share(i int) arrow.Array {
 	case c.nulls == c.length && c.length <= mostRows:
 		p.key = binary.AppendUvarint(p.key[:0], uint64(c.length))
 	case c.Repeats && c.length == 1:
-		if p.key = c.appendContents(p.key[:0]); len(p.key) > mostBytes {
+		p.key = c.appendContents(p.key[:0])
+		if len(p.key) > mostBytes {
 			return nil
 		}
 	default:
@@ -75,9 +79,9 @@ func (p *Packer) share(i int) arrow.Array {
 		if len(p.shared[i]) == mostArrays {
 			clear(p.shared[i])
 		}
-		var need room
-		need.add(c)
-		b := newBlock(nil, need)
+		var size room
+		size.add(c)
+		b := newBlock(nil, size)
 		shared = array.MakeFromData(b.place(c))
 		b.release()
 		p.shared[i][string(p.key)] = shared
@@ -86,7 +90,7 @@ func (p *Packer) share(i int) arrow.Array {
 	return shared
 }
 
-// room is what some columns need.
+// room is what some columns take up.
 type room struct{ bytes, arrays, buffers int }
 
 func (r *room) add(c *Column) {
@@ -113,12 +117,12 @@ type block struct {
 	slab   column.Slab
 }
 
-func newBlock(mem memory.Allocator, need room) block {
-	b := block{slab: column.NewSlab(need.arrays, need.buffers)}
-	if mem == nil || need.bytes == 0 {
-		b.memory = memory.NewBufferBytes(make([]byte, need.bytes))
+func newBlock(mem memory.Allocator, size room) block {
+	b := block{slab: column.NewSlab(size.arrays, size.buffers)}
+	if mem == nil || size.bytes == 0 {
+		b.memory = memory.NewBufferBytes(make([]byte, size.bytes))
 	} else {
-		b.memory = memory.NewBufferWithAllocator(mem.Allocate(need.bytes), mem)
+		b.memory = memory.NewBufferWithAllocator(mem.Allocate(size.bytes), mem)
 	}
 	return b
 }
@@ -136,7 +140,8 @@ func (b *block) copy(data []byte) *memory.Buffer {
 }
 
 func (b *block) place(c *Column) *array.Data {
-	buffers, children := make([]*memory.Buffer, 1, 3), make([]arrow.ArrayData, 0, 2)
+	buffers := make([]*memory.Buffer, 1, 3)
+	children := make([]arrow.ArrayData, 0, 2)
 	if c.nulls > 0 {
 		buffers[0] = b.copy(c.valid)
 	}
