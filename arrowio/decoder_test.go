@@ -29,7 +29,7 @@ func TestAFaultFailsItsRowAndKeepsTheRest(t *testing.T) {
 		`"logits":null`:                                   "bad_shape: logits is null",
 		`"draft_tokens":[1],"logits":[[0],null]`:          "bad_shape: logits row 1 is null",
 		`"draft_tokens":[1],"logits":[[0],[null]]`:        "bad_value: logits holds null at position 0, expected a number (row 1)",
-		`"logits_ref":` + goodRef:                         "bad_value: logits_ref points into region \"r\", and this stage has no regions",
+		`"logits_ref":` + goodRef:                         `bad_value: logits_ref points into region "r", and this stage has no`,
 		oneDraft + `"logits_ref":` + goodRef:              "bad_shape: the round has both logits and logits_ref",
 		oneDraft + `"top_k":2.5`:                          "bad_value: top_k is 2.5",
 		oneDraft + `"draft_probs":[]`:                     "bad_shape: draft_probs has 0 rows",

@@ -3,6 +3,7 @@ package arrowio
 import (
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -17,8 +18,7 @@ import (
 // would not read. Its schema is written before any round is known, so every new recording has that version.
 const (
 	recordingVersionKey   = "draftgate.recording.version"
-	firstRecordingVersion = "1"
-	recordingVersion      = "2"
+	recordingVersion      = 2
 )
 
 // recordedTypes hold every value of a column exactly. References have none, as their rows are recorded instead.
@@ -53,7 +53,7 @@ func newEncoder(stream Stream) *encoder {
 			fields = append(fields, arrow.Field{Name: c.String(), Type: t, Nullable: true})
 		}
 	}
-	metadata := arrow.NewMetadata([]string{recordingVersionKey}, []string{recordingVersion})
+	metadata := arrow.NewMetadata([]string{recordingVersionKey}, []string{strconv.Itoa(recordingVersion)})
 	e.builder = array.NewRecordBuilder(memory.DefaultAllocator, arrow.NewSchema(fields, &metadata))
 	return e
 }

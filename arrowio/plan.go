@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -64,12 +65,12 @@ func hasAny(schema *arrow.Schema, cols ...col) bool {
 func newPlan(schema *arrow.Schema, streams Stream, ignore []string) (*plan, error) {
 	p := &plan{schema: schema, streams: streams}
 	ignore = append(pandasIndex(schema), ignore...)
-	version, err := recordingVersionOf(schema)
+	version, err := RecordingVersion(schema)
 	if err != nil {
 		return nil, err
 	}
 	// A recording of version 1 was made when foreign settings were ignored, and must give the verdicts that it gave then.
-	checksForeign := streams&Drafts != 0 && version != firstRecordingVersion
+	checksForeign := streams&Drafts != 0 && version != 1
 	var errs []error
 	for i, field := range schema.Fields() {
 		c, known := columnsByName[normalName(field.Name)]
@@ -106,12 +107,17 @@ func (p *plan) addIfForeign(field arrow.Field, index int) {
 	}
 }
 
-// recordingVersionOf returns "" for input that is no recording.
-func recordingVersionOf(schema *arrow.Schema) (string, error) {
-	version, isRecording := schema.Metadata().GetValue(recordingVersionKey)
-	if isRecording && version != firstRecordingVersion && version != recordingVersion {
-		return "", fmt.Errorf("the recording has format version %.20q, expected %s or %s: it may come from a later release",
-			version, firstRecordingVersion, recordingVersion)
+// RecordingVersion returns the format version of the recording that a schema belongs to, or 0 if it
+// declares none. A version that this package cannot read is an error, here and for a [Decoder].
+func RecordingVersion(schema *arrow.Schema) (int, error) {
+	text, isRecording := schema.Metadata().GetValue(recordingVersionKey)
+	if !isRecording {
+		return 0, nil
+	}
+	version, err := strconv.Atoi(text)
+	if err != nil || version < 1 || version > recordingVersion {
+		return 0, fmt.Errorf("the recording has format version %.20q, expected 1 to %d: it may come from a later release",
+			text, recordingVersion)
 	}
 	return version, nil
 }

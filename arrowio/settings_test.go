@@ -176,5 +176,5 @@ func TestARecordingOfVersionOneOnlyWarnsOfAnotherEnginesSetting(t *testing.T) {
 		assert.Contains(t, warning, "typical_p")
 	}
 	_, err := arrowio.NewDecoder(recordOf(t, "3", rows, columns...).Schema(), arrowio.Drafts, arrowio.DecodeOptions{})
-	assert.ErrorContains(t, err, `format version "3", expected 1 or 2`)
+	assert.ErrorContains(t, err, `format version "3", expected 1 to 2`)
 }

@@ -19,7 +19,10 @@ func demoCommand(a *app) *cobra.Command {
   pipeline run draftgate-demo`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			folder := append(args, "draftgate-demo")[0]
+			folder := "draftgate-demo"
+			if len(args) > 0 {
+				folder = args[0]
+			}
 			if err := demo.Write(folder); err != nil {
 				return err
 			}

@@ -44,9 +44,10 @@ tokens as every other device. The exit status is 3 if one does not.`,
   pipeline devices --cluster etcd://127.0.0.1:2379`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if flags := cmd.Flags(); flags.Changed("cluster") && (selftest || flags.Changed("device")) {
-				return usageError{errors.New("--selftest and --device are for this machine, and cannot go with --cluster")}
-			} else if flags.Changed("cluster") {
+			if flags := cmd.Flags(); flags.Changed("cluster") {
+				if selftest || flags.Changed("device") {
+					return usageError{errors.New("--selftest and --device are for this machine, and cannot go with --cluster")}
+				}
 				return a.fleet(cmd.Context(), a.config.Serve.Cluster, asJSON)
 			}
 			var checks []conformance.Check
@@ -92,7 +93,8 @@ func (a *app) devices(ctx context.Context, checks []conformance.Check, asJSON bo
 	if err := a.printDevices(reports, asJSON); err != nil {
 		return err
 	}
-	if len(checks) > 0 && slices.ContainsFunc(reports, func(r deviceReport) bool { return r.Error != "" || len(r.Selftest.Failures) > 0 }) {
+	failed := func(r deviceReport) bool { return r.Error != "" || len(r.Selftest.Failures) > 0 }
+	if len(checks) > 0 && slices.ContainsFunc(reports, failed) {
 		return errFailures
 	}
 	return nil
@@ -129,7 +131,8 @@ func (a *app) printDevices(reports []deviceReport, asJSON bool) error {
 		case r.Selftest == nil:
 			fmt.Fprintf(table, "%s\t%s\n", r.Name, r.Description)
 		default:
-			fmt.Fprintf(table, "%s\t%s\t%d of %d checks passed\n", r.Name, r.Description, r.Selftest.Passed, r.Selftest.Passed+len(r.Selftest.Failures))
+			total := r.Selftest.Passed + len(r.Selftest.Failures)
+			fmt.Fprintf(table, "%s\t%s\t%d of %d checks passed\n", r.Name, r.Description, r.Selftest.Passed, total)
 			for _, failure := range r.Selftest.Failures {
 				fmt.Fprintf(table, "\tfailed: %s\n", printable(failure))
 			}

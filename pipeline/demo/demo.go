@@ -16,7 +16,10 @@ import (
 	"github.com/draftgate/draftgate/kernels"
 )
 
-const drafts, roundsPerRequest = 3, 8
+const (
+drafts = 3
+roundsPerRequest = 8
+)
 
 // classes are the kinds of word in the order of a sentence. The toy target nearly always keeps that order.
 var classes = [][]string{
@@ -32,11 +35,13 @@ func classOf(token int32) int {
 
 // rows returns the target's logits after a token, the drafter's rougher ones, and a mask that allows only the next kind of word.
 func rows(after int32) (target, drafter []float32, mask []int32) {
-	random, mask := rand.New(rand.NewPCG(uint64(after), 1)), []int32{0}
+	random := rand.New(rand.NewPCG(uint64(after), 1))
+	mask = []int32{0}
 	for token := range int32(len(words)) {
 		logit := random.NormFloat64()
 		if classOf(token) == (classOf(after)+1)%len(classes) {
-			logit, mask[0] = logit+5, mask[0]|1<<token
+			logit += 5
+			mask[0] |= 1 << token
 		}
 		target, drafter = append(target, float32(logit)), append(drafter, float32(0.8*logit+0.7*random.NormFloat64()))
 	}
@@ -49,41 +54,85 @@ type request struct {
 	masked      bool
 }
 
+// line is one round as JSON.
+type line struct {
+	Request     string      `json:"request_id"`
+	Round       int         `json:"round"`
+	Seed        uint64      `json:"seed"`
+	Temperature float64     `json:"temperature"`
+	Last        bool        `json:"last"`
+	Drafts      []int32     `json:"draft_tokens"`
+	DraftLogits [][]float32 `json:"draft_logits"`
+	Logits      [][]float32 `json:"logits"`
+	Mask        [][]int32   `json:"mask"`
+	Emitted     []int32     `json:"emitted"`
+}
+
+func (l *line) round(request *kernels.Request) kernels.Round {
+	round := kernels.Round{Request: request, Drafts: l.Drafts}
+	for _, row := range l.Logits {
+		round.Logits = append(round.Logits, kernels.Float32Row(row))
+	}
+	for _, row := range l.DraftLogits {
+		round.DraftLogits = append(round.DraftLogits, kernels.Float32Row(row))
+	}
+	for _, row := range l.Mask {
+		round.Mask = append(round.Mask, kernels.MaskRow(row))
+	}
+	return round
+}
+
+// verify commits a round, and returns its tokens.
+func verify(d *device.Device, round kernels.Round) ([]int32, error) {
+	verdicts := make([]kernels.Verdict, 1)
+	if err := d.Verify([]kernels.Round{round}, verdicts); err != nil {
+		return nil, err
+	}
+	round.Request.Commit(&verdicts[0])
+	return verdicts[0].Tokens, verdicts[0].Err.AsError()
+}
+
+// propose adds to a line the drafts that follow a token, and both models' rows.
+func (r request) propose(d *device.Device, drafter *kernels.Request, after int32, l *line) error {
+	for {
+		target, guess, mask := rows(after)
+		l.Logits = append(l.Logits, target)
+		if r.masked {
+			l.Mask = append(l.Mask, mask)
+		}
+		if len(l.Drafts) == drafts {
+			return nil
+		}
+		// A round without drafts is a plain draw from its one row.
+		drawn, err := verify(d, kernels.Round{Request: drafter, Logits: []kernels.Row{kernels.Float32Row(guess)}})
+		if err != nil {
+			return err
+		}
+		after = drawn[0]
+		l.Drafts = append(l.Drafts, after)
+		l.DraftLogits = append(l.DraftLogits, guess)
+	}
+}
+
 // decode writes a request's rounds as JSON Lines, each with the tokens that the device emitted for it.
 func (r request) decode(d *device.Device, seed uint64, out *json.Encoder) error {
-	verifier, drafter := kernels.NewRequest(seed), kernels.NewRequest(^seed)
-	verifier.Settings.Temperature, drafter.Settings.Temperature = r.temperature, r.temperature
-	verdict := make([]kernels.Verdict, 1)
-	run := func(round kernels.Round) (int32, error) {
-		if err := d.Verify([]kernels.Round{round}, verdict); err != nil {
-			return 0, err
+	verifier := kernels.NewRequest(seed)
+	verifier.Settings.Temperature = r.temperature
+	drafter := kernels.NewRequest(^seed)
+	drafter.Settings.Temperature = r.temperature
+	latest := int32(len(words) - 1) // The text starts as if after a full stop.
+	for number := range roundsPerRequest {
+		l := line{Request: r.id, Round: number, Seed: seed, Temperature: r.temperature, Last: number == roundsPerRequest-1}
+		if err := r.propose(d, drafter, latest, &l); err != nil {
+			return err
 		}
-		round.Request.Commit(&verdict[0])
-		return verdict[0].Tokens[len(verdict[0].Tokens)-1], nil
-	}
-	for number, last := 0, int32(len(words)-1); number < roundsPerRequest; number++ {
-		round, columns := kernels.Round{Request: verifier}, map[string][]any{}
-		var err error
-		for len(round.Logits) <= drafts && err == nil {
-			target, guess, mask := rows(last)
-			round.Logits, columns["logits"] = append(round.Logits, kernels.Float32Row(target)), append(columns["logits"], target)
-			if r.masked {
-				round.Mask, columns["mask"] = append(round.Mask, kernels.MaskRow(mask)), append(columns["mask"], mask)
-			}
-			if len(round.Drafts) < drafts {
-				round.DraftLogits, columns["draft_logits"] = append(round.DraftLogits, kernels.Float32Row(guess)), append(columns["draft_logits"], guess)
-				last, err = run(kernels.Round{Request: drafter, Logits: round.DraftLogits[len(round.Drafts):]})
-				round.Drafts = append(round.Drafts, last)
-			}
+		emitted, err := verify(d, l.round(verifier))
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			last, err = run(round)
-		}
-		if err = errors.Join(err, out.Encode(map[string]any{
-			"request_id": r.id, "round": number, "seed": seed, "temperature": r.temperature, "last": number == roundsPerRequest-1,
-			"draft_tokens": round.Drafts, "draft_logits": columns["draft_logits"], "logits": columns["logits"], "mask": columns["mask"],
-			"emitted": verdict[0].Tokens,
-		})); err != nil {
+		l.Emitted = emitted
+		latest = emitted[len(emitted)-1]
+		if err := out.Encode(l); err != nil {
 			return err
 		}
 	}
@@ -118,25 +167,33 @@ func Write(folder string) error {
 	return os.WriteFile(filepath.Join(folder, "tokens.json"), text, 0o666)
 }
 
+// convert records JSON Lines.
 func convert(lines io.Reader, recorder *arrowio.Recorder) error {
 	reader, err := arrowio.NewReader(lines, arrowio.Limits{})
 	if err != nil {
 		return err
 	}
 	decoder, err := arrowio.NewDecoder(reader.Schema(), arrowio.AllStreams, arrowio.DecodeOptions{})
-	for err == nil {
-		record, readErr := reader.Next()
-		if errors.Is(readErr, io.EOF) {
-			return nil
-		} else if readErr != nil {
-			return readErr
-		}
-		var batch *arrowio.Batch
-		if batch, err = decoder.Decode(record); err == nil {
-			err = recorder.Write(batch.Entries, nil)
-			batch.Release()
-		}
-		record.Release()
+	if err != nil {
+		return err
 	}
-	return err
+	for {
+		record, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		batch, err := decoder.Decode(record)
+		record.Release()
+		if err != nil {
+			return err
+		}
+		err = recorder.Write(batch.Entries, nil)
+		batch.Release()
+		if err != nil {
+			return err
+		}
+	}
 }

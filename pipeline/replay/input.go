@@ -31,17 +31,32 @@ type Input struct {
 
 // Check returns an error unless the paths name one recording. It opens nothing.
 func (in Input) Check() error {
-	switch separate := in.Drafts+in.Targets+in.Masks != ""; {
+	separate := in.Drafts+in.Targets+in.Masks != ""
+	fromStdin := 0
+	for _, path := range []string{in.Drafts, in.Targets, in.Masks} {
+		if path == Stdin {
+			fromStdin++
+		}
+	}
+	switch {
 	case in.Path != "" && separate:
 		return errors.New("give either one input or the files of drafts and targets, not both")
 	case in.Path == "" && !separate:
 		return errors.New("no input: give a file, a folder, - for standard input, or the files of drafts and targets")
 	case separate && (in.Drafts == "" || in.Targets == ""):
 		return errors.New("separate streams need both a file of drafts and a file of targets")
-	case in.Drafts == Stdin && in.Targets == Stdin || in.Masks == Stdin && (in.Drafts == Stdin || in.Targets == Stdin):
+	case fromStdin > 1:
 		return errors.New("only one stream can come from standard input")
 	}
 	return nil
+}
+
+func (in Input) isFolder() bool {
+	if in.Path == "" || in.Path == Stdin {
+		return false
+	}
+	info, err := os.Stat(in.Path)
+	return err == nil && info.IsDir()
 }
 
 // source is the file of one stream.
@@ -59,10 +74,10 @@ func (in Input) sources() ([]*source, error) {
 	if err := in.Check(); err != nil {
 		return nil, err
 	}
+	if in.isFolder() {
+		return folderSources(in.Path)
+	}
 	if in.Path != "" {
-		if info, err := os.Stat(in.Path); in.Path != Stdin && err == nil && info.IsDir() {
-			return folderSources(in.Path)
-		}
 		return []*source{{stream: arrowio.Drafts, path: in.Path}}, nil
 	}
 	sources := []*source{{stream: arrowio.Drafts, path: in.Drafts}, {stream: arrowio.Targets, path: in.Targets}}
@@ -71,6 +86,8 @@ func (in Input) sources() ([]*source, error) {
 	}
 	return sources, nil
 }
+
+var extensions = []string{"arrow", "arrows", "feather", "ipc", "jsonl", "parquet"}
 
 // folderSources takes any usual extension and letter case, so that a file of masks is never passed over.
 func folderSources(folder string) (sources []*source, err error) {
@@ -82,7 +99,7 @@ func folderSources(folder string) (sources []*source, err error) {
 		var found []string
 		for _, file := range files {
 			stem, extension, _ := strings.Cut(strings.ToLower(file.Name()), ".")
-			if stem == stream.String() && slices.Contains([]string{"arrow", "arrows", "feather", "ipc", "jsonl", "parquet"}, extension) {
+			if stem == stream.String() && slices.Contains(extensions, extension) {
 				found = append(found, file.Name())
 			}
 		}
@@ -119,8 +136,9 @@ func (s *source) open(in Input, limits arrowio.Limits) (err error) {
 // next returns nil at the end of the file.
 func (s *source) next() (arrow.Record, error) {
 	record, err := s.reader.Next()
-	//nolint:errorlint // A wrapped EOF is a cut file, not a clean end.
-	if s.ended = err == io.EOF || s.salvage && errors.Is(err, arrowio.ErrTruncated); s.ended {
+	isWhole := err == io.EOF //nolint:errorlint // A wrapped EOF is a cut file, not a clean end.
+	s.ended = isWhole || (s.salvage && errors.Is(err, arrowio.ErrTruncated))
+	if s.ended {
 		return nil, nil
 	}
 	return record, s.blame(err)

@@ -12,7 +12,10 @@ import (
 )
 
 // A chunk ends at whichever of these it reaches first.
-const chunkRounds, chunkBytes = 1024, 64 << 20
+const (
+chunkRounds = 1024
+chunkBytes = 64 << 20
+)
 
 // Read yields a recording's rounds without verifying them: in the order of the
 // drafts, a chunk at a time, each entry with the rows of all three streams. The rows are valid until yield returns.
@@ -83,7 +86,8 @@ func (t *table) open(in Input, cfg config.Config, log zerolog.Logger, files int)
 	if arrowio.HasMask(t.reader.Schema()) || files == 1 {
 		streams |= arrowio.Masks
 	}
-	t.decoder, err = arrowio.NewDecoder(t.reader.Schema(), streams, arrowio.DecodeOptions{Warn: func(message string) { log.Warn().Msg(message) }})
+	warn := func(message string) { log.Warn().Msg(message) }
+	t.decoder, err = arrowio.NewDecoder(t.reader.Schema(), streams, arrowio.DecodeOptions{Warn: warn})
 	return t.blame(err)
 }
 
@@ -149,7 +153,8 @@ func (j *joiner) joinBatch() error {
 				err = j.claim(t, &e)
 			}
 		}
-		if e.Masked != nil && *e.Masked && len(j.tables) == 2 && waitsForMask(&e) && !j.hasMaskColumn() {
+		demandsMask := e.Masked != nil && *e.Masked && waitsForMask(&e)
+		if demandsMask && len(j.tables) == 2 && !j.hasMaskColumn() {
 			e.Err = cmp.Or(e.Err, kernels.Errorf(kernels.Incomplete, "masked is true, and the input has no mask"))
 		}
 		e.Err, e.RowFault = cmp.Or(e.Err, e.RowFault.For(&e.Parts)), nil
@@ -163,7 +168,9 @@ func (j *joiner) hasMaskColumn() bool {
 }
 
 func waitsForMask(e *arrowio.Entry) bool {
-	return len(e.Parts.Mask) == 0 && (e.Masked == nil || *e.Masked) && (len(e.Parts.Logits) > 0 || e.Err != nil)
+	isMasked := e.Masked == nil || *e.Masked
+	hasRowsToMask := len(e.Parts.Logits) > 0 || e.Err != nil // A fault may have left the rows unread.
+	return isMasked && hasRowsToMask && len(e.Parts.Mask) == 0
 }
 
 // claim reads a stream as far as the round's row.

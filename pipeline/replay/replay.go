@@ -24,6 +24,8 @@ type Replay struct {
 	sources []*source
 	stage   *pipeline.Stage
 	session *pipeline.Session
+	// predatesRanks is set for a folder that was recorded before verdicts had ranks.
+	predatesRanks bool
 	// ran is set once Run has taken over the sources.
 	ran         bool
 	read, total atomic.Int64
@@ -78,6 +80,8 @@ func Open(in Input, cfg config.Config, options ...pipeline.Option) (_ *Replay, e
 			return nil, s.blame(err)
 		}
 	}
+	version, _ := arrowio.RecordingVersion(r.sources[0].reader.Schema()) // Expect has checked it.
+	r.predatesRanks = in.isFolder() && version < 2
 	return r, nil
 }
 
@@ -136,6 +140,7 @@ func (r *Replay) yieldAll(ctx context.Context, yield func(pipeline.Answer) error
 			return nil
 		}
 		if err == nil {
+			r.dropLaterColumns(answer.Verdicts)
 			err = yield(answer)
 		}
 		if err != nil && ctx.Err() == nil {
@@ -143,6 +148,19 @@ func (r *Replay) yieldAll(ctx context.Context, yield func(pipeline.Answer) error
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// dropLaterColumns lets an older recording give the very verdicts that were saved beside it, byte for byte.
+// Only a request with logprob_token_ids, which no such recording had, keeps its ranks.
+func (r *Replay) dropLaterColumns(verdicts []arrowio.Verdict) {
+	if !r.predatesRanks {
+		return
+	}
+	for i := range verdicts {
+		if len(verdicts[i].ChosenLogprobs) == 0 {
+			verdicts[i].Ranks = nil
+		}
+	}
 }
 
 // feed reads every file to its end, so that damage is found wherever it lies.

@@ -59,14 +59,17 @@ func eventful(t *testing.T, folder string) (verdicts []string) {
 		line := fmt.Sprintf(`{"request_id": %s, "round": %d, %s}`, id, round, fields)
 		verdicts = append(verdicts, fixture.JSON(fixture.Verify(t, stage, line))...)
 	}
-	send(`"a"`, 0, chain+`, "logit_bias": {"1": 0.5}, "bad_words": [[0, 0]], "prompt_tokens": [2], "repetition_penalty": 1.3, "logprobs": 2`)
+	send(`"a"`, 0, chain+`, "logit_bias": {"1": 0.5}, "bad_words": [[0, 0]], `+
+`"prompt_tokens": [2], "repetition_penalty": 1.3, "logprobs": 2`)
 	send(`"a"`, 0, chain)
-	send(`"a"`, 1, chain+`, "mask": [[3], null, [5]], "rule": "token", "append_tokens": [1], "return_state": true, "draft_temperature": 0.5`)
+	send(`"a"`, 1, chain+`, "mask": [[3], null, [5]], "rule": "token", "append_tokens": [1], `+
+`"return_state": true, "draft_temperature": 0.5`)
 	send(`"a"`, 2, `"draft_tokens": [], "logits": [[NaN, 0, 0]]`)
 	send(`"a"`, 3, `"draft_tokens": [0.5], "logits": [[0], [0]]`)
 	send(`"a"`, 4, chain+`, "masked": true`)
 	send(`"a"`, 9, chain)
-	send(`"b"`, 0, `"draft_tokens": [7, 9], "draft_parents": [-1, -1], "vocab_size": 10, "logits": [[1, 2], [0], [0]], "logit_ids": [[9, 7], [3], [4]], `+
+	send(`"b"`, 0, `"draft_tokens": [7, 9], "draft_parents": [-1, -1], "vocab_size": 10, `+
+`"logits": [[1, 2], [0], [0]], "logit_ids": [[9, 7], [3], [4]], `+
 		`"draft_probs": [[0.5, 0.5], null, null], "draft_ids": [[7, 9], null, null]`)
 	send(`"c"`, 0, chain)
 	send(`null`, 0, chain)
@@ -82,10 +85,10 @@ func eventful(t *testing.T, folder string) (verdicts []string) {
 
 func TestARecordingReproducesItsStage(t *testing.T) {
 	folder := t.TempDir()
-	want := eventful(t, folder)
+	expected := eventful(t, folder)
 	got, err := replayed(t, Input{Path: folder}, fixture.Config())
 	require.NoError(t, err)
-	assert.Equal(t, want, got)
+	assert.Equal(t, expected, got)
 
 	_, err = pipeline.New(fixture.Config(), pipeline.WithRecording(folder))
 	assert.ErrorContains(t, err, "holds a recording already")
@@ -93,7 +96,7 @@ func TestARecordingReproducesItsStage(t *testing.T) {
 
 func TestACutRecordingIsRefusedOrSalvaged(t *testing.T) {
 	folder := t.TempDir()
-	want := eventful(t, folder)
+	expected := eventful(t, folder)
 	drafts := filepath.Join(folder, "drafts.arrow")
 	info, err := os.Stat(drafts)
 	require.NoError(t, err)
@@ -103,6 +106,6 @@ func TestACutRecordingIsRefusedOrSalvaged(t *testing.T) {
 	require.ErrorIs(t, err, arrowio.ErrTruncated)
 	got, err := replayed(t, Input{Path: folder, Salvage: true}, fixture.Config())
 	require.NoError(t, err)
-	require.True(t, len(got) > 3 && len(got) < len(want), "%d rounds", len(got))
-	assert.Equal(t, want[:len(got)], got)
+	require.True(t, len(got) > 3 && len(got) < len(expected), "%d rounds", len(got))
+	assert.Equal(t, expected[:len(got)], got)
 }

@@ -190,7 +190,7 @@ func (s *Service) releaseAction(ctx context.Context, in regionRelease) (reply, e
 func (s *Service) describeAction(ctx context.Context, _ struct{}) (reply, error) {
 	var devices []deviceDescription
 	for _, d := range s.stage.Devices() {
-		devices = append(devices, deviceDescription{Info: d.Info(), UUID: region.UUIDOf(d)})
+		devices = append(devices, deviceDescription{Info: d.Info(), UUID: d.UUID()})
 	}
 	_, err := localPeerOf(ctx)
 	isLocal := err == nil

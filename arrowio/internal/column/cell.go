@@ -19,7 +19,8 @@ func (v *View) At(i int) Cell {
 		if v.layout != dictionary {
 			return Cell{v, i}
 		}
-		v, i = &v.children[0], v.index(i)
+		i = v.index(i)
+		v = &v.children[0]
 	}
 	return Cell{}
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/draftgate/draftgate/device"
 )
 
 // Card names an accelerator. Either field may be empty.
@@ -17,13 +16,6 @@ type Card struct {
 	Name string
 }
 
-// UUIDOf returns a device's UUID, or "" if it has none.
-func UUIDOf(d *device.Device) string {
-	if card, ok := any(d).(interface{ UUID() string }); ok {
-		return card.UUID()
-	}
-	return ""
-}
 
 // candidates returns the indices of the stage's cards that may be the one a client means, likeliest first.
 // A UUID leaves one. Without it, the card of the same name comes first, and the others follow.

@@ -105,7 +105,7 @@ func (r *Registry) attach(handle []byte, card Card) (*device.Buffer, string, err
 	for _, d := range r.devices {
 		if d.HasMemory() {
 			devices = append(devices, d)
-			cards = append(cards, Card{UUID: UUIDOf(d), Name: d.Info().Name})
+			cards = append(cards, Card{UUID: d.UUID(), Name: d.Info().Name})
 		}
 	}
 	candidates, err := card.candidates(cards)
