@@ -17,8 +17,8 @@ import (
 // The schema's metadata holds the version of a recording. Version 2 may have settings that a reader of version 1
 // would not read. Its schema is written before any round is known, so every new recording has that version.
 const (
-	recordingVersionKey   = "draftgate.recording.version"
-	recordingVersion      = 2
+	recordingVersionKey = "draftgate.recording.version"
+	recordingVersion    = 2
 )
 
 // recordedTypes hold every value of a column exactly. References have none, as their rows are recorded instead.

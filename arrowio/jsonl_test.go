@@ -10,9 +10,9 @@ import (
 )
 
 const typedLines = "\xef\xbb\xbf" + `{"Request_ID": 12, "ROUND": 0, "draft_tokens": [], ` +
-`"logits": [[NaN, Infinity, -Infinity, "-inf", 1e300, 1e999]], "seed": 18446744073709551615}` + "\r\n\r\n" +
+	`"logits": [[NaN, Infinity, -Infinity, "-inf", 1e300, 1e999]], "seed": 18446744073709551615}` + "\r\n\r\n" +
 	`{"request_id": 12, "round": 1.0, "logits": [[1]], "mask": [[4294967295, -2]], "seed": -2, ` +
-`"logit_bias": {"3": -Infinity}, "note": "NaN \" NaN"}` + "\n \n" +
+	`"logit_bias": {"3": -Infinity}, "note": "NaN \" NaN"}` + "\n \n" +
 	`{"request_id": 9007199254740993, "round": 0, "logits": [], "state": "AP8=", "logit_bias": [[1, 2]], "seed": 1.5}`
 
 func TestJSONLinesAsPeopleTypeThem(t *testing.T) {
@@ -21,7 +21,8 @@ func TestJSONLinesAsPeopleTypeThem(t *testing.T) {
 			"12/0 logits=[NaN +Inf -Inf -Inf 3.4028235e+38 3.4028235e+38] seed=18446744073709551615",
 			"12/1 logits=[1] mask=[-1 -2] seed=18446744073709551614 settings=1 99 -1 [99] [] [{3 -Inf}] block",
 			`90071992/0 state=[0 255] settings=1 99 -1 [99] [] [{1 2}] block ` +
-`err=bad_value: seed is "1.5", expected a whole number of 64 bits; as a float, which may have been rounded, one below 2^53`,
+				`err=bad_value: seed is "1.5", expected a whole number of 64 bits; ` +
+				`as a float, which may have been rounded, one below 2^53`,
 		},
 		warnings: []string{`unknown columns are not read: ["note"]`},
 		id:       arrowio.Int64ID,

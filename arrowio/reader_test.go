@@ -24,7 +24,7 @@ import (
 
 var fixtureRounds = []string{
 	"a/0 drafts=[1] logits=[0 1 5][2 -0.5 -Inf] probs=[0.25 0.5 0.25] mask=[-1]null masked=true seed=7 " +
-"settings=0.5 2 -1 [2] [[0 1] [2]] [{1 -1.5}] token",
+		"settings=0.5 2 -1 [2] [[0 1] [2]] [{1 -1.5}] token",
 	"a reques/0 logits=[0 1 5]@[8 0 3] mask=[] state=[0 255] settings=1 99 9 [99] [] [] block",
 	"a/1 drafts=[-1] logits=[0 1 5][2 -0.5 -Inf] last=true settings=1 -1 -1 [] [] [] block",
 	"a reques/1",

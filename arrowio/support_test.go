@@ -192,8 +192,8 @@ func sparseRecord(t testing.TB, mem memory.Allocator, rounds int) arrow.Record {
 	lines := make([]string, rounds)
 	for i := range lines {
 		lines[i] = fmt.Sprintf(
-			`{"request_id":"request-%d","round":%d,"draft_tokens":[1,2,3,4],"vocab_size":151936,` +
-`"temperature":1,"logits":%s,"logit_ids":%s}`,
+			`{"request_id":"request-%d","round":%d,"draft_tokens":[1,2,3,4],"vocab_size":151936,`+
+				`"temperature":1,"logits":%s,"logit_ids":%s}`,
 			i, i, rows, rows)
 	}
 	record, _, err := array.RecordFromJSON(mem, schema, strings.NewReader("["+strings.Join(lines, ",")+"]"))

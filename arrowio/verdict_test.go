@@ -74,13 +74,13 @@ func TestArrowReadsVerdictMessages(t *testing.T) {
 func TestVerdictJSON(t *testing.T) {
 	for i, expected := range []string{
 		`{"request_id":7,"round":2,"tokens":[4,5],"accepted":1,"path":[0],"finish":null,"lossy":false,` +
-`"seed":18446744073709551615,"error_code":null,"error":null}`,
+			`"seed":18446744073709551615,"error_code":null,"error":null}`,
 		`{"request_id":8,"round":0,"tokens":[1,2],"accepted":0,"path":[],"finish":"stop","lossy":true,` +
-`"seed":0,"error_code":null,"error":null,` +
+			`"seed":0,"error_code":null,"error":null,` +
 			`"token_logprobs":[-0.25,-1],"top_logprobs":[[{"token":1,"logprob":-0.25},{"token":0,"logprob":"-Infinity"}],[]],` +
-`"state":"AP8="}`,
+			`"state":"AP8="}`,
 		`{"request_id":null,"round":null,"tokens":[],"accepted":0,"path":[],"finish":null,"lossy":false,` +
-`"seed":null,"error_code":"bad_value","error":"round is \"x\"\n"}`,
+			`"seed":null,"error_code":"bad_value","error":"round is \"x\"\n"}`,
 	} {
 		assert.Equal(t, expected, string(verdicts[i].AppendJSON(nil, arrowio.Int64ID)))
 	}

@@ -29,10 +29,12 @@ in the same run. The inputs take about 800 MB.`,
   pipeline bench --suite features --case 'tree|sparse'`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if options.Cases, err = regexp.Compile(cases); err != nil {
+			options.Cases, err = regexp.Compile(cases)
+			if err != nil {
 				return usageError{fmt.Errorf("--case: %w", err)}
 			}
-			options.Devices, options.Threads = a.config.Devices, a.config.Threads
+			options.Devices = a.config.Devices
+			options.Threads = a.config.Threads
 			var writeErr error
 			err = bench.Run(cmd.Context(), options, func(result bench.Result) {
 				if asJSON {

@@ -69,7 +69,8 @@ func (a *app) devices(ctx context.Context, checks []conformance.Check, asJSON bo
 	broken := func(name string, reason error) {
 		reports = append(reports, deviceReport{Info: device.Info{Name: name}, Error: reason.Error()})
 	}
-	names, all := a.config.Devices, a.config.Devices[0] == device.Auto
+	names := a.config.Devices
+	all := a.config.Devices[0] == device.Auto
 	if all {
 		names = device.Names(broken)
 	}

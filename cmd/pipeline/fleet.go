@@ -27,7 +27,8 @@ func (a *app) fleet(ctx context.Context, url string, asJSON bool) error {
 			continue
 		}
 		for _, d := range node.Devices {
-			fmt.Fprintf(table, "%s\tsessions: %d\t%s\t%s\n", printable(node.URI), node.Sessions, printable(d.Name), printable(d.Description))
+			fmt.Fprintf(table, "%s\tsessions: %d\t%s\t%s\n",
+				printable(node.URI), node.Sessions, printable(d.Name), printable(d.Description))
 		}
 	}
 	return table.Flush()

@@ -16,7 +16,8 @@ func inputFlags(flags *pflag.FlagSet, input *replay.Input) {
 
 // completeInput adds the INPUT argument to what the flags gave.
 func (a *app) completeInput(input *replay.Input, args []string) error {
-	if input.Stdin = a.stdin; len(args) > 0 {
+	input.Stdin = a.stdin
+	if len(args) > 0 {
 		input.Path = args[0]
 	}
 	if err := input.Check(); err != nil {

@@ -159,7 +159,8 @@ func (a *app) configure(flags *pflag.FlagSet) (err error) {
 		}
 		return err
 	}
-	if a.log = a.config.Log.Logger(a.stderr); len(unknown) > 0 {
+	a.log = a.config.Log.Logger(a.stderr)
+	if len(unknown) > 0 {
 		a.log.Warn().Strs("variables", unknown).Msg("ignored variables that name no option")
 	}
 	return nil

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-drafts = 3
-roundsPerRequest = 8
+	drafts           = 3
+	roundsPerRequest = 8
 )
 
 // classes are the kinds of word in the order of a sentence. The toy target nearly always keeps that order.
@@ -43,7 +43,8 @@ func rows(after int32) (target, drafter []float32, mask []int32) {
 			logit += 5
 			mask[0] |= 1 << token
 		}
-		target, drafter = append(target, float32(logit)), append(drafter, float32(0.8*logit+0.7*random.NormFloat64()))
+		target = append(target, float32(logit))
+		drafter = append(drafter, float32(0.8*logit+0.7*random.NormFloat64()))
 	}
 	return target, drafter, mask
 }

@@ -109,7 +109,8 @@ func folderSources(folder string) (sources []*source, err error) {
 		case len(found) > 1:
 			return nil, fmt.Errorf("%s holds %s, expected one file of %v", folder, strings.Join(found, " and "), stream)
 		case stream != arrowio.Masks:
-			return nil, fmt.Errorf("%s holds no %v.arrow, expected a folder with drafts.arrow, targets.arrow and perhaps masks.arrow", folder, stream)
+			return nil, fmt.Errorf(
+				"%s holds no %v.arrow, expected a folder with drafts.arrow, targets.arrow and perhaps masks.arrow", folder, stream)
 		}
 	}
 	return sources, nil
@@ -117,9 +118,11 @@ func folderSources(folder string) (sources []*source, err error) {
 
 func (s *source) open(in Input, limits arrowio.Limits) (err error) {
 	stdin := in.Stdin
-	switch s.salvage = in.Salvage; {
+	s.salvage = in.Salvage
+	switch {
 	case s.path != Stdin && s.salvage:
-		if s.file, err = os.Open(s.path); err != nil {
+		s.file, err = os.Open(s.path)
+		if err != nil {
 			return err
 		}
 		s.reader, err = arrowio.NewReader(s.file, limits)

@@ -13,8 +13,8 @@ import (
 
 // A chunk ends at whichever of these it reaches first.
 const (
-chunkRounds = 1024
-chunkBytes = 64 << 20
+	chunkRounds = 1024
+	chunkBytes  = 64 << 20
 )
 
 // Read yields a recording's rounds without verifying them: in the order of the
@@ -63,7 +63,8 @@ type heldRow struct {
 }
 
 func (r heldRow) letGo() {
-	if r.batch.rows--; r.batch.rows == 0 {
+	r.batch.rows--
+	if r.batch.rows == 0 {
 		r.batch.Release()
 	}
 }
@@ -121,14 +122,17 @@ type joiner struct {
 }
 
 func (j *joiner) hold(row heldRow) {
-	j.held, j.bytes = append(j.held, row), j.bytes+row.batch.Bytes/int64(len(row.batch.Entries))
+	j.held = append(j.held, row)
+	j.bytes = j.bytes + row.batch.Bytes/int64(len(row.batch.Entries))
 }
 
 func (j *joiner) letGo() {
 	for _, row := range j.held {
 		row.letGo()
 	}
-	j.chunk, j.held, j.bytes = j.chunk[:0], j.held[:0], 0
+	j.chunk = j.chunk[:0]
+	j.held = j.held[:0]
+	j.bytes = 0
 }
 
 func (j *joiner) close() {
@@ -157,7 +161,8 @@ func (j *joiner) joinBatch() error {
 		if demandsMask && len(j.tables) == 2 && !j.hasMaskColumn() {
 			e.Err = cmp.Or(e.Err, kernels.Errorf(kernels.Incomplete, "masked is true, and the input has no mask"))
 		}
-		e.Err, e.RowFault = cmp.Or(e.Err, e.RowFault.For(&e.Parts)), nil
+		e.Err = cmp.Or(e.Err, e.RowFault.For(&e.Parts))
+		e.RowFault = nil
 		j.chunk = append(j.chunk, e)
 	}
 	return err
@@ -178,7 +183,8 @@ func (j *joiner) claim(t *table, e *arrowio.Entry) error {
 	key := roundKey{e.Request, e.Round}
 	for len(t.waiting[key]) == 0 {
 		if t.ended {
-			e.Err = cmp.Or(e.Err, kernels.Errorf(kernels.Incomplete, "the round has no row of %v: that stream ended without it", t.stream))
+			e.Err = cmp.Or(e.Err, kernels.Errorf(kernels.Incomplete, "the round has no row of %v: that stream ended without it",
+				t.stream))
 			return nil
 		}
 		rows, err := t.read()
@@ -191,15 +197,18 @@ func (j *joiner) claim(t *table, e *arrowio.Entry) error {
 		}
 	}
 	row := t.waiting[key][0]
-	if t.waiting[key] = t.waiting[key][1:]; len(t.waiting[key]) == 0 {
+	t.waiting[key] = t.waiting[key][1:]
+	if len(t.waiting[key]) == 0 {
 		delete(t.waiting, key)
 	}
-	if j.hold(row); t.stream == arrowio.Targets {
+	j.hold(row)
+	if t.stream == arrowio.Targets {
 		e.Parts.Logits = row.Parts.Logits
 	}
 	if len(e.Parts.Mask) == 0 {
 		e.Parts.Mask = row.Parts.Mask
 	}
-	e.Err, e.RowFault = cmp.Or(e.Err, row.Err), e.RowFault.Earlier(row.RowFault)
+	e.Err = cmp.Or(e.Err, row.Err)
+	e.RowFault = e.RowFault.Earlier(row.RowFault)
 	return nil
 }

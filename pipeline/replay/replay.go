@@ -51,7 +51,8 @@ func (s *Summary) Failed() (rounds uint64) {
 // join and idle timeouts do not apply. The caller closes the replay.
 func Open(in Input, cfg config.Config, options ...pipeline.Option) (_ *Replay, err error) {
 	r := new(Replay)
-	if r.sources, err = in.sources(); err != nil {
+	r.sources, err = in.sources()
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -59,9 +60,11 @@ func Open(in Input, cfg config.Config, options ...pipeline.Option) (_ *Replay, e
 			_ = r.Close() // The first error says more.
 		}
 	}()
-	cfg.Timeouts.Join, cfg.Timeouts.Idle = 0, 0
+	cfg.Timeouts.Join = 0
+	cfg.Timeouts.Idle = 0
 	cfg.Limits.BytesInFlight = min(cfg.Limits.BytesInFlight, readAhead)
-	if r.stage, err = pipeline.New(cfg, options...); err != nil {
+	r.stage, err = pipeline.New(cfg, options...)
+	if err != nil {
 		return nil, err
 	}
 	var streams arrowio.Stream
@@ -167,7 +170,8 @@ func (r *Replay) dropLaterColumns(verdicts []arrowio.Verdict) {
 func (r *Replay) feed(ctx context.Context) error {
 	for s := r.nextSource(); s != nil; s = r.nextSource() {
 		record, err := s.next()
-		if r.noteProgress(); err != nil {
+		r.noteProgress()
+		if err != nil {
 			return err
 		}
 		if s.ended {
@@ -199,9 +203,12 @@ func (r *Replay) noteProgress() {
 	sized := true
 	for _, s := range r.sources {
 		done, size := s.reader.Progress()
-		read, total, sized = read+done, total+size, sized && size > 0
+		read = read + done
+		total = total + size
+		sized = sized && size > 0
 	}
-	if r.read.Store(read); sized {
+	r.read.Store(read)
+	if sized {
 		r.total.Store(total)
 	}
 }

@@ -41,7 +41,8 @@ func TestRecordingsGiveTheirGoldenVerdictsOnEveryDevice(t *testing.T) {
 		}
 		for i, devices := range choices {
 			cfg := config.Default()
-			cfg.Devices, cfg.Threads = devices, 1+i
+			cfg.Devices = devices
+			cfg.Threads = 1 + i
 			lines, err := replayed(t, Input{Path: folder}, cfg)
 			require.NoError(t, err)
 			assert.Equal(t, string(golden), strings.Join(lines, "\n")+"\n", "%s on %v", folder, devices)
@@ -60,16 +61,16 @@ func eventful(t *testing.T, folder string) (verdicts []string) {
 		verdicts = append(verdicts, fixture.JSON(fixture.Verify(t, stage, line))...)
 	}
 	send(`"a"`, 0, chain+`, "logit_bias": {"1": 0.5}, "bad_words": [[0, 0]], `+
-`"prompt_tokens": [2], "repetition_penalty": 1.3, "logprobs": 2`)
+		`"prompt_tokens": [2], "repetition_penalty": 1.3, "logprobs": 2`)
 	send(`"a"`, 0, chain)
 	send(`"a"`, 1, chain+`, "mask": [[3], null, [5]], "rule": "token", "append_tokens": [1], `+
-`"return_state": true, "draft_temperature": 0.5`)
+		`"return_state": true, "draft_temperature": 0.5`)
 	send(`"a"`, 2, `"draft_tokens": [], "logits": [[NaN, 0, 0]]`)
 	send(`"a"`, 3, `"draft_tokens": [0.5], "logits": [[0], [0]]`)
 	send(`"a"`, 4, chain+`, "masked": true`)
 	send(`"a"`, 9, chain)
 	send(`"b"`, 0, `"draft_tokens": [7, 9], "draft_parents": [-1, -1], "vocab_size": 10, `+
-`"logits": [[1, 2], [0], [0]], "logit_ids": [[9, 7], [3], [4]], `+
+		`"logits": [[1, 2], [0], [0]], "logit_ids": [[9, 7], [3], [4]], `+
 		`"draft_probs": [[0.5, 0.5], null, null], "draft_ids": [[7, 9], null, null]`)
 	send(`"c"`, 0, chain)
 	send(`null`, 0, chain)

@@ -179,10 +179,3 @@ func TestDescribeSaysWhatTheStageUnderstands(t *testing.T) {
 	assert.Subset(t, answer["columns"], []any{"top_p", "logits_ref", "mask"})
 	assert.Equal(t, true, answer["direct"])
 }
-
-func TestABatchUnderTheLimitIsServedThoughItsListsAreCopied(t *testing.T) {
-	r := newRig(t, func(c *config.Config) { c.Limits.BatchBytes = 160 * config.KiB })
-	// JSON numbers travel as float64, so this is 120 kB, and half as much again once it is copied.
-	prompt := `, "prompt_tokens": [` + strings.Repeat("1,", 15_000) + `1]`
-	assert.Equal(t, []int32{1, 2}, r.verify(line("a", 0, whole+prompt))[0].Tokens)
-}

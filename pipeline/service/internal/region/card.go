@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
 )
 
 // Card names an accelerator. Either field may be empty.
@@ -15,7 +14,6 @@ type Card struct {
 	// Name has an ordinal, as in "cuda:0", which depends on the process's CUDA_VISIBLE_DEVICES.
 	Name string
 }
-
 
 // candidates returns the indices of the stage's cards that may be the one a client means, likeliest first.
 // A UUID leaves one. Without it, the card of the same name comes first, and the others follow.
