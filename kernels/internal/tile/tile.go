@@ -14,6 +14,7 @@ import (
 )
 
 //go:generate go run -C _gen . -pkg tile -out ../kernels_amd64.s -stubs ../kernels_amd64.go
+//go:generate go run -C _gen ./neon -out ../kernels_arm64
 
 const (
 	// Block is the number of tokens that kernels take or skip together.
