@@ -40,7 +40,7 @@ var accelerators = []accelerator{
 }
 
 // Open opens one device: "cpu" (with its best instruction set), "cpu:avx512",
-// "cpu:avx2", "cpu:portable", "cuda:N", "ascend:N", or the first that [Auto] finds.
+// "cpu:avx2", "cpu:neon", "cpu:portable", "cuda:N", "ascend:N", or the first that [Auto] finds.
 // A named device that is absent is an error.
 func Open(name string, options Options) (*Device, error) {
 	if name == Auto {
@@ -61,7 +61,7 @@ func Open(name string, options Options) (*Device, error) {
 func openBackend(name string, options Options) (backend.Backend, error) {
 	family, detail, _ := strings.Cut(name, ":")
 	switch name {
-	case "cpu", "cpu:avx512", "cpu:avx2", "cpu:portable":
+	case "cpu", "cpu:avx512", "cpu:avx2", "cpu:neon", "cpu:portable":
 		if options.Threads < 0 {
 			return nil, fmt.Errorf("threads is %d, expected a count, or 0 for all cores", options.Threads)
 		}
@@ -72,7 +72,7 @@ func openBackend(name string, options Options) (backend.Backend, error) {
 			return a.open(int(ordinal))
 		}
 	}
-	return nil, fmt.Errorf("%w: expected auto, cpu, cpu:avx512, cpu:avx2, cpu:portable, cuda:N or ascend:N", ErrBadName)
+	return nil, fmt.Errorf("%w: expected auto, cpu, cpu:avx512, cpu:avx2, cpu:neon, cpu:portable, cuda:N or ascend:N", ErrBadName)
 }
 
 // OpenAll opens the named devices, or none of them. A list of only [Auto] opens all that it names.

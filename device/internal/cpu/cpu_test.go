@@ -126,9 +126,21 @@ func shrunkRow(t *testing.T) kernels.Row {
 	return kernels.BytesRow(kernels.Float32, data)
 }
 
+// protectedRow returns a row whose memory may be neither read nor written.
+func protectedRow(t *testing.T) kernels.Row {
+	data, err := unix.Mmap(-1, 0, 4*width, unix.PROT_NONE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, unix.Munmap(data)) })
+	return kernels.BytesRow(kernels.Float32, data)
+}
+
 func TestMemoryFaultIsAnErrorAndTheDeviceLives(t *testing.T) {
+	t.Run("shrunk", func(t *testing.T) { checkFaultIn(t, shrunkRow(t)) })
+	t.Run("protected", func(t *testing.T) { checkFaultIn(t, protectedRow(t)) })
+}
+
+func checkFaultIn(t *testing.T, row kernels.Row) {
 	good, bad := someRounds(6, width), someRounds(6, width)
-	row := shrunkRow(t)
 	bad[5].Logits[0] = row
 	for _, set := range InstructionSets() {
 		for _, threads := range []int{1, 4} {
