@@ -49,14 +49,16 @@ type device struct {
 	// leaders is the first thread of each crew.
 	leaders threadGroup
 
-	// These are the call in progress. A crew takes the next round by adding to taken.
+	// These are the call in progress. A crew takes the next round or draft by adding to taken.
 	rounds   []kernels.Round
 	verdicts []kernels.Verdict
+	inputs   []kernels.DraftInput
+	drafts   []kernels.Draft
 	taken    atomic.Int64
 	bitmask  rowop.Bitmask
 
 	// These are methods, bound once so that a call allocates nothing.
-	doVerify, doBitmask func(crew int)
+	doVerify, doDraft, doBitmask func(crew int)
 }
 
 // crew is the threads that work on one round together, and the scratch memory that they use.
@@ -79,6 +81,7 @@ func Open(set string, threads int) (backend.Backend, error) {
 		d.workers[i].init(&d.running)
 	}
 	d.doVerify = d.verifyOnCrew
+	d.doDraft = d.draftOnCrew
 	d.doBitmask = d.maskOnCrew
 	// Making the first crew now refuses an instruction set that the processor lacks.
 	if err := d.formCrews(1, 1); err != nil {
@@ -192,6 +195,34 @@ func (d *device) verifyOnCrew(crew int) {
 			return
 		}
 		if err := verifier.Verify(d.rounds[i:i+1], d.verdicts[i:i+1]); err != nil {
+			panic(err)
+		}
+	}
+}
+
+// Draft implements [backend.Drafter]. It divides its work as if each draft were a round of one row.
+func (d *device) Draft(inputs []kernels.DraftInput, drafts []kernels.Draft) error {
+	work := 0
+	for i := 0; i < len(inputs) && work < d.enoughWork(); i++ {
+		work += workPerRound + workIn(inputs[i].Logits)
+	}
+	crews, threads := d.divide(work, len(inputs))
+
+	d.inputs, d.drafts = inputs, drafts
+	d.taken.Store(0)
+	err := d.launch(crews, threads, d.doDraft)
+	d.inputs, d.drafts = nil, nil
+	return err
+}
+
+func (d *device) draftOnCrew(crew int) {
+	verifier := d.crews[crew].verifier
+	for {
+		i := int(d.taken.Add(1)) - 1
+		if i >= len(d.inputs) {
+			return
+		}
+		if err := verifier.Draft(d.inputs[i:i+1], d.drafts[i:i+1]); err != nil {
 			panic(err)
 		}
 	}

@@ -53,6 +53,9 @@ func someRounds(n, width int) []kernels.Round {
 		s.TopK = []int{0, 50, 0}[i%3]
 		s.RepetitionPenalty = 1.2
 		s.Logprobs = []int{kernels.Off, 3}[i/2%2]
+		if i%5 == 1 {
+			s.Rule = kernels.Invariant
+		}
 		request.Append([]int32{1, 7})
 		rounds[i] = kernels.Round{
 			Request:     request,
@@ -84,6 +87,31 @@ func TestVerdictsDoNotDependOnThreads(t *testing.T) {
 	}
 }
 
+// draftInputs asks for each round's third draft.
+func draftInputs(rounds []kernels.Round) (inputs []kernels.DraftInput) {
+	for _, round := range rounds {
+		inputs = append(inputs, kernels.DraftInput{Request: round.Request, Logits: round.Logits[2], Earlier: round.Drafts})
+	}
+	return inputs
+}
+
+func TestDraftsDoNotDependOnThreads(t *testing.T) {
+	inputs := draftInputs(someRounds(24, width))
+	want := make([]kernels.Draft, len(inputs))
+	require.NoError(t, open(t, "portable", 1).Draft(inputs, want))
+	for _, draft := range want {
+		require.GreaterOrEqual(t, draft.Token, int32(0), draft.Err)
+	}
+	for _, threads := range []int{2, 16} {
+		d := open(t, "", threads)
+		for _, batch := range []int{1, 24, 0} {
+			got := make([]kernels.Draft, batch)
+			require.NoError(t, d.Draft(inputs[:batch], got))
+			assert.Equal(t, want[:batch], got, "%d drafts on %d threads", batch, threads)
+		}
+	}
+}
+
 func bitmaskOver(logits kernels.Row) rowop.Bitmask {
 	return rowop.Bitmask{
 		Logits: kernels.Matrix{Data: logits, Rows: 1, Width: logits.Len()},
@@ -95,6 +123,8 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 	rounds := someRounds(8, width)
 	job := bitmaskOver(kernels.BFloat16Row(make([]uint16, width)))
 	verdicts := make([]kernels.Verdict, len(rounds))
+	inputs := draftInputs(rounds[:2])
+	drafts := make([]kernels.Draft, len(inputs))
 	for _, threads := range []int{1, 4} {
 		d := open(t, "", threads)
 		// The scheduler decides which crew gets a round, so each must have met them all,
@@ -107,7 +137,8 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 		}
 		var err error
 		assert.Zero(t, testing.AllocsPerRun(10, func() {
-			err = errors.Join(err, d.Verify(rounds, verdicts), d.Verify(rounds[:1], verdicts[:1]), d.ApplyBitmask(job))
+			err = errors.Join(err, d.Verify(rounds, verdicts), d.Verify(rounds[:1], verdicts[:1]))
+			err = errors.Join(err, d.Draft(inputs, drafts), d.ApplyBitmask(job))
 		}), "on %d threads", threads)
 		require.NoError(t, err)
 	}
