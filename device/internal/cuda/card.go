@@ -14,8 +14,8 @@ const (
 )
 
 const (
-	// leastCapability is Hopper's.
-	leastCapability = 90
+	// leastCapability is Ampere's, the first with bfloat16 and with reductions over a warp.
+	leastCapability = 80
 	// leastDriverVersion is CUDA 12.4, the first that reads the compression of the images.
 	leastDriverVersion = 12040
 )
@@ -62,7 +62,7 @@ func (g *gpu) identify(ordinal int) error {
 func checkSupport(model string, capability, driverVersion int) error {
 	switch {
 	case capability < leastCapability:
-		return fmt.Errorf("%s has compute capability %d.%d, expected 9.0 (Hopper) or later", model, capability/10, capability%10)
+		return fmt.Errorf("%s has compute capability %d.%d, expected 8.0 (Ampere) or later", model, capability/10, capability%10)
 	case driverVersion < leastDriverVersion:
 		major, minor := driverVersion/1000, driverVersion%1000/10
 		return fmt.Errorf("the NVIDIA driver supports CUDA %d.%d, expected 12.4 (release 550) or later", major, minor)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/draftgate/draftgate/device/internal/staging"
+	"github.com/draftgate/draftgate/internal/plan"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
@@ -65,6 +66,10 @@ func inVocabulary(tokens []int32, vocab int) bool {
 }
 
 func plainRequest(request *kernels.Request, drafts []int32) bool {
+	var compiled plan.Settings
+	if compiled.Compile(request, nil) != nil || !(plan.Filters | plan.Stops).Covers(compiled.Needs) {
+		return false
+	}
 	s, length := &request.Settings, request.History.Len()
 	for _, token := range s.StopTokens {
 		if slices.Contains(drafts, token) {
@@ -214,4 +219,50 @@ func writeVerdict(round *kernels.Round, drafts, kept int, token int32, out *kern
 	default:
 		out.Generator.DraftRounds++
 	}
+}
+
+const (
+	maxSteps    = 16
+	ledgerBytes = 768
+	unsound     = 0xffffffff
+)
+
+type records struct {
+	mapped uint64
+	within [240]uint64
+}
+
+type chainRule uint8
+
+const (
+	greedyRule chainRule = iota
+	targetOnlyRule
+	tokenRule
+	blockRule
+)
+
+type chainJob struct {
+	seed, counter, topP             uint64
+	width, draftWidth, topK, drafts uint32
+	scale, floor, draftScale        float32
+	dtype, draftType                kernels.DType
+	draftKind                       rowop.Kind
+	rule                            chainRule
+}
+
+type stepJob struct {
+	values, draftValues, mask uint64
+	maskWords, token          uint32
+}
+
+// chainRecord travels without the steps that no chain of its launch has.
+type chainRecord struct {
+	chainJob
+	steps [maxSteps]stepJob
+}
+
+type chainsParameters struct {
+	results, ledgers     uint64
+	chains, steps, sides uint32
+	records              records
 }

@@ -18,13 +18,11 @@ import (
 // Package conformance runs the same checks on a real card.
 func TestTheEmulatedGPUConforms(t *testing.T) {
 	cudatest.UseEmulator(t)
+	t.Setenv("EMULATED_CAPABILITY", "80")
 	before := cudatest.Counts()
 	d, err := device.Open("cuda:0", device.Options{})
 	require.NoError(t, err)
 	for _, check := range conformance.Checks() {
-		if check.Name == "sampling follows the filtered law" {
-			continue // Its rounds are too many to emulate.
-		}
 		t.Run(check.Name, func(t *testing.T) { require.NoError(t, check.Run(d)) })
 	}
 	require.NoError(t, d.Close())

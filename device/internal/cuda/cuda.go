@@ -2,6 +2,7 @@
 package cuda
 
 import (
+	_ "embed" // for the kernels
 	"errors"
 	"fmt"
 	"sync"
@@ -9,8 +10,10 @@ import (
 
 	"github.com/draftgate/draftgate/device/internal/backend"
 	"github.com/draftgate/draftgate/kernels"
-	cudakernels "github.com/draftgate/draftgate/kernels/cuda"
 )
+
+//go:embed images/rows.fatbin
+var rowsImage string
 
 // gpu is one opened card. It works in the primary context, which PyTorch and the CUDA runtime use too.
 type gpu struct {
@@ -21,12 +24,13 @@ type gpu struct {
 	// modules lists what Close must unload.
 	modules []loadedModule
 
-	runBatch, applyBitmask, copyIn           uintptr
-	walkChains, surveyChains, concludeChains uintptr
-	walkGreedyChains, surveyGreedyChains     uintptr
+	runJobs, readElements, applyBitmask, copyIn uintptr
+	walkChains, surveyChains, concludeChains    uintptr
+	walkGreedyChains, surveyGreedyChains        uintptr
 	// transfers is the stream of Read and Write, which may run beside a launch.
 	transfers uintptr
 	runner    runner
+	masker    streamMasker
 	lanes     [laneCount]lane
 	// left indexes the rounds of a call that the lanes leave to the runner.
 	left         []int
@@ -37,7 +41,10 @@ type gpu struct {
 	pins   []pin
 }
 
-var _ backend.Sharing = (*gpu)(nil)
+var (
+	_ backend.Sharing      = (*gpu)(nil)
+	_ backend.StreamMasker = (*gpu)(nil)
+)
 
 // Count returns the number of GPUs.
 func Count() (int, error) {
@@ -80,35 +87,27 @@ func (g *gpu) start() error {
 	if err := g.call(g.createStream, uintptr(unsafe.Pointer(&g.transfers)), streamNonBlocking); err != nil {
 		return err
 	}
-	for i := range g.lanes {
-		if err := g.lanes[i].open(g); err != nil {
-			return err
-		}
-	}
+	g.masker.launcher.driver = g.driver
 	return g.runner.open(g)
 }
 
 func (g *gpu) loadKernels() error {
-	module, err := g.loadModule(cudakernels.PTX())
+	module, err := g.loadModule(rowsImage)
 	if err != nil {
 		return err
 	}
 	for name, kernel := range map[string]*uintptr{
-		"run_batch": &g.runBatch, "walk_chains": &g.walkChains, "survey_chains": &g.surveyChains, "conclude_chains": &g.concludeChains,
-		"walk_greedy_chains": &g.walkGreedyChains, "survey_greedy_chains": &g.surveyGreedyChains, "apply_bitmask": &g.applyBitmask, "copy_in": &g.copyIn,
+		"run_jobs":      &g.runJobs,
+		"read_elements": &g.readElements,
+		"apply_bitmask": &g.applyBitmask,
+		"copy_in":       &g.copyIn,
 	} {
-		if *kernel, err = module.kernel(name); err != nil {
-			return err
-		}
-		if err := g.call(g.setAttribute, *kernel, functionLargeClusters, 1); err != nil {
+		*kernel, err = module.kernel(name)
+		if err != nil {
 			return err
 		}
 	}
-	var limit int32
-	config := launchConfig{grid: [3]uint32{maxClusterBlocks, 1, 1}, block: [3]uint32{maxThreads, 1, 1}}
-	err = g.call(g.largestCluster, uintptr(unsafe.Pointer(&limit)), g.runBatch, uintptr(unsafe.Pointer(&config)))
-	g.card.clusterLimit = min(int(limit), maxClusterBlocks)
-	return err
+	return nil
 }
 
 func (g *gpu) inContext(work func() error) error { return g.context.run(work) }

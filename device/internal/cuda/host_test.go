@@ -28,7 +28,7 @@ func (sink) Wait() error                  { return nil }
 func nowhere() *staging.Area { return staging.New(sink{}, make([]byte, 1<<12), 0) }
 
 func TestJobsHaveTheSizesThatTheKernelsAssert(t *testing.T) {
-	source, err := os.ReadFile("../../../kernels/cuda/jobs.cuh")
+	source, err := os.ReadFile("../../../kernels/cuda/rows/jobs.cuh")
 	require.NoError(t, err)
 	asserted := map[string]uintptr{}
 	for _, match := range regexp.MustCompile(`sizeof\((\w+)\) == (\d+)`).FindAllStringSubmatch(string(source), -1) {
@@ -37,9 +37,11 @@ func TestJobsHaveTheSizesThatTheKernelsAssert(t *testing.T) {
 		asserted[match[1]] = uintptr(size)
 	}
 	assert.Equal(t, asserted, map[string]uintptr{
-		"Extras": unsafe.Sizeof(extrasJob{}), "Law": unsafe.Sizeof(lawJob{}), "Draw": unsafe.Sizeof(drawJob{}),
-		"Chain": unsafe.Sizeof(chainJob{}), "Step": unsafe.Sizeof(stepJob{}), "Ledger": ledgerBytes, "Chains": unsafe.Sizeof(chainsParameters{}),
-		"Batch": unsafe.Sizeof(batchParameters{}), "Bitmask": unsafe.Sizeof(bitmaskParameters{}), "Copy": unsafe.Sizeof(staging.Copy{}),
+		"Law":     unsafe.Sizeof(lawRecord{}),
+		"Job":     unsafe.Sizeof(jobRecord{}),
+		"Reads":   unsafe.Sizeof(readsParameters{}),
+		"Bitmask": unsafe.Sizeof(bitmaskParameters{}),
+		"Copy":    unsafe.Sizeof(staging.Copy{}),
 	})
 }
 
@@ -58,9 +60,9 @@ func TestAMissingDriverIsNoDriver(t *testing.T) {
 }
 
 func TestOlderCardsAndDriversAreRefusedByName(t *testing.T) {
-	assert.ErrorContains(t, checkSupport("NVIDIA A100", 80, 13000), "NVIDIA A100 has compute capability 8.0, expected 9.0")
+	assert.ErrorContains(t, checkSupport("Tesla T4", 75, 13000), "Tesla T4 has compute capability 7.5, expected 8.0")
 	assert.ErrorContains(t, checkSupport("NVIDIA H100", 90, 12020), "CUDA 12.2, expected 12.4")
-	assert.NoError(t, checkSupport("NVIDIA H100", 90, 12040))
+	assert.NoError(t, checkSupport("NVIDIA A100", 80, 12040))
 }
 
 func TestGeometryIsOneThatTheKernelsAccept(t *testing.T) {

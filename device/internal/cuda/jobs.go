@@ -5,105 +5,66 @@ import (
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
-// The types in this file have the layout of their namesakes in kernels/cuda/jobs.cuh, which explains them.
+// The types in this file have the layout of those in kernels/cuda/rows/jobs.cuh, which explains them.
+
+// anyWords is the length of a mask that allows every token.
+const anyWords = ^uint32(0)
+
+// maskWords leaves out the words that no row is wide enough for.
+func maskWords(words int) uint32 { return uint32(min(words, kernels.MaxVocab/32)) }
+
+type lawRecord struct {
+	values, mask, allowed, seen, own uint64
+	topP                             uint64
+	width, maskWords, allowedWords   uint32
+	seenCount, ownCount, topK        uint32
+	scale, filterScale, floor        float32
+	max, cutoff                      float32
+	penalties                        rowop.Penalties
+	dtype                            kernels.DType
+	kind                             rowop.Kind
+	order                            rowop.Order
+	lenient                          bool
+}
+
+type rowOperation uint32
 
 const (
-	anyWords = ^uint32(0)
-	// pending is in each result word until the kernel has written it.
-	pending = ^uint64(0)
-
-	drawResults, topResults, lawResults = 2, kernels.MaxLogprobs, 3
-
-	maxSteps    = 16
-	ledgerBytes = 768
-	unsound     = 0xffffffff
-
-	maxThreads, maxClusterBlocks = 1024, 16
-	// bitmaskThreadBytes is how much of a row one thread masks.
-	bitmaskThreadBytes = 4 * 16
+	summarizeOperation rowOperation = iota
+	drawOperation
+	raceOperation
+	topOperation
+	rankOperation
 )
 
-type extrasJob struct {
-	allowed, seen, own                uint64
-	allowedWords, seenCount, ownCount uint32
-	_                                 uint32
-	penalties                         rowop.Penalties
-}
-
-type lawJob struct {
-	values, mask, extras uint64
-	topP                 uint64
-	width, maskWords     uint32
-	topK                 uint32
-	scale, floor         float32
-	max, cutoff          float32
-	dtype                kernels.DType
-	kind                 rowop.Kind
-	lenient              bool
-}
-
-type drawJob struct {
-	p, q          lawJob
-	random, fixed uint64
-	fixedCount    uint32
-	beta          float32
-	fewFixed      [5]rowop.TokenWeight
-}
-
-type records struct {
-	mapped uint64
-	within [240]uint64
-}
-
-type batchParameters struct {
-	results                  uint64
-	draws, tops, laws, reads uint32
-	records                  records
-}
-
-type chainRule uint8
-
+// The number of result words of each operation. A top job has one for each token.
 const (
-	greedyRule chainRule = iota
-	targetOnlyRule
-	tokenRule
-	blockRule
+	summaryResults = 3
+	drawResults    = 2
+	raceResults    = 1
+	rankResults    = 1
 )
 
-type chainJob struct {
-	seed, counter, topP             uint64
-	width, draftWidth, topK, drafts uint32
-	scale, floor, draftScale        float32
-	dtype, draftType                kernels.DType
-	draftKind                       rowop.Kind
-	rule                            chainRule
+type jobRecord struct {
+	p, q                           lawRecord
+	results, fixed, random         uint64
+	fixedCount, position, topCount uint32
+	beta, least                    float32
+	operation                      rowOperation
 }
 
-type stepJob struct {
-	values, draftValues, mask uint64
-	maskWords, token          uint32
-}
-
-// chainRecord travels without the steps that no chain of its launch has.
-type chainRecord struct {
-	chainJob
-	steps [maxSteps]stepJob
-}
-
-type chainsParameters struct {
-	results, ledgers     uint64
-	chains, steps, sides uint32
-	records              records
-}
+type readsParameters struct{ addresses, results, count uint64 }
 
 type maskedRow struct{ logits, mask uint64 }
 
 type bitmaskParameters struct {
-	first                   maskedRow
-	logitsPitch, maskPitch  uint64
-	done, arrivals          uint64
-	width, maskWords, tiles uint32
-	dtype                   kernels.DType
-	listed                  uint64
-	few                     [16]maskedRow
+	first                           maskedRow
+	logitsPitch, maskPitch          uint64
+	indices, indexPitch, indexLimit uint64
+	done, arrivals                  uint64
+	width, maskWords, tiles         uint32
+	dtype                           kernels.DType
+	wideIndices                     bool
+	listed                          uint64
+	few                             [16]maskedRow
 }

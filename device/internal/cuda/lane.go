@@ -7,6 +7,7 @@ import (
 
 	"github.com/draftgate/draftgate/device/internal/staging"
 	"github.com/draftgate/draftgate/kernels"
+	cudakernels "github.com/draftgate/draftgate/kernels/cuda"
 )
 
 const (
@@ -144,7 +145,7 @@ func (l *lane) submit(callRounds int) error {
 	if l.surveyed = surveys(callRounds); l.greedy && l.surveyed {
 		words *= int(p.steps)
 	}
-	results, err := l.post(&p.records, words, l.packed)
+	results, err := l.postChains(&p.records, words, l.packed)
 	if err != nil {
 		return err
 	}
@@ -154,17 +155,17 @@ func (l *lane) submit(callRounds int) error {
 		walk, survey = l.walkGreedyChains, l.surveyGreedyChains
 	}
 	if !l.surveyed {
-		return l.enqueue(walk, chains, l.card.walkShape(callRounds, l.widest), unsafe.Pointer(p))
+		return l.enqueueClusters(walk, chains, l.card.walkShape(callRounds, l.widest), unsafe.Pointer(p))
 	}
 
 	rows := int((p.steps-1)*p.sides + 1)
-	if err := l.enqueue(survey, chains*rows, l.card.geometry(callRounds*rows, 0, l.widest), unsafe.Pointer(p)); err != nil || l.greedy {
+	if err := l.enqueueClusters(survey, chains*rows, l.card.geometry(callRounds*rows, 0, l.widest), unsafe.Pointer(p)); err != nil || l.greedy {
 		return err
 	}
 	shape := l.card.geometry(0, chains, l.widest)
 	// Blocks that start early only wait, in room that another lane could use.
 	shape.overlapping = chains == callRounds
-	return l.enqueue(l.concludeChains, chains, shape, unsafe.Pointer(p))
+	return l.enqueueClusters(l.concludeChains, chains, shape, unsafe.Pointer(p))
 }
 
 // collect writes the verdicts, and leaves to the rules each chain that came to an unsound row.
@@ -193,4 +194,51 @@ func followArgmax(drafts []int32, best []uint64) (kept int, token uint32) {
 		kept++
 	}
 	return kept, uint32(best[kept])
+}
+
+func (g *gpu) openLanes() error {
+	module, err := g.loadModule(cudakernels.PTX())
+	if err != nil {
+		return err
+	}
+	for name, kernel := range map[string]*uintptr{
+		"walk_chains": &g.walkChains, "survey_chains": &g.surveyChains, "conclude_chains": &g.concludeChains,
+		"walk_greedy_chains": &g.walkGreedyChains, "survey_greedy_chains": &g.surveyGreedyChains,
+	} {
+		if *kernel, err = module.kernel(name); err != nil {
+			return err
+		}
+		if err := g.call(g.setAttribute, *kernel, functionLargeClusters, 1); err != nil {
+			return err
+		}
+	}
+	for i := range g.lanes {
+		if err := g.lanes[i].open(g); err != nil {
+			return err
+		}
+	}
+	var limit int32
+	config := launchConfig{grid: [3]uint32{maxClusterBlocks, 1, 1}, block: [3]uint32{maxThreads, 1, 1}}
+	err = g.call(g.largestCluster, uintptr(unsafe.Pointer(&limit)), g.walkChains, uintptr(unsafe.Pointer(&config)))
+	g.card.clusterLimit = min(int(limit), maxClusterBlocks)
+	return err
+}
+
+func (l *lane) enqueueClusters(kernel uintptr, clusters int, shape geometry, parameter unsafe.Pointer) error {
+	return l.enqueue(kernel, launchShape{
+		blocks: clusters * shape.clusterBlocks, threads: shape.threads, clusterBlocks: shape.clusterBlocks, overlapping: shape.overlapping,
+	}, parameter)
+}
+
+// postChains puts a launch's records where its kernel can read them, and returns its pending results.
+func (l *lane) postChains(to *records, results int, list []byte) (mapped, error) {
+	to.mapped = 0
+	if copy(staging.Bytes(to.within[:]), list) == len(list) {
+		list = nil
+	}
+	posted, pending, err := l.post(list, results)
+	if list != nil {
+		to.mapped = posted
+	}
+	return pending, err
 }

@@ -91,3 +91,15 @@ func (g *gpu) freeMapped(m *mapped) error {
 	*m = mapped{}
 	return g.release(g.freeHost, uintptr(addr))
 }
+
+// from returns the memory from one of its words on.
+func (m mapped) from(word int) mapped {
+	return mapped{words: m.words[word:], addr: m.addr + uint64(8*word)}
+}
+
+// markPending marks the words as results that are yet to come.
+func (m mapped) markPending() {
+	for i := range m.words {
+		m.words[i] = pending
+	}
+}

@@ -116,7 +116,8 @@ func (s source) tokens(width, count int) []int32 {
 func (s source) law(width int) *rowop.Law {
 	l := &rowop.Law{Kind: pick(s, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Greedy, rowop.Probs), Floor: rowop.Absent}
 	l.Values, l.Scale = s.row(width, l.Kind == rowop.Probs), pick[float32](s, 1.44, 1.44, 1.8, 0.5, 0.01, 30, 0x1p-126, math.MaxFloat32)
-	if l.Lenient = l.Kind == rowop.Logits && s.IntN(8) == 0; l.Lenient || l.Kind == rowop.Probs {
+	l.Lenient = l.Kind == rowop.Logits && s.IntN(8) == 0
+	if l.Lenient || l.Kind == rowop.Probs {
 		return l
 	}
 	l.Mask, l.Allowed = pick(s, kernels.Row{}, s.mask(width)), pick(s, kernels.Row{}, kernels.Row{}, kernels.Row{}, s.mask(width))
@@ -134,13 +135,18 @@ func (s source) law(width int) *rowop.Law {
 		l.TopK = pick[int32](s, 0, 0, 0, 2, 50, 700, 10_000)
 		l.TopP = pick[uint64](s, 0, 0, 0, 1, 1<<63, math.MaxUint64/20*19, math.MaxUint64)
 	}
+	if l.TopP != 0 {
+		l.Order = pick(s, rowop.TopPLast, rowop.TopPAfterTopK, rowop.TopPFirst)
+		l.FilterScale = pick[float32](s, 0, 0, 1.44, 0.1, 9)
+	}
 	return l
 }
 
 func describe(l *rowop.Law) string {
-	return fmt.Sprintf("kind %d, %d × %v at %#x, mask %d, allowed %d, seen %d, own %d, lenient %v, scale %v, floor %v, top-k %d, top-p %#x: %+v",
-		l.Kind, l.Values.Len(), l.Values.Type(), l.Values.Addr(), l.Mask.Len(), l.Allowed.Len(), len(l.Edits.Seen), len(l.Edits.Own),
-		l.Lenient, l.Scale, l.Floor, l.TopK, l.TopP, l.Summary)
+	row := fmt.Sprintf("kind %d, %d × %v at %#x, lenient %v", l.Kind, l.Values.Len(), l.Values.Type(), l.Values.Addr(), l.Lenient)
+	edits := fmt.Sprintf("mask %d, allowed %d, seen %d, own %d", l.Mask.Len(), l.Allowed.Len(), len(l.Edits.Seen), len(l.Edits.Own))
+	filters := fmt.Sprintf("floor %v, top-k %d, top-p %#x at scale %v, order %d", l.Floor, l.TopK, l.TopP, l.FilterScale, l.Order)
+	return fmt.Sprintf("%s, %s, scale %v, %s: %+v", row, edits, l.Scale, filters, l.Summary)
 }
 
 // promised keeps what a summary must hold. Equal totals show that two cut-offs part the values alike.
@@ -166,7 +172,7 @@ func (w *twins) run(t *testing.T, g *gpu) {
 	}))
 }
 
-// followUps returns draws and tops on the summarised laws.
+// followUps returns a job of every other kind on each of the summarised laws.
 func (s source) followUps(laws *twins) *twins {
 	var next twins
 	usable := func(l *rowop.Law) bool { return l.Kind != rowop.Greedy && l.Invalid < 0 && !l.Empty() }
@@ -187,10 +193,23 @@ func (s source) followUps(laws *twins) *twins {
 			got.Q, got.Beta = laws.got.Laws[j], want.Beta
 		}
 		next.want.Draws, next.got.Draws = append(next.want.Draws, &want), append(next.got.Draws, &got)
-		n := 1 + s.IntN(kernels.MaxLogprobs)
-		next.want.Tops, next.got.Tops = append(next.want.Tops, &rowop.Top{Law: p, N: n}), append(next.got.Tops, &rowop.Top{Law: got.P, N: n})
+		seed := s.Uint64()
+		newSource(seed).addSingleLawJobs(&next.want, p, p)
+		newSource(seed).addSingleLawJobs(&next.got, got.P, p)
 	}
 	return &next
+}
+
+func newSource(seed uint64) source { return source{rand.New(rand.NewPCG(seed, 1))} }
+
+// addSingleLawJobs adds a top, a race and a rank of a law, whose values onHost has.
+func (s source) addSingleLawJobs(batch *rowop.Batch, law, onHost *rowop.Law) {
+	width := law.Values.Len()
+	batch.Tops = append(batch.Tops, &rowop.Top{Law: law, N: 1 + s.IntN(kernels.MaxLogprobs)})
+	without := s.tokens(width, pick(s, 0, 0, 3, 70))
+	batch.Races = append(batch.Races, &rowop.Race{P: law, Without: without, Key: s.Uint64(), Position: s.Uint32()})
+	value, _ := onHost.ValueAt(s.Int32N(int32(width)))
+	batch.Ranks = append(batch.Ranks, &rowop.Rank{Law: law, Value: max(value, -math.MaxFloat32)})
 }
 
 func compareWithPlain(t *testing.T, g *gpu, s source, count, width int) {
@@ -218,22 +237,31 @@ func compareWithPlain(t *testing.T, g *gpu, s source, count, width int) {
 		require.Equal(t, [2]int64{int64(want.Total), int64(want.Token)}, [2]int64{int64(got.Total), int64(got.Token)},
 			"total and token, beta %v, %d fixed\n%s", got.Beta, len(got.Fixed), about)
 	}
+	for i, got := range next.got.Races {
+		require.Equal(t, next.want.Races[i].Token, got.Token, "race without %v of %s", got.Without, describe(got.P))
+	}
+	for i, got := range next.got.Ranks {
+		require.Equal(t, next.want.Ranks[i].Count, got.Count, "rank of %v in %s", got.Value, describe(got.Law))
+	}
 	for i, got := range next.got.Tops {
 		want := next.want.Tops[i]
 		require.Equal(t, want.Best[:want.Found], got.Best[:got.Found], "top %d of %s", got.N, describe(got.Law))
 	}
 }
 
-// The batch sizes and widths lead to every size of block and cluster.
+// The widths lead to every size of block.
 func TestRowOperationsEqualThePlainOnes(t *testing.T) {
 	g := openGPU(t)
-	for seed, c := range []struct{ batches, laws, width int }{
-		{2, 150, 7}, {2, 150, 40}, {2, 150, 700}, {1, 600, 4099}, {3, 30, 9000}, {3, 16, 20_000},
-		{4, 8, 50_257}, {8, 3, 151_936}, {1, 24, 151_936}, {1, 160, 100_003}, {2, 3, 1_500_001},
+	repeats := 8
+	if cudatest.Use(t) {
+		repeats = 1
+	}
+	for seed, c := range []struct{ laws, width int }{
+		{200, 7}, {200, 40}, {150, 700}, {60, 1500}, {40, 4099}, {30, 9000}, {20, 20_000}, {8, 50_257}, {6, 151_936}, {1, 1_500_001},
 	} {
 		t.Run(fmt.Sprintf("%d laws of %d", c.laws, c.width), func(t *testing.T) {
-			s := source{rand.New(rand.NewPCG(uint64(seed), 1))}
-			for range c.batches {
+			s := newSource(uint64(seed))
+			for range repeats {
 				compareWithPlain(t, g, s, c.laws, c.width)
 			}
 		})

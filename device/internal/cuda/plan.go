@@ -7,8 +7,14 @@ const surveyedRounds = 32
 
 func surveys(callRounds int) bool { return callRounds <= surveyedRounds }
 
-// selfReportingBlocks is the largest bitmask launch that tells the host of its own end. Each block pays a little for that.
-const selfReportingBlocks = 1500
+const maxClusterBlocks = 16
+
+// geometry is the size of a block, and of the cluster of blocks that shares a job.
+type geometry struct {
+	threads, clusterBlocks int
+	// overlapping lets the kernel start before the one ahead of it has ended.
+	overlapping bool
+}
 
 // geometry gives each job as many threads as let all the jobs run at once, but
 // no more than its row has chunks. Starting a block costs about as much as

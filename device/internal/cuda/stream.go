@@ -2,34 +2,37 @@ package cuda
 
 import (
 	"errors"
+	"math/bits"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/draftgate/draftgate/device/internal/staging"
 )
 
-// geometry is the size of a block, and of the cluster of blocks that shares a job.
-type geometry struct {
-	threads, clusterBlocks int
-	// overlapping lets the kernel start before the one ahead of it has ended.
-	overlapping bool
-}
+const (
+	warpThreads = 32
+	maxThreads  = 1024
+)
 
-// stream launches kernels in order. Its methods need the context to be current.
-// It holds every argument itself, so that a launch allocates nothing.
+// pending is in each result word until the kernel has written it.
+const pending = ^uint64(0)
+
+// stream launches kernels in order, and allocates nothing to do so. Its methods need the context to be current.
 type stream struct {
 	*gpu
-	id [1]uintptr
-	// board holds records and results, of which taken words may be in use by the device.
-	board mapped
-	taken int
-
+	// id holds the handle, as the argument list of a call.
+	id       [1]uintptr
 	launcher launcher
-	copies   records
+	// mailbox is host memory in which kernels find their jobs and leave their
+	// results. Its first taken words may be in use by the device.
+	mailbox mapped
+	taken   int
 
 	// area holds the host data of this stream's launches. Pageable data reaches it through bounce.
 	area   *staging.Area
 	bounce mapped
+	// copies is the parameter of the kernel that fills the area.
+	copies uint64
 }
 
 func (s *stream) open(g *gpu, bounceBytes int) (err error) {
@@ -47,14 +50,18 @@ func (s *stream) close() error {
 	if s.area == nil {
 		return nil
 	}
-	return errors.Join(s.Wait(), s.area.Reset(0), s.freeMapped(&s.bounce), s.freeMapped(&s.board), s.release(s.destroyStream, s.id[0]))
+	return errors.Join(
+		s.Wait(),
+		s.area.Reset(0),
+		s.freeMapped(&s.bounce),
+		s.freeMapped(&s.mailbox),
+		s.release(s.destroyStream, s.id[0]),
+	)
 }
 
 // enqueue launches a kernel of one parameter, which the driver copies before it returns.
-func (s *stream) enqueue(kernel uintptr, clusters int, shape geometry, parameter unsafe.Pointer) error {
-	return s.launcher.launch(kernel, s.id[0], launchShape{
-		blocks: clusters * shape.clusterBlocks, threads: shape.threads, clusterBlocks: shape.clusterBlocks, overlapping: shape.overlapping,
-	}, parameter)
+func (s *stream) enqueue(kernel uintptr, shape launchShape, parameter unsafe.Pointer) error {
+	return s.launcher.launch(kernel, s.id[0], shape, parameter)
 }
 
 // Wait returns once the stream is idle.
@@ -63,73 +70,65 @@ func (s *stream) Wait() error {
 	return s.check(s.waitStream.name, s.waitStream.status(s.id[:]))
 }
 
-// post puts a launch's records where its kernel can read them, and returns its pending results.
-func (s *stream) post(to *records, results int, lists ...[]byte) (mapped, error) {
-	words := 0
-	for _, list := range lists {
-		words += len(list) / 8
-	}
-	posted := 0
-	if words > len(to.within) {
-		posted = words
-	}
-	room, err := s.take(posted + results)
+// post puts a launch's records in the mailbox, and after them its pending results.
+func (s *stream) post(records []byte, resultWords int) (recordsAddr uint64, results mapped, err error) {
+	recordWords := ceilDiv(len(records), 8)
+	room, err := s.take(recordWords + resultWords)
 	if err != nil {
-		return mapped{}, err
+		return 0, mapped{}, err
 	}
-	rest := staging.Bytes(to.within[:])
-	if to.mapped = 0; posted > 0 {
-		to.mapped, rest = room.addr, staging.Bytes(room.words)
-	}
-	for _, list := range lists {
-		rest = rest[copy(rest, list):]
-	}
-	return expect(mapped{words: room.words[posted:], addr: room.addr + uint64(8*posted)}), nil
+	copy(staging.Bytes(room.words), records)
+	results = room.from(recordWords)
+	results.markPending()
+	return room.addr, results, nil
 }
 
-// expect marks words as results that are yet to come.
-func expect(results mapped) mapped {
-	for i := range results.words {
-		results.words[i] = pending
-	}
-	return results
-}
-
-// take returns words of the board that no launch under way is using.
+// take returns words of the mailbox that no launch under way is using.
 func (s *stream) take(words int) (room mapped, err error) {
-	const leastWords, lineWords = 1 << 16, 16
-	if s.taken+words > len(s.board.words) {
+	const (
+		leastWords = 1 << 16
+		// lineWords keeps two launches out of one line of the cache.
+		lineWords = 16
+	)
+	if s.taken+words > len(s.mailbox.words) {
 		if err := s.Wait(); err != nil {
 			return mapped{}, err
 		}
 	}
-	if words > len(s.board.words) {
-		if err := s.freeMapped(&s.board); err != nil {
+	if words > len(s.mailbox.words) {
+		if err := s.freeMapped(&s.mailbox); err != nil {
 			return mapped{}, err
 		}
-		if s.board, err = s.allocMapped(max(leastWords, 2*words)); err != nil {
+		s.mailbox, err = s.allocMapped(max(leastWords, 2*words))
+		if err != nil {
 			return mapped{}, err
 		}
 	}
-	room = mapped{words: s.board.words[s.taken:][:words], addr: s.board.addr + uint64(8*s.taken)}
-	s.taken += (words + lineWords - 1) &^ (lineWords - 1)
+	room = s.mailbox.from(s.taken)
+	room.words = room.words[:words]
+	s.taken += ceilDiv(words, lineWords) * lineWords
 	return room, nil
 }
 
 // await spins until the last launch has written all its results, which is
-// sooner than the driver would report its end. That frees the board, though
+// sooner than the driver would report its end. That frees the mailbox, though
 // the results stay until the next post.
 func (s *stream) await(results []uint64) error {
-	const spinsPerCheck = 1 << 17
-	for i, spins := 0, 0; i < len(results); {
-		if atomic.LoadUint64(&results[i]) != pending {
-			i++
-		} else if spins++; spins%spinsPerCheck == 0 {
-			switch status := s.queryStream.status(s.id[:]); {
-			case status == 0 && atomic.LoadUint64(&results[i]) == pending:
-				return errors.New("a CUDA kernel ended without its results")
-			case status != 0 && status != errNotReady:
+	// A kernel that fails writes nothing, so the driver is asked now and then.
+	const spinsPerQuery = 1 << 16
+	spins := 0
+	for i := range results {
+		for atomic.LoadUint64(&results[i]) == pending {
+			spins++
+			if spins%spinsPerQuery != 0 {
+				continue
+			}
+			status := s.queryStream.status(s.id[:])
+			if status != 0 && status != errNotReady {
 				return s.check(s.queryStream.name, status)
+			}
+			if status == 0 && atomic.LoadUint64(&results[i]) == pending {
+				return errors.New("a CUDA kernel ended without its results")
 			}
 		}
 	}
@@ -138,9 +137,23 @@ func (s *stream) await(results []uint64) error {
 }
 
 // Start begins copies from pinned memory.
-func (s *stream) Start(copies []staging.Copy) error {
-	if _, err := s.post(&s.copies, 0, staging.Bytes(copies)); err != nil {
+func (s *stream) Start(copies []staging.Copy) (err error) {
+	const threadBytes = 64
+	s.copies, _, err = s.post(staging.Bytes(copies), 0)
+	if err != nil {
 		return err
 	}
-	return s.enqueue(s.copyIn, len(copies), geometry{threads: 512, clusterBlocks: 1}, unsafe.Pointer(&s.copies))
+	longest := 0
+	for _, c := range copies {
+		longest = max(longest, int(c.Bytes))
+	}
+	return s.enqueue(s.copyIn, launchShape{blocks: len(copies), threads: threadsFor(longest, threadBytes)}, unsafe.Pointer(&s.copies))
 }
+
+// threadsFor returns the size of a block, a power of two, in which each thread has about so many items.
+func threadsFor(items, each int) int {
+	threads := min(max(ceilDiv(items, each), warpThreads), maxThreads)
+	return 1 << bits.Len(uint(threads-1))
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }

@@ -2,12 +2,17 @@ package cuda
 
 import "github.com/draftgate/draftgate/kernels"
 
-// bounceBytes is the pinned memory through which the runner's pageable rows pass.
-const bounceBytes = 16 << 20
-
 // Verify gives the plain chains to the lanes, and all other rounds to the rules.
 func (g *gpu) Verify(rounds []kernels.Round, verdicts []kernels.Verdict) error {
 	return g.inContext(func() error {
+		if g.card.capability < 90 {
+			return g.runner.verifier.Verify(rounds, verdicts)
+		}
+		if g.card.clusterLimit == 0 {
+			if err := g.openLanes(); err != nil {
+				return err
+			}
+		}
 		g.left = g.left[:0]
 		for first := 0; first < len(rounds); {
 			next, err := g.runLanes(rounds, verdicts, first)
@@ -30,4 +35,9 @@ func (g *gpu) Verify(rounds []kernels.Round, verdicts []kernels.Verdict) error {
 		clear(g.leftVerdicts)
 		return err
 	})
+}
+
+// Draft implements [backend.Drafter].
+func (g *gpu) Draft(inputs []kernels.DraftInput, drafts []kernels.Draft) error {
+	return g.inContext(func() error { return g.runner.verifier.Draft(inputs, drafts) })
 }

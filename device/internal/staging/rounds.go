@@ -28,18 +28,19 @@ func NewVerifier(name string, device rowop.Device, area *Area) *Verifier {
 // Verify overwrites verdicts[i] with the outcome of rounds[i].
 func (v *Verifier) Verify(rounds []kernels.Round, verdicts []kernels.Verdict) error {
 	for len(rounds) > 0 {
-		count, hostBytes := fit(rounds)
-		if err := v.verify(rounds[:count], verdicts[:count], chooseLookahead(count, hostBytes)); err != nil {
+		count, bytes := fit(rounds, RoundBytes)
+		if err := v.verify(rounds[:count], verdicts[:count], chooseLookahead(count, bytes)); err != nil {
 			return err
 		}
-		rounds, verdicts = rounds[count:], verdicts[count:]
+		rounds = rounds[count:]
+		verdicts = verdicts[count:]
 	}
 	return nil
 }
 
 // chooseLookahead weighs the wait for one more launch against rows read in vain.
-func chooseLookahead(rounds, hostBytes int) int {
-	if hostBytes > 1<<20 {
+func chooseLookahead(rounds, stagedBytes int) int {
+	if stagedBytes > 1<<20 {
 		return 0
 	}
 	return max(1, min(128/rounds, 32))
@@ -48,14 +49,14 @@ func chooseLookahead(rounds, hostBytes int) int {
 // verify fails only the rounds whose host memory has gone, which it finds by running each alone.
 func (v *Verifier) verify(rounds []kernels.Round, verdicts []kernels.Verdict, lookahead int) error {
 	v.rules.Lookahead = lookahead
-	faulted, err := v.area.Use(func() error { return v.rules.Verify(rounds, verdicts) })
+	faulted, err := v.use(func() error { return v.rules.Verify(rounds, verdicts) })
 	if err != nil || !faulted {
 		return err
 	}
-	v.rules = rules.NewVerifier(v.name, v.device)
 	if len(rounds) == 1 && lookahead == 0 {
 		verdicts[0].Reset()
-		verdicts[0].Generator, verdicts[0].Err = rounds[0].Request.Generator, memoryGone()
+		verdicts[0].Generator = rounds[0].Request.Generator
+		verdicts[0].Err = memoryGone()
 		return nil
 	}
 	for i := range rounds {
@@ -66,13 +67,54 @@ func (v *Verifier) verify(rounds []kernels.Round, verdicts []kernels.Verdict, lo
 	return nil
 }
 
+// Draft overwrites drafts[i] with the next draft for inputs[i].
+func (v *Verifier) Draft(inputs []kernels.DraftInput, drafts []kernels.Draft) error {
+	for len(inputs) > 0 {
+		count, _ := fit(inputs, func(input *kernels.DraftInput) int { return hostBytes(&input.Logits) })
+		if err := v.draft(inputs[:count], drafts[:count]); err != nil {
+			return err
+		}
+		inputs = inputs[count:]
+		drafts = drafts[count:]
+	}
+	return nil
+}
+
+// draft fails only the inputs whose host memory has gone, as verify does.
+func (v *Verifier) draft(inputs []kernels.DraftInput, drafts []kernels.Draft) error {
+	faulted, err := v.use(func() error { return v.rules.Draft(inputs, drafts) })
+	if err != nil || !faulted {
+		return err
+	}
+	if len(inputs) == 1 {
+		drafts[0] = kernels.Draft{Token: kernels.Padding, Err: memoryGone()}
+		return nil
+	}
+	for i := range inputs {
+		if err := v.draft(inputs[i:i+1], drafts[i:i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// use is [Area.Use]. A fault leaves the rules in the middle of their work, so they are then replaced.
+func (v *Verifier) use(work func() error) (faulted bool, err error) {
+	faulted, err = v.area.Use(work)
+	if faulted {
+		v.rules = rules.NewVerifier(v.name, v.device)
+	}
+	return faulted, err
+}
+
 func memoryGone() *kernels.Error {
 	return kernels.Errorf(kernels.Incomplete, "a row lies in host memory that is no longer there, expected a mapped file to keep its size")
 }
 
 // Use runs work that places host data on the device, and forgets that data afterwards.
 func (a *Area) Use(work func() error) (faulted bool, err error) {
-	if faulted, err = Guard(work); faulted || err != nil {
+	faulted, err = Guard(work)
+	if faulted || err != nil {
 		err = cmp.Or(err, a.link.Wait())
 	}
 	// Blocks are seldom full, so rows within the bound may take up to twice as much.
@@ -90,9 +132,11 @@ func (a *Area) MaskInParts(job *rowop.Bitmask, mask func(first, count int) error
 		step = max(1, LimitBytes/(4*(job.Logits.Width+job.Mask.Width)))
 	}
 	for first := 0; first < count; first += step {
-		if faulted, err := a.Use(func() error { return mask(first, min(step, count-first)) }); err != nil {
+		faulted, err := a.Use(func() error { return mask(first, min(step, count-first)) })
+		if err != nil {
 			return err
-		} else if faulted {
+		}
+		if faulted {
 			return memoryGone()
 		}
 	}
@@ -115,26 +159,34 @@ func (a *Area) Locate(row *kernels.Row) uint64 {
 	return a.Share(row.Bytes(), row.Type().Size())
 }
 
-// fit returns how many of the rounds, and at least one, can be verified together, and the bytes of their dense host rows.
-func fit(rounds []kernels.Round) (count, hostBytes int) {
-	for i := range rounds {
-		r := &rounds[i]
-		bytes := denseHostBytes(r.Logits) + denseHostBytes(r.Mask) + denseHostBytes(r.DraftProbs) + denseHostBytes(r.DraftLogits)
-		if i > 0 && hostBytes+bytes > LimitBytes {
-			return i, hostBytes
+// fit returns how many of the items, and at least one, can be on the device together, and the bytes that they need there.
+func fit[T any](items []T, bytesOf func(*T) int) (count, total int) {
+	for i := range items {
+		bytes := bytesOf(&items[i])
+		if i > 0 && total+bytes > LimitBytes {
+			return i, total
 		}
-		hostBytes += bytes
+		total += bytes
 	}
-	return len(rounds), hostBytes
+	return len(items), total
 }
 
-func denseHostBytes(rows []kernels.Row) (bytes int) {
-	for i := range rows {
-		if row := &rows[i]; row.Device() == "" && !row.IsSparse() {
-			bytes += row.Len() * row.Type().Size()
+// RoundBytes returns the size of a round's dense host rows.
+func RoundBytes(round *kernels.Round) (bytes int) {
+	for _, rows := range [...][]kernels.Row{round.Logits, round.Mask, round.DraftProbs, round.DraftLogits} {
+		for i := range rows {
+			bytes += hostBytes(&rows[i])
 		}
 	}
 	return bytes
+}
+
+// hostBytes is 0 for a row that is never copied: one on the device, or a sparse one.
+func hostBytes(row *kernels.Row) int {
+	if row.Device() != "" || row.IsSparse() {
+		return 0
+	}
+	return row.Len() * row.Type().Size()
 }
 
 // Guard runs work, and reports whether it ended by touching memory that is no
@@ -143,7 +195,8 @@ func Guard(work func() error) (faulted bool, err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		cause := recover()
-		if _, faulted = cause.(interface{ Addr() uintptr }); cause != nil && !faulted {
+		_, faulted = cause.(interface{ Addr() uintptr })
+		if cause != nil && !faulted {
 			panic(cause)
 		}
 	}()

@@ -92,7 +92,8 @@ func (a *Area) Place(data []byte, elementSize int) uint64 {
 		return 0
 	}
 	a.placed += len(data)
-	if from, ok := a.link.Pinned(data); ok && from%uint64(elementSize) == 0 {
+	from, pinned := a.link.Pinned(data)
+	if pinned && from%uint64(elementSize) == 0 {
 		skew := from % Align
 		addr := a.take(int(skew)+len(data)) + skew
 		a.queue(addr, from, len(data))
@@ -106,7 +107,8 @@ func (a *Area) Place(data []byte, elementSize int) uint64 {
 		}
 		n := copy(a.bounce[a.bounced:], data[done:])
 		a.queue(addr+uint64(done), a.bounceAddr+uint64(a.bounced), n)
-		a.bounced, done = a.bounced+aligned(n), done+n
+		a.bounced += aligned(n)
+		done += n
 	}
 	return addr
 }
@@ -116,28 +118,36 @@ func (a *Area) Placed() int { return a.placed }
 
 func aligned(bytes int) int { return (bytes + Align - 1) &^ (Align - 1) }
 
+// take returns room in the first block that has enough, and adds a block if none has.
 func (a *Area) take(bytes int) uint64 {
-	for ; a.err == nil; a.filling, a.used = a.filling+1, 0 {
+	for a.err == nil {
 		if a.filling == len(a.blocks) {
 			fresh := block{bytes: max(blockBytes, aligned(bytes))}
-			if fresh.addr, a.err = a.link.Alloc(fresh.bytes); a.err != nil {
+			fresh.addr, a.err = a.link.Alloc(fresh.bytes)
+			if a.err != nil {
 				break
 			}
 			a.blocks = append(a.blocks, fresh)
 		}
-		if b := a.blocks[a.filling]; bytes <= b.bytes-a.used {
+		current := a.blocks[a.filling]
+		if bytes <= current.bytes-a.used {
+			addr := current.addr + uint64(a.used)
 			a.used += aligned(bytes)
-			return b.addr + uint64(a.used-aligned(bytes))
+			return addr
 		}
+		a.filling++
+		a.used = 0
 	}
 	return 0
 }
 
 func (a *Area) queue(to, from uint64, bytes int) {
 	for done := 0; done < bytes; done += copyBytes {
-		a.pending = append(a.pending, Copy{To: to + uint64(done), From: from + uint64(done), Bytes: uint64(min(copyBytes, bytes-done))})
+		part := Copy{To: to + uint64(done), From: from + uint64(done), Bytes: uint64(min(copyBytes, bytes-done))}
+		a.pending = append(a.pending, part)
 	}
-	if a.pendingBytes += bytes; a.pendingBytes >= flushBytes {
+	a.pendingBytes += bytes
+	if a.pendingBytes >= flushBytes {
 		a.err = a.Flush()
 	}
 }
@@ -147,7 +157,8 @@ func (a *Area) Flush() error {
 	if a.err == nil && len(a.pending) > 0 {
 		a.err = a.link.Start(a.pending)
 	}
-	a.pending, a.pendingBytes = a.pending[:0], 0
+	a.pending = a.pending[:0]
+	a.pendingBytes = 0
 	return a.err
 }
 
@@ -155,12 +166,12 @@ func (a *Area) Flush() error {
 // keepBytes. No work that uses the area may be under way.
 func (a *Area) Reset(keepBytes int) (err error) {
 	clear(a.shared)
-	a.placed = 0
-	a.bounced, a.filling, a.used, a.pending, a.pendingBytes, a.err = 0, 0, 0, a.pending[:0], 0, nil
+	*a = Area{link: a.link, bounce: a.bounce, bounceAddr: a.bounceAddr, blocks: a.blocks, shared: a.shared, pending: a.pending[:0]}
 	kept := a.blocks[:0]
 	for _, b := range a.blocks {
 		if b.bytes <= keepBytes {
-			kept, keepBytes = append(kept, b), keepBytes-b.bytes
+			kept = append(kept, b)
+			keepBytes -= b.bytes
 		} else {
 			err = errors.Join(err, a.link.Free(b.addr))
 		}

@@ -66,21 +66,31 @@ struct Touch {
 
 constexpr uint8_t SeveralLanes = 32;
 
+// The touches of each byte of shared memory, by kind. The first bytes of the words lie together, as they are used most.
+const size_t shared_words = (static_shared_end - dynamic_shared_begin) / 4;
+Touch (*const touches)[3] = static_cast<Touch (*)[3]>(calloc(4 * shared_words, sizeof *touches));
+
+[[noreturn]] __attribute__((noinline)) void report_race(Access access, Access earlier, int warp, const void* instruction) {
+  fault("a race in shared memory: %s follows %s by another thread, of warp %d, with no barrier between them, at%s",
+        AccessNames[access], AccessNames[earlier], warp, source_of(instruction).c_str());
+}
+
 // check_race faults if another thread has touched the same bytes since the last barrier, unless both only read or both
 // were atomic. Of a wide access it follows every fourth byte, so it misses a race with part of a word only.
-inline void check_race(size_t offset, size_t bytes, Access access, const void* instruction) {
-  static const size_t words = (static_shared_end - dynamic_shared_begin) / 4;
-  static Touch (*const touches)[3] = static_cast<Touch(*)[3]>(calloc(4 * words, sizeof *touches));
+__attribute__((always_inline)) inline void check_race(size_t offset, size_t bytes, Access access, const void* instruction) {
   const Thread& thread = *running.thread;
   const Touch now = {running.block->epoch, running.block->warps[thread.warp].barriers, thread.warp, thread.lane};
-  auto unordered = [&](const Touch& t) { return t.epoch == now.epoch && (t.warp != now.warp || t.warp_barriers == now.warp_barriers); };
+  auto unordered = [&](const Touch& t) {
+    return t.epoch == now.epoch && (t.warp != now.warp || t.warp_barriers == now.warp_barriers);
+  };
   auto foreign = [&](const Touch& t) { return t.warp != now.warp || t.lane != now.lane; };
   for (size_t at = offset; at < offset + bytes; at += 4) {
-    Touch(&earlier)[3] = touches[at % 4 * words + at / 4];
-    for (Access other : {Read, Write, Atomic}) {
-      if ((other != access || access == Write) && unordered(earlier[other]) && foreign(earlier[other])) {
-        fault("a race in shared memory: %s follows %s by another thread, of warp %d, with no barrier between them, at%s",
-              AccessNames[access], AccessNames[other], earlier[other].warp, source_of(instruction).c_str());
+    Touch(&earlier)[3] = touches[at % 4 * shared_words + at / 4];
+#pragma GCC unroll 3
+    for (int other = Read; other <= Atomic; other++) {
+      const bool conflicts = other != access || access == Write;
+      if (conflicts && unordered(earlier[other]) && foreign(earlier[other])) {
+        report_race(access, Access(other), earlier[other].warp, instruction);
       }
     }
     // Another warp's record is kept, since that warp has run to the barrier and this one has more to do.
