@@ -2,6 +2,7 @@ package actors
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -46,7 +47,8 @@ func gatedDevice(name string) (d *fakeDevice, open func()) {
 func TestCoalescing(t *testing.T) {
 	bubble(t, "a batch shares a launch, and so do the rounds that it unblocks", func(t *testing.T) {
 		var sizes []int
-		r, all := newRig(t, launchSizes(&sizes)), byRound(50, 3)
+		r := newRig(t, launchSizes(&sizes))
+		all := byRound(50, 3)
 		r.requireTokens(r.verify(all...), all...)
 		require.Equal(t, []int{50, 50, 50}, sizes)
 		r.finish()
@@ -66,7 +68,8 @@ func TestCoalescing(t *testing.T) {
 	})
 	bubble(t, "no round waits for one that is incomplete", func(t *testing.T) {
 		var sizes []int
-		r, all := newRig(t, launchSizes(&sizes)), byRound(4, 1)
+		r := newRig(t, launchSizes(&sizes))
+		all := byRound(4, 1)
 		session := r.open(arrowio.Targets)
 		r.put(session, arrowio.Drafts|arrowio.Masks, all...)
 		r.put(session, arrowio.Targets, all[1:]...)
@@ -76,7 +79,8 @@ func TestCoalescing(t *testing.T) {
 	})
 	bubble(t, "a launch has a largest size", func(t *testing.T) {
 		var sizes []int
-		r, all := newRig(t, launchSizes(&sizes)), byRound(maxLaunchRounds+5, 1)
+		r := newRig(t, launchSizes(&sizes))
+		all := byRound(maxLaunchRounds+5, 1)
 		r.requireTokens(r.verify(all...), all...)
 		require.Equal(t, []int{maxLaunchRounds, 5}, sizes)
 		r.finish()
@@ -86,7 +90,9 @@ func TestCoalescing(t *testing.T) {
 func TestPlacement(t *testing.T) {
 	bubble(t, "requests spread evenly, and devices work at once", func(t *testing.T) {
 		slow := func([]kernels.Round) error { time.Sleep(time.Second); return nil }
-		r, all, start := newRig(t, nil, newFake("a", slow), newFake("b", slow)), byRound(10, 2), time.Now()
+		r := newRig(t, nil, newFake("a", slow), newFake("b", slow))
+		all := byRound(10, 2)
+		start := time.Now()
 		r.requireTokens(r.verify(all...), all...)
 		require.Equal(t, 2*time.Second, time.Since(start))
 		for _, d := range r.Stats().Devices {
@@ -141,7 +147,9 @@ func TestFailover(t *testing.T) {
 	dead := func([]kernels.Round) error { return errors.New("fell off the bus") }
 	bubble(t, "to another device before the CPU", func(t *testing.T) {
 		var log bytes.Buffer
-		r, all := newRig(t, func(o *Options) { o.Log = zerolog.New(zerolog.SyncWriter(&log)) }, newFake("a", dead), newFake("b", nil)), byRound(4, 3)
+		logged := func(o *Options) { o.Log = zerolog.New(zerolog.SyncWriter(&log)) }
+		r := newRig(t, logged, newFake("a", dead), newFake("b", nil))
+		all := byRound(4, 3)
 		r.requireTokens(r.verify(all...), all...)
 		stats := r.Stats()
 		require.Len(t, stats.Devices, 2)
@@ -159,7 +167,9 @@ func TestFailover(t *testing.T) {
 	})
 	bubble(t, "a hung launch keeps its buffers, and holds up nothing", func(t *testing.T) {
 		d, open := gatedDevice("hung")
-		r, all, start := newRig(t, nil, d), byRound(3, 2), time.Now()
+		r := newRig(t, nil, d)
+		all := byRound(3, 2)
+		start := time.Now()
 		r.requireTokens(r.verify(all...), all...)
 		require.Equal(t, r.options.Config.Timeouts.Launch, time.Since(start))
 		require.NoError(t, r.Close())
@@ -172,45 +182,39 @@ func TestFailover(t *testing.T) {
 
 func TestObserverThatPanicsCostsNoRound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, all := newRig(t, func(o *Options) {
-			o.Observer = Observer{Rounds: func(int, time.Duration) { panic("rounds") }, Launch: func(string, int, time.Duration) { panic("launch") }}
-		}), byRound(2, 2)
-		r.requireTokens(r.verify(all...), all...)
-		r.finish()
-	})
-}
-
-func TestActorThatKeepsPanickingGivesUpOneRound(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		calls := 0
 		r := newRig(t, func(o *Options) {
-			o.sabotage = func() {
-				if calls++; calls > 1 && calls <= 1+maxCrashes {
-					panic("again")
-				}
-			}
+			o.Observer.Rounds = func(int, time.Duration) { panic("rounds") }
+			o.Observer.Launch = func(string, int, time.Duration) { panic("launch") }
 		})
-		r.requireError(r.verify(steps("a", 1)...)[0], kernels.DeviceFailed, "panic")
-		r.requireTokens(r.verify(steps("a", 1)...), steps("a", 1)...)
+		all := byRound(2, 2)
+		r.requireTokens(r.verify(all...), all...)
 		r.finish()
 	})
 }
 
 func TestALockstepCallerRunsOneSmallLaunchOnAnIdleCPU(t *testing.T) {
 	for _, c := range []struct {
-		device string
+		name   string
+		isHost bool
 		rounds int
 		lends  bool
-	}{{"cpu:0", maxLentRounds, true}, {"cpu:0", maxLentRounds + 1, false}, {"cuda:0", 1, false}} {
+	}{
+		{"cores", true, maxCallerRounds, true},
+		{"cores", true, maxCallerRounds + 1, false},
+		{"cpu:0 in name alone", false, 1, false},
+	} {
 		bubble(t, fmt.Sprint(c), func(t *testing.T) {
 			gate := make(chan struct{})
-			r := newRig(t, nil, newFake(c.device, func([]kernels.Round) error { <-gate; return nil }))
+			d := newFake(c.name, func([]kernels.Round) error { <-gate; return nil })
+			d.isHost = c.isHost
+			r := newRig(t, nil, d)
 			defer r.finish()
 			session, err := r.Open(SessionOptions{Lockstep: true})
 			require.NoError(t, err)
 			defer session.Close()
 			synctest.Wait()
-			own, returned := byRound(c.rounds, 1), make(chan struct{}, 1)
+			own := byRound(c.rounds, 1)
+			returned := make(chan struct{}, 1)
 			go func() {
 				r.put(session, arrowio.AllStreams, own...)
 				returned <- struct{}{}
@@ -219,7 +223,8 @@ func TestALockstepCallerRunsOneSmallLaunchOnAnIdleCPU(t *testing.T) {
 			require.Equal(t, c.lends, len(returned) == 0, "whether Put is inside the launch")
 
 			// The caller is not kept for a round that came meanwhile.
-			other, late := r.open(0), steps("late", 1)
+			other := r.open(0)
+			late := steps("late", 1)
 			defer other.Close()
 			r.put(other, arrowio.AllStreams, late...)
 			gate <- struct{}{}
@@ -229,4 +234,59 @@ func TestALockstepCallerRunsOneSmallLaunchOnAnIdleCPU(t *testing.T) {
 			r.requireTokens(r.next(other), late...)
 		})
 	}
+}
+
+func TestClosingEndsWhileALaunchIsStuck(t *testing.T) {
+	a := steps("a", 2)
+	// stuck returns once a launch hangs on the goroutine of a lockstep caller.
+	stuck := func(t *testing.T, change func(*Options)) (r *rig, session *Session, open func()) {
+		d, open := gatedDevice("cores")
+		d.isHost = true
+		r = newRig(t, change, d)
+		session, err := r.Open(SessionOptions{Lockstep: true})
+		require.NoError(t, err)
+		require.Empty(t, r.putLater(session, arrowio.AllStreams, a...))
+		return r, session, open
+	}
+	bubble(t, "Close moves the rounds to another CPU", func(t *testing.T) {
+		start := time.Now()
+		r, session, open := stuck(t, nil)
+		require.NoError(t, r.Close())
+		require.Equal(t, r.options.Config.Timeouts.Launch, time.Since(start))
+		r.requireTokens(r.next(session), a...)
+		open()
+		synctest.Wait()
+		r.finish()
+	})
+	bubble(t, "and fails them if that hangs too", func(t *testing.T) {
+		forGood := make(chan struct{})
+		r, session, open := stuck(t, func(o *Options) {
+			o.OpenFallback = func() (Device, error) {
+				return newFake("spare", func([]kernels.Round) error { <-forGood; return nil }), nil
+			}
+		})
+		require.NoError(t, r.Close())
+		for _, v := range r.next(session) {
+			r.requireError(v, kernels.DeviceFailed, "timeouts.launch")
+		}
+		open()
+		close(forGood)
+		synctest.Wait()
+		r.finish()
+	})
+	bubble(t, "Shutdown waits no longer than its context", func(t *testing.T) {
+		start := time.Now()
+		r, session, open := stuck(t, func(o *Options) { o.Config.Timeouts.Launch = 0 })
+		ctx, stop := context.WithTimeout(t.Context(), time.Second)
+		defer stop()
+		require.NoError(t, r.Shutdown(ctx))
+		require.Equal(t, time.Second, time.Since(start))
+		for _, v := range r.next(session) {
+			r.requireError(v, kernels.DeviceFailed, "shut down")
+		}
+		require.Positive(t, r.allocator.CurrentAlloc(), "the launch may still read its batch")
+		open()
+		synctest.Wait()
+		r.finish()
+	})
 }

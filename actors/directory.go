@@ -3,179 +3,223 @@ package actors
 import (
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/draftgate/draftgate/kernels"
 )
 
-// rememberedStarts is how many more requests may start before a finished one is forgotten.
-// Counting starts at the door, not finishes, keeps timing out of it.
-const rememberedStarts = 1 << 14
-
-// directory finds the actor of an id. An actor is stopped only while no
-// message is on its way to it, so none is ever lost as a dead letter.
+// directory finds the actor of an id, and keeps the limits on all requests together.
+// An actor is stopped only while no message is on its way to it, so none is ever lost.
 type directory struct {
 	system *System
-	idle   alarm
+	// idleDeadline rings when a request may have had no round for timeouts.idle.
+	idleDeadline alarm
+	// live counts the actors that have a request, or have been sent a round that starts one. It changes under the lock.
+	live atomic.Int64
+	// bytes is the memory of the live requests.
+	bytes atomic.Int64
 
 	mu     sync.Mutex
-	actors map[string]*request
-	// live counts the actors that have a request, or have been sent a round that starts one.
-	live   int
+	actors map[string]*requestActor
+	ended  endedRequests
+	// starts counts the rounds that would start a request.
 	starts uint64
-	// finished holds the last verdict of requests that ended, and forgetting lists them oldest first.
-	finished   map[string]*receipt
-	forgetting []*receipt
 }
 
 func (d *directory) init(system *System) {
-	d.system, d.actors, d.finished = system, map[string]*request{}, map[string]*receipt{}
-	d.idle.period, d.idle.ring = system.options.Config.Timeouts.Idle, d.expireIdle
+	d.system = system
+	d.actors = map[string]*requestActor{}
+	d.idleDeadline.init(system.options.Config.Timeouts.Idle, d.expireIdle)
 }
 
-// route gives each row of a batch that has a key its owner.
+// route gives each round of a batch its owner, which then expects it.
 func (d *directory) route(b *batch) {
 	d.mu.Lock()
-	for _, p := range b.parts {
-		if p.entry.Unkeyed {
+	for i := range b.rounds {
+		round := &b.rounds[i]
+		if round.entry.Unkeyed {
 			continue
 		}
-		p.owner = d.actor(p.entry.Request)
-		p.owner.expected.Add(1)
-		if p.round != nil {
-			d.admit(p.round)
-		}
+		round.owner = d.actor(round.entry.Request)
+		d.expect(round)
 	}
-	for len(d.forgetting) > 0 && d.forgetting[0].forgottenAt(d.starts) {
-		if oldest := d.forgetting[0]; d.finished[oldest.verdict.Request] == oldest {
-			delete(d.finished, oldest.verdict.Request)
-		}
-		d.forgetting[0], d.forgetting = nil, d.forgetting[1:]
-	}
+	d.ended.forgetOld(d.starts)
 	d.mu.Unlock()
-	d.idle.set()
+	d.idleDeadline.set()
 }
 
-func (d *directory) actor(id string) *request {
-	r := d.actors[id]
-	if r == nil {
-		r = &request{system: d.system, id: strings.Clone(id), latest: d.finished[id]}
-		r.pid = d.system.spawn(r, onSender)
-		d.actors[r.id] = r
+// actor spawns one if need be. All that a new actor does on this goroutine is to note that it has started.
+func (d *directory) actor(id string) *requestActor {
+	a := d.actors[id]
+	if a == nil {
+		// The id is copied, so that it does not keep its neighbours in the batch alive.
+		a = &requestActor{system: d.system, id: strings.Clone(id), progress: d.ended.take(id)}
+		a.pid = d.system.spawn(a, onSendersGoroutine)
+		d.actors[a.id] = a
 	}
-	return r
+	return a
 }
 
-func (d *directory) admit(r *round) {
-	owner := r.owner
+// expect applies limits.requests here, in the order of arrival, so that timing has no say in who is refused.
+func (d *directory) expect(round *round) {
+	owner := round.owner
+	owner.expected.Add(1)
 	owner.expectedRounds.Add(1)
-	owner.usedAt.Store(int64(r.batch.arrived))
-	if r.number == 0 || r.entry.State != nil {
+	owner.usedAt.Store(int64(round.batch.arrived))
+	if round.wouldStart() {
 		d.starts++
-		switch limit := d.system.options.Config.Limits.Requests; {
+		live := d.live.Load()
+		switch limit := d.system.limits.Requests; {
 		case owner.counted:
-		case d.live < limit:
+		case live < int64(limit):
 			owner.counted = true
-			d.live++
+			d.live.Add(1)
 		default:
-			r.refusal = kernels.Errorf(kernels.TooLarge, "the round starts a request while %d are live, and limits.requests is %d", d.live, limit)
+			round.refusal = kernels.Errorf(kernels.TooLarge,
+				"the round starts a request while %d are live, and limits.requests is %d", live, limit)
 		}
 	}
-	r.starts = d.starts
+	round.starts = d.starts
 }
 
-// settle is called by an actor with no request and no round. It reports whether the actor is to stop.
-func (d *directory) settle(r *request) bool {
+// received notes that an actor has a message that it expected. A running round keeps its actor alive by itself.
+func (d *directory) received(a *requestActor, m message) {
+	switch m.(type) {
+	case arrival:
+		a.expected.Add(-1)
+		a.expectedRounds.Add(-1)
+	case *command:
+		a.expected.Add(-1)
+	}
+}
+
+// retire is called by an actor that has no live request and no round. It reports whether the actor is to stop.
+func (d *directory) retire(a *requestActor) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if r.counted && r.expectedRounds.Load() == 0 {
-		r.counted = false
-		d.live--
+	if a.counted && a.expectedRounds.Load() == 0 {
+		a.counted = false
+		d.live.Add(-1)
 	}
-	if r.expected.Load() > 0 || len(r.waiting) > 0 {
+	if a.expected.Load() > 0 {
 		return false
 	}
-	delete(d.actors, r.id)
-	switch {
-	case r.latest == nil || r.latest.forgottenAt(d.starts):
-		delete(d.finished, r.id)
-	case d.finished[r.id] != r.latest:
-		d.finished[r.id] = r.latest
-		d.forgetting = append(d.forgetting, r.latest)
+	delete(d.actors, a.id)
+	if a.progress.status == ended && !isForgotten(&a.progress, d.starts) {
+		d.ended.add(a.id, &a.progress)
 	}
 	return true
 }
 
-// tell sends an order to an actor, unless it has stopped.
-func (d *directory) tell(r *request, w *wave, order func(*request)) {
-	d.mu.Lock()
-	present := d.actors[r.id] == r
-	if present {
-		r.expected.Add(1)
-	}
-	d.mu.Unlock()
-	if present {
-		w.send(r, &command{w, order})
+// setBytes records the size of an actor's request. Only that actor calls it.
+func (d *directory) setBytes(a *requestActor, bytes int64) {
+	if bytes != a.bytes {
+		d.bytes.Add(bytes - a.bytes)
+		a.bytes = bytes
 	}
 }
 
-func (d *directory) cancel(id string, w *wave) bool {
-	d.mu.Lock()
-	r := d.actors[id]
-	live := r != nil && r.counted
-	d.mu.Unlock()
-	if live {
-		d.tell(r, w, (*request).cancel)
+// reserveBytes is setBytes for a request that is to grow, if limits.live_bytes allows that.
+func (d *directory) reserveBytes(a *requestActor, bytes int64) *kernels.Error {
+	limit := d.system.limits.LiveBytes
+	for bytes > a.bytes {
+		total := d.bytes.Load()
+		grown := total + bytes - a.bytes
+		if limit > 0 && grown > int64(limit) {
+			return kernels.Errorf(kernels.TooLarge,
+				"the request would hold %d bytes and all live requests %d, and limits.live_bytes is %v", bytes, grown, limit)
+		}
+		if d.bytes.CompareAndSwap(total, grown) {
+			a.bytes = bytes
+		}
 	}
-	return live
+	return nil
+}
+
+// nearLimit reports whether so many more rounds might meet a limit on the live requests.
+func (d *directory) nearLimit(rounds int) bool {
+	limits := d.system.limits
+	tooMany := d.live.Load()+int64(rounds) > int64(limits.Requests)
+	halfFull := limits.LiveBytes > 0 && d.bytes.Load() > int64(limits.LiveBytes)/2
+	return rounds > 0 && (tooMany || halfFull)
+}
+
+// tell sends an order to an actor, unless it has stopped.
+func (d *directory) tell(a *requestActor, via *delivery, order func(*requestActor)) {
+	d.mu.Lock()
+	present := d.actors[a.id] == a
+	if present {
+		a.expected.Add(1)
+	}
+	d.mu.Unlock()
+	if present {
+		via.send(a, &command{via, order})
+	}
+}
+
+// wake has an actor look at its first round again.
+func (d *directory) wake(a *requestActor, via *delivery) { d.tell(a, via, nil) }
+
+// cancel leaves no trace of an id, and reports whether a request was live under it.
+func (d *directory) cancel(id string) bool {
+	d.mu.Lock()
+	a := d.actors[id]
+	wasLive := a != nil && a.counted
+	d.ended.take(id)
+	if a != nil {
+		// Were the lock given up first, as tell does, the actor could stop and leave an ended request behind.
+		a.expected.Add(1)
+	}
+	d.mu.Unlock()
+	if a != nil {
+		via := d.system.newDelivery()
+		via.send(a, &command{via, (*requestActor).cancel})
+		via.finish()
+	}
+	return wasLive
 }
 
 // tellLive sends an order to the actor of each live request that is picked.
-func (d *directory) tellLive(pick func(*request) bool, order func(*request)) {
-	var picked []*request
+func (d *directory) tellLive(picks func(*requestActor) bool, order func(*requestActor)) {
+	var picked []*requestActor
 	d.mu.Lock()
-	for _, r := range d.actors {
-		if r.counted && pick(r) {
-			picked = append(picked, r)
+	for _, a := range d.actors {
+		if a.counted && picks(a) {
+			picked = append(picked, a)
 		}
 	}
 	d.mu.Unlock()
-	w := d.system.newWave()
-	for _, r := range picked {
-		d.tell(r, w, order)
+	via := d.system.newDelivery()
+	for _, a := range picked {
+		d.tell(a, via, order)
 	}
-	w.finish()
+	via.finish()
 }
 
+func (d *directory) idleTimeLeft(a *requestActor) time.Duration {
+	return time.Duration(a.usedAt.Load()) + d.idleDeadline.period - d.system.now()
+}
+
+// expireIdle frees the requests that have passed timeouts.idle, and returns the time to the next deadline, or 0.
 func (d *directory) expireIdle() (next time.Duration) {
-	now := d.system.now()
-	timeLeft := func(r *request) time.Duration { return time.Duration(r.usedAt.Load()) + d.idle.period - now }
-	d.tellLive(func(r *request) bool {
-		left := timeLeft(r)
+	isOverdue := func(a *requestActor) bool {
+		left := d.idleTimeLeft(a)
+		// An overdue request may turn out to be busy, so it too is looked at again.
 		if wait := max(left, 1); next == 0 || wait < next {
 			next = wait
 		}
 		return left <= 0
-	}, func(r *request) {
-		if r.first == nil && r.state != nil && timeLeft(r) <= 0 {
-			r.system.log.Debug().Str("request", r.id).Msg("freed an idle request")
-			r.forget()
-		}
-	})
+	}
+	d.tellLive(isOverdue, (*requestActor).expire)
 	return next
 }
 
+// close is called when no round is left.
 func (d *directory) close() {
-	d.idle.stop()
-	d.tellLive(func(*request) bool { return true }, (*request).cancel)
+	d.idleDeadline.stop()
+	d.tellLive(func(*requestActor) bool { return true }, (*requestActor).cancel)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	clear(d.finished)
-	d.forgetting = nil
-}
-
-func (d *directory) liveRequests() int {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.live
+	d.ended = endedRequests{}
 }

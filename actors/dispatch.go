@@ -7,84 +7,102 @@ import (
 	"github.com/draftgate/draftgate/kernels/rules"
 )
 
-// outcome is what became of a round at its worker.
+// outcome is how a round came back from a device.
 type outcome uint8
 
 const (
-	// verified means that the verdict is written, perhaps with an error.
-	verified outcome = iota
+	// completed means that the verdict is written, perhaps with an error.
+	completed outcome = iota
 	// suspect means that the round made a launch fail by itself, on a device that works. Its verdict says so.
 	suspect
 	// bounced means that the device has failed.
 	bounced
-	// abandoned means that it has hung, and may still be reading the round and its request.
+	// abandoned means that the device has hung, and may still read the round's request and write its verdict.
 	abandoned
 )
 
 // dispatch finds a prepared round its device.
-func (r *request) dispatch(round *round) {
-	job := &round.job
-	if round.drafts == 0 && len(job.Logits)+len(job.DraftProbs)+len(job.DraftLogits) == 0 {
-		verifyWithoutRows(job, &round.verdict.Verdict)
-		r.conclude(round)
+func (a *requestActor) dispatch(round *round) {
+	if !round.hasRows() {
+		verifyWithoutRows(round)
+		round.phase = verified
 		return
 	}
-	worker, err := r.chooseWorker(job)
+	device, err := a.chooseDevice(round)
 	if err != nil {
-		r.reject(round, err)
+		round.failure = err
+		round.phase = verified
 		return
 	}
-	r.runOn(worker, round)
+	a.delivery.runOn(device, round)
 }
 
-func (r *request) chooseWorker(job *kernels.Round) (*worker, *kernels.Error) {
-	if place := placeOf(job); place != "" {
-		return r.system.devices.named(place)
+func (a *requestActor) chooseDevice(round *round) (*deviceQueue, *kernels.Error) {
+	devices := &a.system.devices
+	switch {
+	case a.system.aborted.Load():
+		return nil, errAborted
+	case round.place != "":
+		return devices.named(round.place)
+	case round.work > maxLaunchWork && !round.batch.session.options.Elastic:
+		// A launch cannot be interrupted, so a heavy round would keep every other client waiting.
+		// A replay has no other client. If the spare CPU cannot be opened, the usual device will do.
+		if spare, err := devices.spare(); err == nil {
+			return spare, nil
+		}
 	}
-	if r.worker == nil || r.worker.failed.Load() {
-		worker, err := r.system.devices.leastLoaded()
+	if a.device == nil || a.device.failed.Load() {
+		device, err := devices.leastLoaded()
 		if err != nil {
 			return nil, err
 		}
-		r.assign(worker)
+		devices.assign(a, device)
 	}
-	return r.worker, nil
+	return a.device, nil
 }
 
-func (r *request) assign(worker *worker) {
-	if r.worker != nil {
-		r.worker.requests.Add(-1)
-	}
-	if r.worker = worker; worker != nil {
-		worker.requests.Add(1)
-	}
-}
-
-func (r *request) runOn(worker *worker, round *round) {
-	round.phase, round.worker = running, worker
-	round.batch.session.running.Add(1)
-	gather(r.wave, &r.wave.ready, round)
-}
-
-// takeBack deals with a round that its worker has returned.
-func (r *request) takeBack(round *round) {
+// takeBack deals with a round that a device has returned.
+func (a *requestActor) takeBack(round *round) {
 	switch round.outcome {
-	case abandoned:
-		r.state, round.job.Request = r.state.Clone(), round.job.Request.Clone()
-		r.dispatch(round)
-	case bounced:
-		r.dispatch(round)
+	case completed:
+		round.phase = verified
 	case suspect:
-		// The CPU gets the second try. It may have the memory that an accelerator lacked, and a bad round cannot break it.
-		if !round.worker.lastResort && placeOf(&round.job) == "" {
-			if cpu, err := r.system.devices.lastResort(); err == nil {
-				r.runOn(cpu, round)
-				return
-			}
+		a.retryOnSpare(round)
+	case bounced:
+		round.phase = prepared
+	case abandoned:
+		a.leaveToHungLaunch(round)
+		if round.device.isSpare && !a.system.aborted.Load() {
+			round.failure = kernels.Errorf(kernels.DeviceFailed,
+				"the round's launch on the spare CPU took longer than timeouts.launch, %v", a.system.options.Config.Timeouts.Launch)
+			round.phase = verified
+			return
 		}
-		r.conclude(round)
-	case verified:
-		r.conclude(round)
+		round.phase = prepared
+	}
+}
+
+// retryOnSpare gives the CPU the second try. It may have the memory that an accelerator lacked, and a bad round cannot break it.
+func (a *requestActor) retryOnSpare(round *round) {
+	if round.device.isSpare || round.place != "" {
+		round.phase = verified
+		return
+	}
+	spare, err := a.system.devices.spare()
+	if err != nil {
+		round.phase = verified
+		return
+	}
+	a.delivery.runOn(spare, round)
+}
+
+// leaveToHungLaunch replaces all that the launch may still touch, and that a later commit or launch would write to.
+func (a *requestActor) leaveToHungLaunch(round *round) {
+	round.verdict.Verdict = kernels.Verdict{}
+	round.request = round.request.Clone()
+	round.before = round.before.Clone()
+	if a.progress.request != nil {
+		a.progress.request = a.progress.request.Clone()
 	}
 }
 
@@ -103,18 +121,19 @@ func placeOf(job *kernels.Round) string {
 // deviceless runs the rules with no device under them.
 type deviceless struct {
 	verifier *rules.Verifier
-	round    [1]kernels.Round
+	job      [1]kernels.Round
 	verdict  [1]kernels.Verdict
 }
 
 var devicelessPool = sync.Pool{New: func() any { return &deviceless{verifier: rules.NewVerifier("", nil)} }}
 
 // verifyWithoutRows checks the settings of a round that has nothing for a device to read.
-func verifyWithoutRows(job *kernels.Round, verdict *kernels.Verdict) {
+func verifyWithoutRows(round *round) {
 	d := devicelessPool.Get().(*deviceless)
-	d.round[0] = *job
-	_ = d.verifier.Verify(d.round[:], d.verdict[:]) // Only a device can make it fail.
-	copyVerdict(verdict, &d.verdict[0])
-	d.round[0] = kernels.Round{}
+	d.job[0] = round.job()
+	_ = d.verifier.Verify(d.job[:], d.verdict[:]) // Only a device can make it fail.
+	round.verdict.Verdict = d.verdict[0]
+	clear(d.job[:])
+	clear(d.verdict[:])
 	devicelessPool.Put(d)
 }

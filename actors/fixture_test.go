@@ -1,9 +1,12 @@
 package actors
 
 import (
+	"encoding/base64"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/apache/arrow/go/v17/arrow/memory"
@@ -23,9 +26,12 @@ const (
 	both      = arrowio.Targets | arrowio.Masks
 )
 
+var float32NaN = float32(math.NaN())
+
 // fakeDevice verifies for real, unless before fails, hangs or panics.
 type fakeDevice struct {
 	name     string
+	isHost   bool
 	verifier *rules.Verifier
 	before   func([]kernels.Round) error
 	after    func([]kernels.Verdict)
@@ -36,6 +42,7 @@ func newFake(name string, before func([]kernels.Round) error) *fakeDevice {
 }
 
 func (d *fakeDevice) Info() device.Info { return device.Info{Name: d.name} }
+func (d *fakeDevice) IsHost() bool      { return d.isHost }
 func (d *fakeDevice) Close() error      { return nil }
 
 func (d *fakeDevice) Verify(rounds []kernels.Round, verdicts []kernels.Verdict) error {
@@ -61,11 +68,14 @@ type step struct {
 	mask   []int32
 	last   bool
 	state  []byte
-	want   []int32
+	// impostor marks a round that has the number of the one before it, and another seed.
+	impostor bool
+	expected []int32
 }
 
 func script(random *rand.Rand, id string, rounds int) []step {
-	request, verifier := kernels.NewRequest(random.Uint64()), rules.NewVerifier("", new(rowop.Plain))
+	request := kernels.NewRequest(random.Uint64())
+	verifier := rules.NewVerifier("", new(rowop.Plain))
 	steps := make([]step, rounds)
 	for i := range steps {
 		s := step{id: id, number: int64(i), seed: request.Generator.Seed, last: i == rounds-1}
@@ -78,13 +88,14 @@ func script(random *rand.Rand, id string, rounds int) []step {
 				s.logits = append(s.logits, 3*random.Float32())
 			}
 		}
-		round, verdicts := s.entry(arrowio.AllStreams, s.logits).Parts, make([]kernels.Verdict, 1)
+		round := s.entry(arrowio.AllStreams, s.logits).Parts
 		round.Request = request
+		verdicts := make([]kernels.Verdict, 1)
 		if err := verifier.Verify([]kernels.Round{round}, verdicts); err != nil || verdicts[0].Err != nil {
 			panic("a scripted round failed")
 		}
 		request.Commit(&verdicts[0])
-		s.want = verdicts[0].Tokens
+		s.expected = verdicts[0].Tokens
 		steps[i] = s
 	}
 	return steps
@@ -93,7 +104,11 @@ func script(random *rand.Rand, id string, rounds int) []step {
 func (s step) entry(streams arrowio.Stream, logits []float32) arrowio.Entry {
 	e := arrowio.Entry{Request: s.id, Round: s.number}
 	if streams&arrowio.Drafts != 0 {
-		e.Parts.Drafts, e.Seed, e.Last, e.State, e.ReturnState = s.drafts, &s.seed, s.last, s.state, true
+		e.Parts.Drafts = s.drafts
+		e.Seed = &s.seed
+		e.Last = s.last
+		e.State = s.state
+		e.ReturnState = true
 	}
 	for i := range s.mask {
 		if streams&arrowio.Targets != 0 {
@@ -134,6 +149,7 @@ func (r *rig) finish() {
 	require.Empty(r.t, r.requests.actors)
 	stats := r.Stats()
 	require.Zero(r.t, stats.LiveRequests)
+	require.Zero(r.t, stats.LiveBytes)
 	for _, d := range stats.Devices {
 		require.Zero(r.t, d.Requests)
 	}
@@ -154,7 +170,7 @@ func (r *rig) input(streams arrowio.Stream, steps ...step) Input {
 	in.Owner = releaser(func() {
 		for _, logits := range copies {
 			for i := range logits {
-				logits[i] = float32(math.NaN())
+				logits[i] = float32NaN
 			}
 		}
 		clear(in.Entries)
@@ -191,7 +207,7 @@ func (r *rig) requireTokens(verdicts []arrowio.Verdict, steps ...step) {
 	require.Len(r.t, verdicts, len(steps))
 	for i, s := range steps {
 		require.Nil(r.t, verdicts[i].Err, "%s round %d", s.id, s.number)
-		require.Equal(r.t, s.want, verdicts[i].Tokens, "%s round %d", s.id, s.number)
+		require.Equal(r.t, s.expected, verdicts[i].Tokens, "%s round %d", s.id, s.number)
 	}
 }
 
@@ -206,4 +222,53 @@ func (r *rig) requireError(v arrowio.Verdict, code kernels.ErrorCode, words stri
 // steps scripts a request from its id alone.
 func steps(id string, rounds int) []step {
 	return script(rand.New(rand.NewPCG(chooseSeed(new(uint64), id), 0)), id, rounds)
+}
+
+// These are fields of rounds as JSON, for tests that need settings.
+const (
+	sampled    = `"draft_tokens": [0, 1], "draft_probs": [[0.6, 0.3, 0.1], [0.2, 0.7, 0.1]], "logits": [[0, 1, 1], [1, 0, 1], [1, 1, 0]]`
+	greedyTwo  = `"temperature": 0, "draft_tokens": [], "logits": [[0, 1, 9]]`
+	notANumber = `"draft_tokens": [], "logits": [[NaN, 0, 0]]`
+)
+
+func line(id string, round int, fields ...string) string {
+	return fmt.Sprintf(`{"request_id": %q, "round": %d, %s}`, id, round, strings.Join(fields, ", "))
+}
+
+func stateField(v arrowio.Verdict) string {
+	return fmt.Sprintf(`"state": %q`, base64.StdEncoding.EncodeToString(v.State))
+}
+
+// decode makes one batch of JSON lines.
+func (r *rig) decode(lines ...string) Input {
+	in := Input{Streams: arrowio.Drafts | arrowio.Targets}
+	var batches []*arrowio.Batch
+	for _, text := range lines {
+		reader, err := arrowio.NewReader(strings.NewReader(text), arrowio.Limits{})
+		require.NoError(r.t, err)
+		record, err := reader.Next()
+		require.NoError(r.t, err)
+		decoder, err := arrowio.NewDecoder(record.Schema(), arrowio.AllStreams, arrowio.DecodeOptions{})
+		require.NoError(r.t, err)
+		batch, err := decoder.Decode(record)
+		require.NoError(r.t, err)
+		record.Release()
+		require.NoError(r.t, reader.Close())
+		batches = append(batches, batch)
+		in.Entries = append(in.Entries, batch.Entries...)
+	}
+	in.Owner = releaser(func() {
+		for _, batch := range batches {
+			batch.Release()
+		}
+	})
+	return in
+}
+
+// send is verify for JSON lines.
+func (r *rig) send(lines ...string) []arrowio.Verdict {
+	session := r.open(0)
+	defer session.Close()
+	require.NoError(r.t, session.Put(r.t.Context(), r.decode(lines...)))
+	return r.next(session)
 }

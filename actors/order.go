@@ -1,198 +1,265 @@
 package actors
 
 import (
-	"bytes"
 	"cmp"
-	"hash/maphash"
 
-	"github.com/draftgate/draftgate/arrowio"
 	"github.com/draftgate/draftgate/kernels"
 )
 
-// receipt is a request's latest verdict, kept for a resend. Once the request has ended it never changes.
-type receipt struct {
-	verdict arrowio.Verdict
-	// resumedFrom is a hash of the state that the round came with.
-	resumedFrom uint64
-	ended       bool
-	starts      uint64
-}
-
-func (c *receipt) forgottenAt(starts uint64) bool {
-	return c.ended && starts > c.starts+rememberedStarts
-}
-
-var stateHashSeed = maphash.MakeSeed()
-
-func stateHash(state []byte) uint64 {
-	if state == nil {
-		return 0
+// begin decides what a joined round is to its request, and prepares it for a device if it needs one.
+func (a *requestActor) begin(round *round) {
+	entry := round.entry
+	if entry.Reset || isForgotten(&a.progress, round.starts) {
+		a.forget()
 	}
-	return maphash.Bytes(stateHashSeed, state)
-}
-
-// begin decides what a joined round means for its request, and answers it or sends it on.
-func (r *request) begin(round *round) {
-	if r.latest != nil && r.latest.forgottenAt(round.starts) {
-		r.latest = nil
-	}
-	if round.entry.Reset {
-		r.forget()
-	}
-	if round.unknown = r.state == nil && r.latest == nil; round.entry.Refused {
-		round.refusal = round.entry.Err
-	}
+	round.unknown = a.progress.status == absent
 	switch {
-	case round.batch.session.closed.Load():
+	case round.batch.session.room.closed.Load():
 		// No one will read the verdict, so the round stays free to be sent again.
-		round.withdrawn = true
-		r.dismiss(round)
+		round.role = withdrawn
+	case entry.Refused:
+		round.refusal = entry.Err
 	case round.refusal != nil:
-		r.refuse(round, round.refusal)
-	case r.isResend(round):
-		round.resent = true
-		copyAnswer(round.verdict, &r.latest.verdict)
-		r.dismiss(round)
+	case a.system.aborted.Load():
+		round.refusal = errAborted
 	default:
-		if err := r.place(round); err != nil {
-			r.reject(round, err)
-		} else if err := r.prepare(round); err != nil {
-			r.reject(round, err)
-		} else {
-			r.dispatch(round)
+		a.place(round)
+	}
+	if round.before != nil && round.refusal == nil {
+		a.prepare(round)
+	}
+	if round.request != nil && round.failure == nil && round.refusal == nil {
+		round.phase = prepared
+	} else {
+		round.phase = verified
+	}
+}
+
+// place finds the round's role and, unless it is a stray, the request that it starts from.
+func (a *requestActor) place(round *round) {
+	entry := round.entry
+	latest := &a.progress
+	switch {
+	case entry.State != nil:
+		a.resume(round)
+	case entry.Round == 0 && latest.status != live:
+		a.start(round)
+	case latest.status == absent:
+		round.failure = kernels.Errorf(kernels.UnknownRequest,
+			"round is %d, and no request is live under this request_id: expected round 0, or a state", entry.Round)
+	case entry.Round == latest.number:
+		a.repeat(round)
+	case latest.status == ended:
+		round.failure = kernels.Errorf(kernels.Finished,
+			"round is %d, and the request ended with round %d: expected 0, to start a new one", entry.Round, latest.number)
+	case entry.Round == latest.number+1:
+		round.role = following
+		round.before = latest.commit()
+	default:
+		round.failure = kernels.Errorf(kernels.OutOfOrder, "round is %d, expected %d", entry.Round, latest.number+1)
+	}
+}
+
+func (a *requestActor) start(round *round) {
+	entry := round.entry
+	// Only settings can finish a request. A round that has none, under an id that has just
+	// finished, comes from a sender that missed the finish and has begun to count again.
+	justFinished := a.progress.status == ended && !a.progress.last
+	if justFinished && entry.Update == nil && entry.Seed == nil && entry.Err == nil {
+		round.refusal = kernels.Errorf(kernels.Finished,
+			"the request under this id ended with %q, and round 0 has no settings: expected settings or a seed, to start a new one",
+			a.progress.finish)
+		return
+	}
+	round.role = starting
+	if entry.Seed != nil {
+		round.before = kernels.NewRequest(*entry.Seed)
+	} else {
+		round.before = kernels.NewRequest(chooseSeed(a.system.options.Config.Seed, a.id))
+	}
+}
+
+// resume starts a request from the round's state, whatever the id held before.
+func (a *requestActor) resume(round *round) {
+	number := round.entry.Round
+	request, next, err := kernels.ParseState(round.entry.State)
+	switch {
+	case err != nil:
+		round.failure = err
+	case number != next:
+		round.failure = kernels.Errorf(kernels.OutOfOrder, "round is %d, expected the %d that its state holds", number, next)
+		return
+	case request.Finish != "":
+		round.failure = kernels.Errorf(kernels.Finished,
+			"state is of a request whose output ended with %q, expected one that goes on", request.Finish)
+	default:
+		round.role = starting
+		round.before = request
+		return
+	}
+	// A bad state is a fault like any other in the next round of a live request, and uses up its number.
+	if a.progress.status == live && number == a.progress.number+1 {
+		round.role = following
+		round.before = a.progress.commit()
+	}
+}
+
+// repeat lets a round with the latest number start where that round did, unless it is plainly another.
+func (a *requestActor) repeat(round *round) {
+	latest := &a.progress
+	difference := latest.inputDifference(round)
+	switch {
+	case difference != "":
+		round.refusal = a.notAResend(difference)
+	case latest.request == nil || latest.isCommitted():
+		round.refusal = a.notAResend("comes too late to be compared with it")
+	default:
+		round.role = repeating
+		round.before = latest.before
+		if latest.failedByCircumstance() {
+			round.failure = latest.failure
 		}
 	}
 }
 
-func (r *request) isResend(round *round) bool {
-	latest, state := r.latest, round.entry.State
-	if latest == nil || latest.verdict.Round != round.number || latest.ended && round.number == 0 {
-		return false
+func (a *requestActor) notAResend(difference string) *kernels.Error {
+	number := a.progress.number
+	if a.progress.status == ended {
+		return kernels.Errorf(kernels.OutOfOrder,
+			"round %d has had its verdict and ended the request, and this one %s: expected that round unchanged, or round 0",
+			number, difference)
 	}
-	return state == nil || stateHash(state) == latest.resumedFrom
+	return kernels.Errorf(kernels.OutOfOrder,
+		"round %d has had its verdict, and this one %s: expected that round unchanged, or round %d. To use the id anew, cancel it first",
+		number, difference, number+1)
 }
 
-// place starts a request if the round does, and returns an error unless the round is then the next.
-func (r *request) place(round *round) *kernels.Error {
-	switch entry := round.entry; {
-	case entry.State != nil:
-		return r.resume(round)
-	case r.state != nil && round.number != r.next:
-		return kernels.Errorf(kernels.OutOfOrder, "round is %d, expected %d", round.number, r.next)
-	case r.state != nil:
-	case round.number == 0 && entry.Seed != nil:
-		r.start(kernels.NewRequest(*entry.Seed), 0)
-	case round.number == 0:
-		r.start(kernels.NewRequest(chooseSeed(r.system.options.Config.Seed, r.id)), 0)
-	case r.latest != nil:
-		return kernels.Errorf(kernels.Finished, "round is %d, and the request ended with round %d: expected 0, to start a new one", round.number, r.latest.verdict.Round)
-	default:
-		return kernels.Errorf(kernels.UnknownRequest, "round is %d, and no request is live under this request_id: expected round 0, or a state", round.number)
+// prepare applies the round's settings to a copy of its request, and checks every limit, before any row is read.
+func (a *requestActor) prepare(round *round) {
+	if round.role == following {
+		round.sizeBefore = footprint{settings: a.progress.settingsBytes, history: measureHistory(round.before)}
+	} else {
+		round.sizeBefore = measure(round.before)
 	}
-	return nil
-}
-
-func (r *request) resume(round *round) *kernels.Error {
-	state, next, err := kernels.ParseState(round.entry.State)
-	switch {
-	case err != nil:
-		return err
-	case round.number != next:
-		return kernels.Errorf(kernels.OutOfOrder, "round is %d, expected the %d that its state holds", round.number, next)
-	case state.Finish != "":
-		return kernels.Errorf(kernels.Finished, "state is of a request whose output ended with %q, expected one that goes on", state.Finish)
+	round.size = round.sizeBefore
+	if round.failure == nil {
+		round.failure = a.applySettings(round)
 	}
-	r.start(state, next)
-	return nil
-}
-
-func (r *request) start(state *kernels.Request, next int64) {
-	r.state, r.next, r.latest = state, next, nil
-}
-
-// prepare makes the round's job. It leaves the request as it is, so that a round that fails changes nothing.
-func (r *request) prepare(round *round) *kernels.Error {
-	entry, targets := round.entry, round.targetsPart().entry
-	job := round.joinedParts()
-	job.Request = r.state
-	err := cmp.Or(entry.Err, targets.Err, round.incomplete)
-	fault := targets.RowFault.Earlier(entry.RowFault)
-	if round.mask != nil {
-		err, fault = cmp.Or(err, round.mask.entry.Err), fault.Earlier(round.mask.entry.RowFault)
-	}
-	if err = cmp.Or(err, fault.For(&job)); err != nil {
-		return err
-	}
-	if seed := r.state.Generator.Seed; entry.Seed != nil && *entry.Seed != seed {
-		return kernels.Errorf(kernels.BadValue, "seed is %d, expected null or the %d that the request started with", *entry.Seed, seed)
-	}
-	if entry.Update != nil {
-		updated := *r.state
-		entry.Update.Apply(&updated)
-		job.Request = &updated
-	}
-	round.job = job
-	return checkLimits(&round.job, &r.system.options.Config.Limits)
-}
-
-// conclude commits the verdict that a round's job got.
-func (r *request) conclude(round *round) {
-	if round.verdict.Err != nil {
-		r.reject(round, round.verdict.Err)
+	if round.role == repeating && round.failure == nil && !a.progress.hasSettingsOf(round) {
+		round.refusal = a.notAResend("has other settings, or another prompt or append_tokens")
 		return
 	}
-	round.depth = depth(round.job.Parents, round.drafts)
-	r.state = round.job.Request
-	r.state.Commit(&round.verdict.Verdict)
-	r.useNumber(round)
-	if round.entry.Last || round.verdict.Finish != "" {
-		r.latest.ended = true
-		r.free()
+	if err := a.reserveMemory(round); err != nil {
+		round.size = round.sizeBefore
+		if round.role == starting {
+			round.refusal = err
+			return
+		}
+		round.failure = err
 	}
-	r.dismiss(round)
-}
-
-// reject fails a round, which uses up its number unless that number was the fault.
-func (r *request) reject(round *round, err *kernels.Error) {
-	r.writeError(round, err)
-	if r.state != nil && round.number == r.next && err.Code != kernels.OutOfOrder {
-		r.useNumber(round)
+	if round.entry.ReturnState {
+		// The state is that of the request before the round, if the round fails.
+		bytes := round.sizeBefore.inUse(round.before)
+		if round.failure == nil {
+			bytes = max(bytes, round.size.inUse(round.request))
+		}
+		round.failure = cmp.Or(round.failure, round.batch.session.room.reserveState(round, bytes))
 	}
-	r.dismiss(round)
 }
 
-// refuse fails a round that belongs to no request.
-func (r *request) refuse(round *round, err *kernels.Error) {
-	round.verdict.Err, round.verdict.NoSeed = err, true
-	r.dismiss(round)
+func (a *requestActor) applySettings(round *round) *kernels.Error {
+	entry := round.entry
+	job := round.job()
+	if err := round.inputFault(&job); err != nil {
+		return err
+	}
+	if seed := round.before.Generator.Seed; entry.Seed != nil && *entry.Seed != seed {
+		return kernels.Errorf(kernels.BadValue, "seed is %d, expected null or the %d that the request started with", *entry.Seed, seed)
+	}
+	job.Request = round.before
+	if entry.Update != nil {
+		updated := *round.before
+		entry.Update.Apply(&updated)
+		job.Request = &updated
+	} else if round.role == repeating && round.batch.Recorded {
+		job.Request = a.progress.request
+	}
+	if err := checkLimits(&job, a.system.limits); err != nil {
+		return err
+	}
+	if job.Request != round.before {
+		round.size = measure(job.Request)
+	}
+	round.place = placeOf(&job)
+	round.work = workOf(&job, round.size)
+	round.request = job.Request
+	return nil
 }
 
-func (r *request) writeError(round *round, err *kernels.Error) {
-	v := round.verdict
-	v.Reset()
-	switch v.Err = err; {
-	case r.state != nil:
-		v.Generator = r.state.Generator
-	case r.latest != nil && round.entry.State == nil:
-		v.Generator = r.latest.verdict.Generator
+// reserveMemory counts what a round brings against limits.live_bytes. A round that brings nothing is never refused.
+func (a *requestActor) reserveMemory(round *round) *kernels.Error {
+	before := round.sizeBefore.total()
+	after := round.size.total()
+	if round.role == starting || round.role == following && after > before {
+		return a.system.requests.reserveBytes(a, max(before, after))
+	}
+	return nil
+}
+
+// judge decides whether the device's verdict stands. It changes nothing that it reads.
+func (a *requestActor) judge(round *round) {
+	if round.failure == nil {
+		round.failedOnDevice = round.verdict.Err != nil
+		round.failure = cmp.Or(round.verdict.Err, checkVerdict(round))
+	}
+	latest := &a.progress
+	switch {
+	case round.refusal != nil:
+	case round.role == repeating:
+		difference := latest.resultDifference(round)
+		round.resent = difference == ""
+		if !round.resent {
+			round.refusal = a.notAResend(difference)
+		}
+	case round.role == starting && round.entry.State != nil && latest.status != absent && latest.number == round.entry.Round:
+		// A round with a state needs no comparison to be right. This one is for the counts alone.
+		round.resent = latest.inputDifference(round) == "" && latest.resultDifference(round) == ""
+	}
+	round.phase = judged
+}
+
+// conclude writes the final verdict, moves the request on, and gives the round away.
+func (a *requestActor) conclude(round *round) {
+	verdict := round.verdict
+	verdict.Request = a.id
+	verdict.State = nil
+	if round.refusal != nil || round.failure != nil {
+		a.writeError(round)
+	} else if round.role != withdrawn {
+		round.depth = longestPath(round)
+	}
+	if round.hasStateRoom && round.refusal == nil {
+		verdict.State = stateAfter(round)
+	}
+	if round.usesNumber() {
+		a.progress = a.progress.after(round)
+	}
+	a.delivery.answer(round)
+}
+
+// writeError gives a failed round the seed of its request, if it belongs to one.
+func (a *requestActor) writeError(round *round) {
+	verdict := round.verdict
+	verdict.Reset()
+	verdict.Err = cmp.Or(round.refusal, round.failure)
+	switch status := a.progress.status; {
+	case round.refusal != nil:
+		verdict.NoSeed = true
+	case round.before != nil:
+		verdict.Generator = round.before.Generator
+	case status == live || status == ended && round.entry.State == nil:
+		verdict.Generator = a.progress.generator
 	default:
-		v.NoSeed = true
+		verdict.NoSeed = true
 	}
-}
-
-func (r *request) useNumber(round *round) {
-	r.next++
-	if round.verdict.Request = r.id; round.entry.ReturnState {
-		round.verdict.State = r.state.AppendState(nil, r.next)
-	}
-	if r.latest == nil {
-		r.latest = new(receipt)
-	}
-	copyAnswer(&r.latest.verdict, round.verdict)
-	r.latest.resumedFrom, r.latest.starts = stateHash(round.entry.State), round.starts
-}
-
-func copyAnswer(dst, src *arrowio.Verdict) {
-	copyVerdict(&dst.Verdict, &src.Verdict)
-	dst.Request, dst.Round, dst.State = src.Request, src.Round, bytes.Clone(src.State)
 }

@@ -8,160 +8,218 @@ import (
 	"github.com/draftgate/draftgate/kernels"
 )
 
-// request is the actor of one id. Requests that use the id one after another may share it.
-type request struct {
+// requestActor owns the order of the rounds under one id, and the state of their request.
+// Requests that use the id one after another may share it.
+type requestActor struct {
 	system *System
 	id     string
 	pid    *actor.PID
 
-	// expected counts the rows and commands on their way here, and expectedRounds the
-	// rows of drafts among them. They rise only under the directory's lock, which also guards counted.
+	// expected counts the rounds and commands on their way here, and expectedRounds the rounds
+	// among them. They rise only under the directory's lock, which also guards counted.
 	expected, expectedRounds atomic.Int32
-	counted                  bool
+	// counted is set while the id counts against limits.requests.
+	counted bool
+	// bytes is what the request counts against limits.live_bytes.
+	bytes int64
 	// usedAt is the time of the latest round or verdict.
 	usedAt atomic.Int64
 
-	// inHand is the message until it is accepted, and wave is its wave until all that follows from it is done.
-	inHand message
-	wave   *wave
+	// inHand is the message that is being handled, and delivery is the one that brought it.
+	inHand   message
+	delivery *delivery
+	// accepted is set once the message itself has had its effect.
+	accepted bool
+	// crashes counts the panics since a round last left the queue.
+	crashes int
 
-	// waiting holds the rounds that lack a part, and the parts that lack a round.
-	waiting map[joinKey]waitingLine
 	// first and last are the ends of the queue of rounds without a verdict.
 	first, last *round
-
-	// state is nil while no request is live under this id.
-	state  *kernels.Request
-	next   int64
-	latest *receipt
-	worker *worker
+	progress    progress
+	// device is where the request's rounds run, unless a round has a reason to run elsewhere.
+	device *deviceQueue
 	// cancelled is set if the request is to be freed once its running round is back.
 	cancelled bool
 }
 
-// message is what a request actor receives.
-type message interface {
-	itsWave() *wave
-	// accept does only the bookkeeping. Work that can fail is left to request.advance.
-	accept(*request)
-}
+// message is an arrival, a comeback or a *command.
+type message interface{ itsDelivery() *delivery }
 
-func (p *part) itsWave() *wave { return p.batch.wave }
-
-func (p *part) accept(r *request) {
-	r.expected.Add(-1)
-	if p.round == nil {
-		r.offer(p)
-		return
+type (
+	// arrival is a new round, which may still lack parts.
+	arrival struct{ round *round }
+	// comeback is a round that a device hands back.
+	comeback struct{ round *round }
+	// command is any other event. The actor looks at its first round afterwards, so a nil order only wakes it.
+	command struct {
+		delivery *delivery
+		order    func(*requestActor)
 	}
-	r.expectedRounds.Add(-1)
-	if r.first == nil {
-		r.first = p.round
-	} else {
-		r.last.later = p.round
-	}
-	r.last = p.round
-	r.join(p.round)
-}
+)
 
-// comeback is a round that its worker hands back.
-type comeback struct{ *round }
+func (m arrival) itsDelivery() *delivery  { return m.round.delivery }
+func (m comeback) itsDelivery() *delivery { return m.round.delivery }
+func (m *command) itsDelivery() *delivery { return m.delivery }
 
-func (c comeback) itsWave() *wave  { return c.wave }
-func (c comeback) accept(*request) { c.phase = returned }
-
-// command is a rare order from outside: a cancel, or a deadline that has passed.
-type command struct {
-	wave  *wave
-	order func(*request)
-}
-
-func (c *command) itsWave() *wave { return c.wave }
-
-func (c *command) accept(r *request) {
-	r.expected.Add(-1)
-	c.order(r)
-}
-
-// Receive handles a message or, after a restart, goes on with the one that was in hand.
-func (r *request) Receive(ctx actor.Context) {
+// Receive is the part of the actor that a restart does not repeat. Proto.Actor drops
+// the message that an actor panicked over, so this keeps it until it has been handled.
+func (a *requestActor) Receive(ctx actor.Context) {
 	switch m := ctx.Message().(type) {
 	case message:
-		r.inHand, r.wave = m, m.itsWave()
+		a.system.requests.received(a, m)
+		a.inHand = m
+		a.delivery = m.itsDelivery()
+		a.accepted = false
 	case *actor.Started:
-		if r.wave == nil {
+		if a.inHand == nil {
 			return
 		}
+		a.crashes++
 	default:
 		return
 	}
-	if m := r.inHand; m != nil {
-		r.system.checkpoint()
-		r.inHand = nil
-		m.accept(r)
+	a.handle()
+	d := a.delivery
+	a.inHand, a.delivery = nil, nil
+	if a.first == nil && a.progress.status != live && a.system.requests.retire(a) {
+		ctx.Stop(a.pid)
 	}
-	r.advance()
-	if r.state == nil && r.first == nil && r.system.requests.settle(r) {
-		ctx.Stop(r.pid)
-	}
-	w := r.wave
-	r.wave = nil
-	w.unhandled.Done()
+	d.unhandled.Done()
 }
 
-// advance takes the rounds in their order, as far as they can go. Each step can be repeated after a panic.
-func (r *request) advance() {
-	for r.first != nil && (r.first.phase == joined || r.first.phase == returned) {
-		round := r.first
-		if round.crashes++; round.crashes > maxCrashes {
-			r.reject(round, kernels.Errorf(kernels.DeviceFailed, "the round made its actor panic %d times: see the log", maxCrashes))
-			continue
+func (a *requestActor) handle() {
+	if !a.accepted {
+		a.accept()
+		a.accepted = true
+	}
+	for a.first != nil {
+		if !a.step(a.first) {
+			return
 		}
-		r.system.checkpoint()
-		if round.phase == joined {
-			r.begin(round)
-		} else {
-			r.takeBack(round)
+	}
+}
+
+func (a *requestActor) accept() {
+	switch m := a.inHand.(type) {
+	case arrival:
+		a.enqueue(m.round)
+	case comeback:
+		m.round.phase = returned
+	case *command:
+		if m.order != nil {
+			m.order(a)
 		}
-		round.crashes = 0
 	}
 }
 
-// dismiss passes on the first round, whose verdict is written.
-func (r *request) dismiss(round *round) {
-	round.verdict.Request = r.id
-	if r.first, round.later = round.later, nil; r.first == nil {
-		r.last = nil
+// step takes the first round to its next phase, and reports false if the round has to wait.
+func (a *requestActor) step(round *round) bool {
+	if a.crashes >= maxCrashes && round.phase != running && round.phase != answered {
+		a.giveUp(round)
 	}
-	if r.cancelled {
-		r.forget()
+	switch round.phase {
+	case queued:
+		if a.mustWait(round) {
+			return false
+		}
+		a.begin(round)
+	case prepared:
+		a.dispatch(round)
+	case running:
+		return false
+	case returned:
+		a.takeBack(round)
+	case verified:
+		a.judge(round)
+	case judged:
+		a.conclude(round)
+	case answered:
+		a.dequeue()
 	}
-	r.usedAt.Store(int64(r.wave.now))
-	r.wave.answered(round)
+	return true
 }
 
-func (r *request) cancel() {
+func (a *requestActor) mustWait(round *round) bool {
+	if !round.joined.Load() {
+		return true
+	}
+	if round.entry.ReturnState && round.refusal == nil && round.batch.session.room.holdForReader(round) {
+		return true
+	}
+	return a.delivery.postponeIfSlow(round)
+}
+
+// giveUp refuses a round over which the actor keeps panicking, so that those behind it can go on.
+func (a *requestActor) giveUp(round *round) {
+	round.batch.session.joiner.cancel(round)
+	round.refusal = kernels.Errorf(kernels.DeviceFailed, "the round made its actor panic %d times: see the log", maxCrashes)
+	round.phase = judged
+}
+
+func (a *requestActor) enqueue(round *round) {
+	if a.last == round {
+		return
+	}
+	if a.last == nil {
+		a.first = round
+	} else {
+		a.last.later = round
+	}
+	a.last = round
+}
+
+// dequeue removes the first round, which has been answered.
+func (a *requestActor) dequeue() {
+	if a.cancelled {
+		a.forget()
+	}
+	a.account()
+	a.usedAt.Store(int64(a.delivery.began))
+	a.crashes = 0
+	if a.first == a.last {
+		a.last = nil
+	}
+	a.first = a.first.later
+}
+
+// cancel refuses the rounds that have not reached a device, and frees the request as soon as none is there.
+func (a *requestActor) cancel() {
 	refusal := kernels.Errorf(kernels.UnknownRequest, "the request was cancelled before the round could run")
-	for round := r.first; round != nil; round = round.later {
+	for round := a.first; round != nil; round = round.later {
 		if round.phase == running {
-			r.cancelled = true
+			a.cancelled = true
 			continue
 		}
-		r.stopWaiting(&round.part)
-		round.phase, round.refusal = joined, refusal
+		round.batch.session.joiner.cancel(round)
+		round.refusal = refusal
 	}
-	if !r.cancelled {
-		r.forget()
+	if !a.cancelled {
+		a.forget()
+	}
+}
+
+// expire frees a request that has had no round for timeouts.idle.
+func (a *requestActor) expire() {
+	if a.first == nil && a.progress.status == live && a.system.requests.idleTimeLeft(a) <= 0 {
+		a.system.log.Debug().Str("request", a.id).Msg("freed an idle request")
+		a.forget()
 	}
 }
 
 // forget frees the request and leaves no trace of it.
-func (r *request) forget() {
-	r.free()
-	r.latest, r.cancelled = nil, false
+func (a *requestActor) forget() {
+	a.system.requests.setBytes(a, 0)
+	a.system.devices.assign(a, nil)
+	a.progress = progress{}
+	a.cancelled = false
 }
 
-func (r *request) free() {
-	r.assign(nil)
-	r.state = nil
+// account brings the request's share of the memory and of its device up to date.
+func (a *requestActor) account() {
+	if a.progress.status == live {
+		a.system.requests.setBytes(a, a.progress.bytes)
+		return
+	}
+	a.system.requests.setBytes(a, 0)
+	a.system.devices.assign(a, nil)
 }

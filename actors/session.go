@@ -1,17 +1,13 @@
 package actors
 
 import (
-	"container/list"
 	"context"
 	"fmt"
-	"io"
 	"math/bits"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/draftgate/draftgate/arrowio"
-	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/config"
 )
 
 // SessionOptions say how a session's rounds arrive.
@@ -20,7 +16,7 @@ type SessionOptions struct {
 	Separate arrowio.Stream
 	// Elastic goes over a budget where waiting could not make room, and keeps timing out of the limit on requests.
 	Elastic bool
-	// Lockstep lets Put lend its goroutine to an idle CPU, for one small launch.
+	// Lockstep lets Put run one small launch on an idle CPU itself.
 	Lockstep bool
 	// Uncounted keeps the session out of the limit on streams.
 	Uncounted bool
@@ -28,43 +24,12 @@ type SessionOptions struct {
 
 // Session is up to three input streams and their verdicts. It is safe for concurrent use.
 type Session struct {
-	system   *System
-	separate arrowio.Stream
-	streams  int
-	budget   int64
-	elastic  bool
-	lockstep bool
-	deadline alarm
-
-	// closed is set once no one will read a verdict, and spent once no round is left to claim a part.
-	closed, spent atomic.Bool
-	// running counts the rounds that are at a device or being recorded.
-	running atomic.Int32
-
-	mu    sync.Mutex
-	lanes [lanes]laneState
-	// untaken lists the drafts batches whose verdicts Next has not returned.
-	untaken list.List
-	// changed is closed at the next change, if anyone waits for one.
-	changed chan struct{}
-	// relieving is set while a blocked stream is making room.
-	relieving bool
-	// draftsHeldUntil is when the drafts stream last waited for its budget.
-	draftsHeldUntil time.Duration
-}
-
-type laneState struct {
-	// ended is set once the last batch has been delivered.
-	ended atomic.Bool
-	// awaited counts the rows that wait for a row of this lane.
-	awaited atomic.Int64
-
-	// shut admits no more batches, and entering is set while one is at the door.
-	shut, entering bool
-	// used is the budget taken, and wanted is the cost of the batch that waits for more.
-	used, wanted int64
-	// alive lists the batches that are not done with, oldest first.
-	alive list.List
+	system  *System
+	options SessionOptions
+	room    room
+	joiner  joiner
+	// joinDeadline rings when a row may have waited for timeouts.join.
+	joinDeadline alarm
 }
 
 // Open starts a session, which the caller must close.
@@ -72,196 +37,147 @@ func (s *System) Open(options SessionOptions) (*Session, error) {
 	if options.Separate&^(arrowio.Targets|arrowio.Masks) != 0 {
 		return nil, fmt.Errorf("the separate streams are %v, expected targets, masks, both or neither", options.Separate)
 	}
-	cfg := &s.options.Config
-	session := &Session{system: s, separate: options.Separate, budget: int64(cfg.Limits.BytesInFlight), elastic: options.Elastic, lockstep: options.Lockstep}
-	if !options.Uncounted {
-		session.streams = 1 + bits.OnesCount8(uint8(options.Separate))
+	session := &Session{
+		system:  s,
+		options: options,
+		room:    room{system: s, budget: int64(s.limits.BytesInFlight), elastic: options.Elastic},
+		joiner:  joiner{separate: options.Separate},
+	}
+	for absent := targetsStream; absent < streamCount; absent++ {
+		if options.Separate&absent.bit() == 0 {
+			session.room.streams[absent] = streamBudget{shut: true, ended: true}
+			session.joiner.ended[absent] = true
+		}
 	}
 	if options.Separate != 0 {
-		session.deadline.period, session.deadline.ring = cfg.Timeouts.Join, session.expireOverdue
+		session.room.relieve = session.relieve
+		session.joinDeadline.init(s.options.Config.Timeouts.Join, session.expireJoins)
 	}
-	for l := targetsLane; l < lanes; l++ {
-		session.lanes[l].shut = options.Separate&l.stream() == 0
-		session.lanes[l].ended.Store(session.lanes[l].shut)
+	if err := s.addSession(session); err != nil {
+		return nil, err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.draining {
-		return nil, fmt.Errorf("the stage is %w", ErrClosed)
-	}
-	if s.streams+session.streams > cfg.Limits.Streams {
-		return nil, kernels.Errorf(kernels.TooLarge, "the session makes %d open streams, and limits.streams is %d", s.streams+session.streams, cfg.Limits.Streams)
-	}
-	s.streams += session.streams
-	s.sessions[session] = struct{}{}
 	return session, nil
 }
 
-// laneOf returns the lane of a batch that has the columns of these streams.
-func laneOf(streams arrowio.Stream) lane { return lane(bits.TrailingZeros8(uint8(streams))) }
+// countedStreams is the session's share of limits.streams.
+func (s *Session) countedStreams() int {
+	if s.options.Uncounted {
+		return 0
+	}
+	return 1 + bits.OnesCount8(uint8(s.options.Separate))
+}
 
 // Put waits for room in the budget of the input's first stream, and delivers its rows.
 // It takes over the input, and releases it even on an error.
 func (s *Session) Put(ctx context.Context, in Input) error {
-	b := newBatch(s, laneOf(in.Streams), in)
-	if err := s.admit(ctx, b); err != nil {
+	b := newBatch(s, in)
+	if err := s.room.admit(ctx, b); err != nil {
 		in.Owner.Release()
 		return err
 	}
-	b.wave = s.system.newWave()
-	s.system.requests.route(b)
-	for _, p := range b.parts {
-		switch {
-		case p.owner != nil:
-			b.wave.send(p.owner, p)
-		case p.round != nil:
-			v := p.round.verdict
-			v.Unkeyed, v.NoSeed, v.Err = true, true, p.entry.Err
-			b.wave.answered(p.round)
-		default:
-			gather(b.wave, &b.wave.dropped, p)
-		}
+	d := s.system.newDelivery()
+	if b.stream == draftsStream {
+		s.deliverRounds(d, b)
+	} else {
+		s.passOn(d, s.joiner.addParts(b))
 	}
-	b.wave.lends = s.lockstep
-	b.wave.finish()
-	s.deadline.set()
-	b.partDone()
-	s.mu.Lock()
-	s.lanes[b.lane].entering = false
-	s.announce()
-	s.mu.Unlock()
+	d.settle()
+	s.joinDeadline.set()
+	b.rowDone()
+	// The batch has entered before the launch, so that a launch which hangs on this goroutine holds up nothing else.
+	s.room.entered(b.stream)
+	d.submit(s.options.Lockstep)
 	return nil
+}
+
+func (s *Session) deliverRounds(d *delivery, b *batch) {
+	s.system.requests.route(b)
+	s.passOn(d, s.joiner.addRounds(b))
+	for i := range b.rounds {
+		round := &b.rounds[i]
+		if round.owner != nil {
+			round.delivery = d
+			d.send(round.owner, arrival{round})
+			continue
+		}
+		round.verdict.Unkeyed = true
+		round.verdict.NoSeed = true
+		round.verdict.Err = round.entry.Err
+		d.answer(round)
+	}
+}
+
+// passOn does what the joiner's result asks for.
+func (s *Session) passOn(d *delivery, result joinResult) {
+	for _, round := range result.joined {
+		s.system.requests.wake(round.owner, d)
+	}
+	if len(result.dropped) > 0 && !s.room.closed.Load() {
+		s.system.noteDropped(result.dropped)
+	}
+	for _, p := range result.dropped {
+		p.batch.rowDone()
+	}
+}
+
+// carryOut is passOn for an event that has no delivery yet.
+func (s *Session) carryOut(result joinResult) {
+	if !result.isEmpty() {
+		d := s.system.newDelivery()
+		s.passOn(d, result)
+		d.finish()
+	}
+}
+
+// relieve is the way out when every stream waits for its budget, and each holds rows that wait for another's.
+func (s *Session) relieve() bool {
+	result := s.joiner.relieve(fmt.Sprintf(
+		"every stream has used up limits.bytes_in_flight, %v, and this is the oldest round that waits", config.Bytes(s.room.budget)))
+	s.carryOut(result)
+	return !result.isEmpty()
+}
+
+// expireJoins ends the waits that have passed timeouts.join, and returns the time to the next deadline, or 0.
+func (s *Session) expireJoins() time.Duration {
+	timeout := s.joinDeadline.period
+	cutoff := s.system.now() - timeout
+	// Parts are not to blame for the time that their drafts were kept out by the budget.
+	partsSince := s.room.draftsLastWaited()
+	result, oldest := s.joiner.expire(cutoff, partsSince, fmt.Sprintf("none came within timeouts.join, %v", timeout))
+	s.carryOut(result)
+	if oldest == 0 {
+		return 0
+	}
+	return max(oldest-cutoff, 1)
 }
 
 // End says that these streams have no more batches. Rounds that lack a part of one fail as incomplete.
 func (s *Session) End(streams arrowio.Stream) {
-	for l := range lanes {
-		if streams&l.stream() != 0 {
-			s.end(l)
+	for each := range streamCount {
+		if streams&each.bit() != 0 {
+			s.room.end(each)
+			s.carryOut(s.joiner.end(each.bit()))
 		}
 	}
-}
-
-func (s *Session) end(l lane) {
-	state := &s.lanes[l]
-	s.mu.Lock()
-	state.shut = true
-	s.announce()
-	for state.entering {
-		_ = s.awaitChange(context.Background())
-	}
-	state.ended.Store(true)
-	s.announce()
-	s.mu.Unlock()
-	if l != draftsLane && state.awaited.Load() > 0 {
-		s.failWaiting(s.aliveBatches(draftsLane), l.stream(), s.endedWithout(l))
-	}
-	s.dropIfSpent()
-}
-
-func (s *Session) endedWithout(l lane) string {
-	if s.separate&l.stream() == 0 {
-		return "masked is true, and the input has neither a mask column nor a stream of masks"
-	}
-	return "that stream ended without it"
 }
 
 // Lacking returns the streams that a round is waiting for.
-func (s *Session) Lacking() (streams arrowio.Stream) {
-	for l := targetsLane; l < lanes; l++ {
-		if s.lanes[l].awaited.Load() > 0 {
-			streams |= l.stream()
-		}
-	}
-	return streams
-}
+func (s *Session) Lacking() arrowio.Stream { return s.joiner.lackingStreams() }
 
 // Next waits for the verdicts of the oldest drafts batch. After the last it returns io.EOF.
 func (s *Session) Next(ctx context.Context) (Answer, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for {
-		switch oldest := s.untaken.Front(); {
-		case s.closed.Load():
-			return Answer{}, fmt.Errorf("the session is %w", ErrClosed)
-		case s.hasAnswer():
-			b := s.untaken.Remove(oldest).(*batch)
-			s.charge(draftsLane, -b.overhead())
-			return b.answer, nil
-		case oldest == nil && s.lanes[draftsLane].ended.Load():
-			return Answer{}, io.EOF
-		}
-		if err := s.awaitChange(ctx); err != nil {
-			return Answer{}, err
-		}
-	}
-}
-
-func (s *Session) hasAnswer() bool {
-	oldest := s.untaken.Front()
-	return oldest != nil && oldest.Value.(*batch).answered
-}
-
-func (s *Session) awaitAnswers(ctx context.Context) (err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for err == nil && s.lanes[draftsLane].alive.Len() > 0 {
-		err = s.awaitChange(ctx)
-	}
-	return err
+	answer, held, err := s.room.nextAnswer(ctx)
+	s.system.resume(held)
+	return answer, err
 }
 
 // Close withdraws the rounds that have not reached a device, as if they had
 // never been sent. It does not wait for the others. Requests stay live.
 func (s *Session) Close() {
-	s.mu.Lock()
-	again := s.closed.Swap(true)
-	for l := range s.lanes {
-		s.lanes[l].shut = true
+	s.system.resume(s.room.close())
+	if s.options.Separate != 0 {
+		s.joinDeadline.stop()
+		s.carryOut(s.joiner.end(arrowio.AllStreams))
 	}
-	for s.untaken.Len() > 0 {
-		s.charge(draftsLane, -s.untaken.Remove(s.untaken.Front()).(*batch).overhead())
-	}
-	s.announce()
-	s.mu.Unlock()
-	if again {
-		return
-	}
-	if s.separate != 0 {
-		s.deadline.stop()
-		s.failWaiting(s.aliveBatches(draftsLane), s.separate, "the session was closed")
-		s.dropAll()
-	}
-	s.system.mu.Lock()
-	defer s.system.mu.Unlock()
-	s.system.streams -= s.streams
-	delete(s.system.sessions, s)
-}
-
-func (s *Session) awaitChange(ctx context.Context) error { return s.await(ctx, s.watch()) }
-
-func (s *Session) watch() <-chan struct{} {
-	if s.changed == nil {
-		s.changed = make(chan struct{})
-	}
-	return s.changed
-}
-
-// await is called with mu held, and gives it up while it waits.
-func (s *Session) await(ctx context.Context, changed <-chan struct{}) error {
-	s.mu.Unlock()
-	defer s.mu.Lock()
-	select {
-	case <-changed:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func (s *Session) announce() {
-	if s.changed != nil {
-		close(s.changed)
-		s.changed = nil
-	}
+	s.system.removeSession(s)
 }

@@ -83,7 +83,8 @@ func TestBackPressure(t *testing.T) {
 func TestDeadlines(t *testing.T) {
 	a := steps("a", 3)
 	bubble(t, "join", func(t *testing.T) {
-		r, start := newRig(t, nil), time.Now()
+		r := newRig(t, nil)
+		start := time.Now()
 		session := r.open(both)
 		r.put(session, arrowio.Drafts, a[0])
 		r.put(session, arrowio.Targets, a[0], a[2])
@@ -91,7 +92,7 @@ func TestDeadlines(t *testing.T) {
 		require.Equal(t, r.options.Config.Timeouts.Join, time.Since(start))
 		time.Sleep(time.Hour)
 		r.allocator.AssertSize(t, 0)
-		require.False(t, session.deadline.armed.Load() || r.requests.idle.armed.Load(), "an idle stage has no timer")
+		require.False(t, session.joinDeadline.armed.Load() || r.requests.idleDeadline.armed.Load(), "an idle stage has no timer")
 		r.finish()
 	})
 	bubble(t, "idle", func(t *testing.T) {
@@ -154,7 +155,8 @@ func TestEndings(t *testing.T) {
 }
 
 func TestFinishedIDsAreForgottenInTime(t *testing.T) {
-	r, a := newRig(t, nil), steps("a", 2)
+	r := newRig(t, nil)
+	a := steps("a", 2)
 	r.verify(a...)
 	others := func(prefix string, n int) {
 		batch := make([]step, n)
@@ -168,7 +170,7 @@ func TestFinishedIDsAreForgottenInTime(t *testing.T) {
 	others("c", 1)
 	r.requireError(r.verify(a[1])[0], kernels.UnknownRequest, "no request is live")
 	others("d", rememberedStarts)
-	assert.LessOrEqual(t, max(len(r.requests.finished), len(r.requests.forgetting)), rememberedStarts+1)
+	assert.LessOrEqual(t, max(len(r.requests.ended.byID), r.requests.ended.order.Len()), rememberedStarts+1)
 	r.finish()
 }
 

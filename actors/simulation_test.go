@@ -7,10 +7,10 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -22,24 +22,28 @@ import (
 
 var seeds = flag.Int("seeds", 500, "how many seeds TestSimulation runs")
 
-// TestSimulation disturbs whole stages under a fake clock. A seed fixes the
-// rounds, their order and the plan of faults; the scheduler adds its own variety.
-// The bubble fails if a goroutine is left. One seed runs with -run TestSimulation/^17$.
+// TestSimulation disturbs whole stages under a fake clock. A seed fixes the rounds, their order and the
+// plan of faults; the scheduler adds its own variety. The bubble fails if a goroutine is left. One seed
+// runs with -run TestSimulation/^17$. TestWithCrashPoints runs it all again, with panics in the actors.
 func TestSimulation(t *testing.T) {
-	var ran, restarts, failovers, resends, checked uint64
+	var total Stats
+	var ran, checked uint64
 	for seed := range uint64(*seeds) {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				s := &simulation{seed: seed}
-				stats := s.run(t)
-				ran, restarts, failovers, resends = ran+1, restarts+stats.Restarts, failovers+stats.Failovers, resends+stats.Resends
-				checked += s.checked.Load()
-			})
+		bubble(t, fmt.Sprint(seed), func(t *testing.T) {
+			s := &simulation{seed: seed}
+			stats := s.run(t)
+			ran++
+			checked += s.checked.Load()
+			total.Restarts += stats.Restarts
+			total.Failovers += stats.Failovers
+			total.Resends += stats.Resends
 		})
 	}
-	t.Logf("%d seeds: %d rounds checked, %d restarts, %d failovers, %d resends", ran, checked, restarts, failovers, resends)
+	t.Logf("%d seeds: %d rounds checked, %d restarts, %d failovers, %d resends",
+		ran, checked, total.Restarts, total.Failovers, total.Resends)
 	if ran >= 100 {
-		require.Greater(t, min(restarts, failovers, resends, checked/10), ran/2, "the faults must really happen")
+		require.Greater(t, min(total.Failovers, total.Resends, checked/10), ran/2, "the faults must really happen")
+		require.Equal(t, len(crashPoints) > 0, total.Restarts > ran, "actors panic if there are crash points, and only then")
 	}
 }
 
@@ -63,10 +67,17 @@ func pause(random *rand.Rand, most int) {
 
 func (s *simulation) run(t *testing.T) Stats {
 	plan := s.random(0)
-	s.cancels, s.shutdown = plan.IntN(3) == 0, plan.IntN(4) == 0
+	s.cancels = plan.IntN(3) == 0
+	s.shutdown = plan.IntN(4) == 0
+	onCrashPoint(t, saboteur(s.random(1)))
+	cpu := s.faultyDevice(t, "cpu:0", 3)
+	cpu.isHost = true
 	s.rig = newRig(t, func(o *Options) {
-		o.Config.Timeouts.Launch, o.sabotage = simulatedDeadline, saboteur(s.random(1))
-	}, s.faultyDevice(t, "gpu:0", 2), s.faultyDevice(t, "cpu:0", 3))
+		o.Config.Timeouts.Launch = simulatedDeadline
+		if s.seed%2 == 0 {
+			o.Record = func([]arrowio.Entry) {}
+		}
+	}, s.faultyDevice(t, "gpu:0", 2), cpu)
 
 	var all sync.WaitGroup
 	for client := range uint64(3) {
@@ -87,20 +98,25 @@ func (s *simulation) run(t *testing.T) Stats {
 	return stats
 }
 
-// saboteur panics a few times, fewer than would make an actor give a round up.
-func saboteur(random *rand.Rand) func() {
-	var calls atomic.Int64
-	first := random.Int64N(100)
-	at := []int64{first, first + 1 + random.Int64N(3), random.Int64N(300)}
-	return func() {
-		if slices.Contains(at, calls.Add(1)) {
+// saboteur panics a few times, fewer than would make an actor give a round up: before any statement,
+// again during the recovery from that, and before one statement that is picked however rarely it runs.
+func saboteur(random *rand.Rand) func(point int) {
+	first := random.Int64N(5000)
+	second := first + 1 + random.Int64N(20)
+	picked := random.IntN(max(len(crashPoints), 1))
+	pickedVisit := 1 + random.Int64N(3)
+	var calls, visits atomic.Int64
+	return func(point int) {
+		call := calls.Add(1)
+		if call == first || call == second || point == picked && visits.Add(1) == pickedVisit {
 			panic("sabotage")
 		}
 	}
 }
 
-func (s *simulation) faultyDevice(t *testing.T, name string, purpose uint64) Device {
-	random, dead := s.random(purpose), false
+func (s *simulation) faultyDevice(t *testing.T, name string, purpose uint64) *fakeDevice {
+	random := s.random(purpose)
+	dead := false
 	d := newFake(name, func([]kernels.Round) error {
 		pause(random, 2)
 		switch fault := random.IntN(40); {
@@ -149,7 +165,7 @@ func (s *simulation) client(number uint64) {
 	}
 }
 
-// interleave keeps each request's order, and sends some rounds twice.
+// interleave keeps each request's order, and sends some rounds twice: the same again, or as an impostor.
 func interleave(random *rand.Rand, ids []string, left map[string][]step) (order []step) {
 	var turns []string
 	for _, id := range ids {
@@ -158,8 +174,17 @@ func interleave(random *rand.Rand, ids []string, left map[string][]step) (order 
 	sent := map[string]int{}
 	for _, i := range random.Perm(len(turns)) {
 		id := turns[i]
-		order = append(order, slices.Repeat(left[id][sent[id]:][:1], 1+random.IntN(5)/4)...)
+		next := left[id][sent[id]]
 		sent[id]++
+		order = append(order, next)
+		switch repeat := random.IntN(10); {
+		case repeat < 2:
+			order = append(order, next)
+		case repeat == 2 && next.state == nil && !next.last && id != victim:
+			next.seed++
+			next.impostor = true
+			order = append(order, next)
+		}
 	}
 	return order
 }
@@ -176,17 +201,18 @@ func (s *simulation) connect(random *rand.Rand, ids []string, left map[string][]
 	var producers sync.WaitGroup
 	var admitted int
 	fork := func() *rand.Rand { return rand.New(rand.NewPCG(random.Uint64(), 0)) }
-	for l := range lanes {
+	for each := range streamCount {
 		own := fork()
-		if l == draftsLane {
+		if each == draftsStream {
 			producers.Go(func() { admitted = s.produce(own, session, arrowio.AllStreams&^separate, order) })
-		} else if separate&l.stream() != 0 {
+		} else if separate&each.bit() != 0 {
 			shuffled := slices.Clone(order)
 			own.Shuffle(len(shuffled), func(i, j int) { shuffled[i], shuffled[j] = shuffled[j], shuffled[i] })
-			producers.Go(func() { s.produce(own, session, l.stream(), shuffled) })
+			producers.Go(func() { s.produce(own, session, each.bit(), shuffled) })
 		}
 	}
-	if own := fork(); disconnect {
+	if disconnect {
+		own := fork()
 		producers.Go(func() { pause(own, 10); session.Close() })
 	}
 	answered, err := s.consume(session, order, left)
@@ -198,7 +224,7 @@ func (s *simulation) connect(random *rand.Rand, ids []string, left map[string][]
 }
 
 func (s *simulation) produce(random *rand.Rand, session *Session, streams arrowio.Stream, order []step) (admitted int) {
-	defer session.End(laneOf(streams).stream())
+	defer session.End(streamOf(streams).bit())
 	for admitted < len(order) {
 		pause(random, 3)
 		n := min(random.IntN(5), len(order)-admitted)
@@ -225,18 +251,26 @@ func (s *simulation) consume(session *Session, order []step, left map[string][]s
 			assert.Equal(s.t, fmt.Sprint(sent.id, " ", sent.number), fmt.Sprint(v.Request, " ", v.Round))
 			switch {
 			case diverged[sent.id]:
+			case sent.impostor:
+				assert.True(s.t, v.Err != nil && v.Err.Code == kernels.OutOfOrder, "%s round %d: %v", sent.id, sent.number, v.Err)
 			case v.Err == nil:
 				s.checked.Add(1)
-				assert.Equal(s.t, sent.want, v.Tokens, "%s round %d", sent.id, sent.number)
+				assert.Equal(s.t, sent.expected, v.Tokens, "%s round %d", sent.id, sent.number)
 				if rest := left[sent.id]; len(rest) > 0 && rest[0].number == sent.number {
-					if left[sent.id] = rest[1:]; len(rest) > 1 {
+					left[sent.id] = rest[1:]
+					if len(rest) > 1 {
 						rest[1].state = v.State
 					}
 				}
-			case s.shutdown && v.Err.Code == kernels.Incomplete:
+			case s.shutdown && strings.Contains(v.Err.Error(), string(kernels.Incomplete)):
+				// A resend that was cut off is out_of_order, and names this as the cause.
+				diverged[sent.id] = true
+			case s.cancels && sent.id == victim && strings.Contains(v.Err.Error(), string(kernels.Incomplete)):
+				// The cancel came after this round's parts, and before a round that starts the request.
 				diverged[sent.id] = true
 			default:
-				assert.True(s.t, s.cancels && sent.id == victim && v.Err.Code == kernels.UnknownRequest, "%s round %d: %v", sent.id, sent.number, v.Err)
+				wasCancelled := s.cancels && sent.id == victim && v.Err.Code == kernels.UnknownRequest
+				assert.True(s.t, wasCancelled, "%s round %d: %v", sent.id, sent.number, v.Err)
 			}
 		}
 	}

@@ -2,8 +2,8 @@ package actors
 
 import (
 	"maps"
+	"math"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/draftgate/draftgate/device"
@@ -19,7 +19,7 @@ type Observer struct {
 	Launch func(device string, rounds int, took time.Duration)
 }
 
-// Stats are counts since the stage began, but for the last three fields, which say how things stand.
+// Stats are counts since the stage began, but for the last four fields, which say how things stand.
 type Stats struct {
 	// Rounds counts the verdicts. Resends are those that repeated an earlier one, and count in no other field.
 	Rounds, Resends uint64
@@ -41,6 +41,8 @@ type Stats struct {
 	Devices      []DeviceStats
 	LiveRequests int
 	QueuedBytes  QueuedBytes
+	// LiveBytes is what the live requests count against limits.live_bytes.
+	LiveBytes int64
 }
 
 // DeviceStats are the counts of one device.
@@ -56,81 +58,114 @@ type DeviceStats struct {
 // QueuedBytes is how much of their budgets the open sessions have used. A stream with all the columns counts as drafts.
 type QueuedBytes struct{ Drafts, Targets, Masks int64 }
 
-type tally struct {
-	mu    sync.Mutex
-	stats Stats
+func (s *System) count(change func(*Stats)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.stats)
 }
 
-func (t *tally) add(change func(*Stats)) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	change(&t.stats)
-}
-
-// count takes in a drafts batch that has its verdicts.
-func (s *System) count(b *batch) {
-	s.tally.add(func(stats *Stats) {
+// countRounds takes in a drafts batch that has its verdicts.
+func (s *System) countRounds(b *batch) {
+	s.count(func(stats *Stats) {
 		for i := range b.rounds {
-			if r := &b.rounds[i]; !r.withdrawn {
+			if r := &b.rounds[i]; r.role != withdrawn {
 				stats.addRound(r)
 			}
 		}
 	})
-	if observe := s.options.Observer.Rounds; observe != nil && len(b.rounds) > 0 && !b.session.closed.Load() {
+	observe := s.options.Observer.Rounds
+	if observe != nil && len(b.rounds) > 0 && !b.session.room.closed.Load() {
 		s.guard(func() { observe(len(b.rounds), s.now()-b.arrived) })
 	}
 }
 
 func (s *Stats) addRound(r *round) {
 	s.Rounds++
-	switch v := r.verdict; {
+	verdict := r.verdict
+	switch {
 	case r.resent:
 		s.Resends++
-	case v.Err != nil:
+	case verdict.Err != nil:
 		if s.Errors == nil {
 			s.Errors = map[kernels.ErrorCode]uint64{}
 		}
-		s.Errors[v.Err.Code]++
+		s.Errors[verdict.Err.Code]++
 	default:
 		s.DraftRounds += uint64(min(r.drafts, 1))
 		s.DraftTokens += uint64(r.drafts)
-		s.Accepted += uint64(v.Accepted())
-		s.Emitted += uint64(len(v.Tokens))
-		for position := range int(r.depth) {
-			if position == len(s.OfferedAt) {
-				s.OfferedAt, s.AcceptedAt = append(s.OfferedAt, 0), append(s.AcceptedAt, 0)
-			}
-			if s.OfferedAt[position]++; position < v.Accepted() {
-				s.AcceptedAt[position]++
-			}
+		s.Accepted += uint64(verdict.Accepted())
+		s.Emitted += uint64(len(verdict.Tokens))
+		s.addPositions(int(r.depth), verdict.Accepted())
+	}
+}
+
+func (s *Stats) addPositions(offered, accepted int) {
+	for position := range offered {
+		if position == len(s.OfferedAt) {
+			s.OfferedAt = append(s.OfferedAt, 0)
+			s.AcceptedAt = append(s.AcceptedAt, 0)
+		}
+		s.OfferedAt[position]++
+		if position < accepted {
+			s.AcceptedAt[position]++
 		}
 	}
 }
 
-// depth returns the length of the longest path through a chain, or through a tree that was verified.
-func depth(parents []int32, drafts int32) int32 {
-	if len(parents) == 0 || drafts == 0 {
-		return drafts
+// longestPath returns the depth of a chain, or of a tree that was verified.
+func longestPath(r *round) int32 {
+	parts := &r.entry.Parts
+	if len(parts.Parents) == 0 || r.drafts == 0 {
+		return r.drafts
 	}
+	// depths has the root and then each draft. That of a usual tree stays on the stack.
 	depths := make([]int32, 1, 65)
-	for _, parent := range parents[:drafts] {
-		depths = append(depths, depths[parent+1]+1)
+	for i, token := range parts.Drafts {
+		depth := int32(math.MinInt32) // Neither padding nor what hangs from it counts.
+		if token != kernels.Padding {
+			depth = depths[parts.Parents[i]+1] + 1
+		}
+		depths = append(depths, depth)
 	}
 	return slices.Max(depths)
 }
 
+// noteDropped logs and counts rows of targets and masks that no round claimed.
+func (s *System) noteDropped(parts []part) {
+	first := parts[0]
+	event := s.log.Warn().Stringer("stream", first.batch.stream.bit()).Int("rows", len(parts))
+	if first.entry.Unkeyed {
+		event = event.AnErr("first", first.entry.Err)
+	} else {
+		event = event.Str("first_request", first.entry.Request).Int64("first_round", first.entry.Round)
+	}
+	event.Msg("dropped rows that no round claimed")
+	s.count(func(stats *Stats) { stats.DroppedParts += uint64(len(parts)) })
+}
+
 // Stats returns a copy of the counts. A drafts batch is counted before its verdicts can be taken.
-func (s *System) Stats() (stats Stats) {
-	s.tally.add(func(current *Stats) {
-		stats = *current
-		stats.Errors, stats.OfferedAt, stats.AcceptedAt = maps.Clone(stats.Errors), slices.Clone(stats.OfferedAt), slices.Clone(stats.AcceptedAt)
-	})
-	for _, w := range s.devices.all() {
+func (s *System) Stats() Stats {
+	s.mu.Lock()
+	stats := s.stats
+	stats.Errors = maps.Clone(stats.Errors)
+	stats.OfferedAt = slices.Clone(stats.OfferedAt)
+	stats.AcceptedAt = slices.Clone(stats.AcceptedAt)
+	s.mu.Unlock()
+	for _, q := range s.devices.all() {
 		stats.Devices = append(stats.Devices, DeviceStats{
-			Info: w.info, Launches: w.launches.Load(), Rounds: w.rounds.Load(), Requests: int(w.requests.Load()), Failed: w.failed.Load(),
+			Info:     q.info,
+			Launches: q.launches.Load(),
+			Rounds:   q.rounds.Load(),
+			Requests: int(q.requests.Load()),
+			Failed:   q.failed.Load(),
 		})
 	}
-	stats.LiveRequests = s.requests.liveRequests()
-	stats.QueuedBytes = QueuedBytes{s.queued[draftsLane].Load(), s.queued[targetsLane].Load(), s.queued[masksLane].Load()}
+	stats.LiveRequests = int(s.requests.live.Load())
+	stats.LiveBytes = s.requests.bytes.Load()
+	stats.QueuedBytes = QueuedBytes{
+		Drafts:  s.queued[draftsStream].Load(),
+		Targets: s.queued[targetsStream].Load(),
+		Masks:   s.queued[masksStream].Load(),
+	}
 	return stats
 }

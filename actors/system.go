@@ -1,12 +1,3 @@
-// Package actors carries rounds from the door of a stage to their verdicts.
-// Embedders use it through package pipeline.
-//
-// One actor for each request joins the three streams, keeps order and owns the
-// request's state. It runs on the goroutine of whoever sends to it, and never
-// blocks. One actor for each device has a goroutine of its own, and launches
-// whatever is waiting; an idle CPU may borrow that of a caller who would only
-// wait. Messages go out in waves: the sender waits until all of a wave's
-// messages are handled, then passes on what they made ready.
 package actors
 
 import (
@@ -33,7 +24,8 @@ import (
 // ErrClosed is the error of a call on a stage, session or stream that takes no more input.
 var ErrClosed = errors.New("closed")
 
-// Device is what the actors need of a [device.Device].
+// Device is what the actors need of a [device.Device]. One that also has
+// that type's IsHost method, and returns true from it, is treated as a CPU.
 type Device interface {
 	Info() device.Info
 	Verify(rounds []kernels.Round, verdicts []kernels.Verdict) error
@@ -47,20 +39,18 @@ type Options struct {
 	Log    zerolog.Logger
 	// Devices must not be empty. The system closes them.
 	Devices []Device
-	// OpenFallback opens the CPU, the first time that a round has nowhere else to run.
+	// OpenFallback opens a spare CPU, when a round is heavy or has nowhere else to run.
 	OpenFallback func() (Device, error)
 	Observer     Observer
 	// Record, if set, is given each joined round before its verdict is handed
 	// over, from one goroutine, and each request's rounds in their order.
 	Record func([]arrowio.Entry)
-
-	// sabotage is called between the steps of both kinds of actor, for tests to panic in.
-	sabotage func()
 }
 
 // System is the actors of one stage. It is safe for concurrent use.
 type System struct {
 	options    Options
+	limits     *config.Limits
 	log        zerolog.Logger
 	protoActor *actor.ActorSystem
 	supervised actor.PropsOption
@@ -68,30 +58,37 @@ type System struct {
 
 	requests directory
 	devices  pool
-	scribe   *scribe
-	tally    tally
-	queued   [lanes]atomic.Int64
-	// batches counts those that were admitted and are not done with.
+	// recorder is nil unless Options.Record is set.
+	recorder *recorder
+	// queued sums up the budgets that the sessions have used.
+	queued [streamCount]atomic.Int64
+	// batches counts those that were admitted and still have rows in use.
 	batches sync.WaitGroup
 	closing sync.Once
+	// aborted is set once Shutdown has stopped waiting.
+	aborted atomic.Bool
 
 	mu       sync.Mutex
 	sessions map[*Session]struct{}
+	// streams is what the sessions count against limits.streams.
 	streams  int
 	draining bool
+	stats    Stats
 }
 
 // New starts an actor for each device.
 func New(options Options) *System {
 	s := &System{options: options, log: options.Log, born: time.Now(), sessions: map[*Session]struct{}{}}
+	s.limits = &s.options.Config.Limits
+	warnings := s.log.Level(max(s.log.GetLevel(), zerolog.WarnLevel))
 	s.protoActor = actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
-		return slog.New(zerolog.NewSlogHandler(s.log.Level(max(s.log.GetLevel(), zerolog.WarnLevel))))
+		return slog.New(zerolog.NewSlogHandler(warnings))
 	}))
 	s.supervised = actor.WithGuardian(supervisor{s})
 	s.requests.init(s)
 	s.devices.init(s)
 	if options.Record != nil {
-		s.scribe = startScribe(s)
+		s.recorder = startRecorder(s)
 	}
 	return s
 }
@@ -99,54 +96,102 @@ func New(options Options) *System {
 // now is a monotonic clock that never reads 0.
 func (s *System) now() time.Duration { return time.Since(s.born) + 1 }
 
-// Cancel frees a request, and reports whether there was one. A round that is
-// on a device gets its verdict; those behind it fail as unknown_request.
+func (s *System) addSession(session *Session) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.draining {
+		return fmt.Errorf("the stage is %w", ErrClosed)
+	}
+	streams := s.streams + session.countedStreams()
+	if streams > s.limits.Streams {
+		return kernels.Errorf(kernels.TooLarge, "the session makes %d open streams, and limits.streams is %d", streams, s.limits.Streams)
+	}
+	s.streams = streams
+	s.sessions[session] = struct{}{}
+	return nil
+}
+
+func (s *System) removeSession(session *Session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, open := s.sessions[session]; open {
+		s.streams -= session.countedStreams()
+		delete(s.sessions, session)
+	}
+}
+
+func (s *System) openSessions() []*Session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.sessions))
+}
+
+// Cancel frees a request, and reports whether there was one. A round that is on a device gets its verdict,
+// and those behind it fail as unknown_request. No later request claims the targets and masks that were sent ahead.
 func (s *System) Cancel(id string) bool {
-	w := s.newWave()
-	found := s.requests.cancel(id, w)
-	w.finish()
-	return found
+	wasLive := s.requests.cancel(id)
+	for _, session := range s.openSessions() {
+		if session.options.Separate != 0 {
+			session.joiner.markStale(id)
+		}
+	}
+	return wasLive
 }
 
 // Drain refuses new sessions and drafts, and waits until each round taken so
 // far has its verdict. Those rounds may still be sent their targets and masks.
 func (s *System) Drain(ctx context.Context) error {
-	sessions := s.stopAdmitting()
+	sessions := s.stopOpening()
 	for _, session := range sessions {
-		session.end(draftsLane)
+		session.End(arrowio.Drafts)
 	}
 	for _, session := range sessions {
-		if err := session.awaitAnswers(ctx); err != nil {
+		if err := session.room.awaitVerdicts(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *System) stopAdmitting() []*Session {
+// stopOpening returns the last sessions that there will be.
+func (s *System) stopOpening() []*Session {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.draining = true
-	return slices.Collect(maps.Keys(s.sessions))
+	s.mu.Unlock()
+	return s.openSessions()
 }
 
 // Close ends every stream, waits for the verdicts, and frees requests and
-// devices. Sessions can still hand those verdicts over. A hung device is not
-// waited for: it is closed if its launch ever returns.
-func (s *System) Close() (err error) {
+// devices. Sessions can still hand those verdicts over. A device is waited for until
+// timeouts.launch has passed, and is then closed if its launch ever returns.
+func (s *System) Close() error { return s.Shutdown(context.Background()) }
+
+// Shutdown is Close with a deadline. Once ctx ends, it gives up the launches in progress,
+// and the rounds that have no verdict fail as device_failed.
+func (s *System) Shutdown(ctx context.Context) (err error) {
+	stopWatching := context.AfterFunc(ctx, s.abort)
+	defer stopWatching()
 	s.closing.Do(func() {
-		for _, session := range s.stopAdmitting() {
-			for lane := range lanes {
-				session.end(lane)
-			}
+		for _, session := range s.stopOpening() {
+			session.End(arrowio.AllStreams)
+			s.resume(session.room.stopHolding())
 		}
 		s.batches.Wait()
-		s.scribe.stop()
+		if s.recorder != nil {
+			s.recorder.stop()
+		}
 		s.requests.close()
 		err = s.devices.close()
 		s.protoActor.Shutdown()
 	})
 	return err
+}
+
+func (s *System) abort() {
+	s.aborted.Store(true)
+	for _, q := range s.devices.all() {
+		q.abort()
+	}
 }
 
 // guard runs a callback of the embedder's, whose panic must not cost a round.
@@ -160,5 +205,7 @@ func (s *System) guard(callback func()) {
 }
 
 func (s *System) logPanic(reason any, message string) {
-	s.log.Error().Str("panic", fmt.Sprint(reason)).Bytes("stack", debug.Stack()).Msg(message)
+	if event := s.log.Error(); event.Enabled() {
+		event.Str("panic", fmt.Sprint(reason)).Bytes("stack", debug.Stack()).Msg(message)
+	}
 }

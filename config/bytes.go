@@ -34,15 +34,18 @@ func (b Bytes) String() string {
 
 // UnmarshalText reads a size, with its unit in any letter case.
 func (b *Bytes) UnmarshalText(text []byte) error {
-	digits, size := strings.ToLower(string(text)), Bytes(1)
+	digits := strings.ToLower(string(text))
+	size := Bytes(1)
 	for _, unit := range units {
 		if rest, found := strings.CutSuffix(digits, strings.ToLower(unit.name)); found {
-			digits, size = rest, unit.size
+			digits = rest
+			size = unit.size
 			break
 		}
 	}
 	count, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
-	if count *= float64(size); err != nil || !(math.Abs(count) < 1<<62) {
+	count *= float64(size)
+	if err != nil || math.IsNaN(count) || math.Abs(count) >= 1<<62 {
 		return errors.New(`expected a size such as "256MiB"`)
 	}
 	*b = Bytes(math.Round(count))

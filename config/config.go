@@ -61,6 +61,10 @@ type Limits struct {
 	BatchBytes Bytes `toml:"batch_bytes"`
 	// BytesInFlight is each stream's budget. A stream that has used it up waits.
 	BytesInFlight Bytes `toml:"bytes_in_flight"`
+	// LiveBytes is the most that all live requests hold together, in settings and token counts. 0 is no limit.
+	LiveBytes Bytes `toml:"live_bytes"`
+	// StateBytes is the most that the states in one batch's verdicts hold together. 0 is no limit.
+	StateBytes Bytes `toml:"state_bytes"`
 }
 
 // Default returns the options that apply where none is given.
@@ -70,8 +74,15 @@ func Default() Config {
 		Log:      Log{Level: "info", Format: "text"},
 		Timeouts: Timeouts{Join: 30 * time.Second, Idle: 10 * time.Minute, Launch: time.Minute},
 		Limits: Limits{
-			Vocabulary: 1 << 22, Drafts: 1024, History: 1 << 24, Requests: 1 << 18, Streams: 1024,
-			BatchBytes: 2 * GiB, BytesInFlight: 256 * MiB,
+			Vocabulary:    1 << 22,
+			Drafts:        1024,
+			History:       1 << 24,
+			Requests:      1 << 18,
+			Streams:       1024,
+			BatchBytes:    2 * GiB,
+			BytesInFlight: 256 * MiB,
+			LiveBytes:     GiB,
+			StateBytes:    64 * MiB,
 		},
 		Serve: defaultServe(),
 	}
@@ -94,8 +105,9 @@ func (c *Config) Validate() error {
 	}
 	const mostCount = 1<<31 - 1
 
-	alone := len(c.Devices) == 1 || !slices.Contains(c.Devices, "auto")
-	check(len(c.Devices) > 0 && alone && !slices.Contains(c.Devices, ""), "device", fmt.Sprintf("%.40q", c.Devices), "auto alone, or a list of device names")
+	autoIsAlone := len(c.Devices) == 1 || !slices.Contains(c.Devices, "auto")
+	allNamed := len(c.Devices) > 0 && !slices.Contains(c.Devices, "")
+	check(allNamed && autoIsAlone, "device", fmt.Sprintf("%.40q", c.Devices), "auto alone, or a list of device names")
 	check(c.Threads >= 0 && c.Threads <= 4096, "threads", c.Threads, "1 to 4096, or 0 for all cores")
 	oneOf("log.level", c.Log.Level, "debug", "info", "warn", "error", "off")
 	oneOf("log.format", c.Log.Format, "text", "json")
@@ -109,6 +121,8 @@ func (c *Config) Validate() error {
 	upTo("limits.streams", c.Limits.Streams, mostCount)
 	check(c.Limits.BatchBytes > 0, "limits.batch_bytes", c.Limits.BatchBytes, "a size above 0")
 	check(c.Limits.BytesInFlight > 0, "limits.bytes_in_flight", c.Limits.BytesInFlight, "a size above 0")
+	check(c.Limits.LiveBytes >= 0, "limits.live_bytes", c.Limits.LiveBytes, "a size, or 0 for no limit")
+	check(c.Limits.StateBytes >= 0, "limits.state_bytes", c.Limits.StateBytes, "a size, or 0 for no limit")
 	c.Serve.validate(check)
 	return errors.Join(faults...)
 }

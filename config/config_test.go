@@ -36,10 +36,17 @@ func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
-	got, err := Load(Sources{File: file(t, "\uFEFFDevice = 'CPU, cuda:0'\r\nlog.level = 'INFO'\r\n\r\n[TIMEOUTS]\r\nJoin = '2s'\r\n[Limits]\r\nBatch_Bytes = '1.5 gb'\r\nrequests = 1e3\r\n")})
+	text := "\uFEFFDevice = 'CPU, cuda:0'\r\nlog.level = 'INFO'\r\n\r\n" +
+		"[TIMEOUTS]\r\nJoin = '2s'\r\n" +
+		"[Limits]\r\nBatch_Bytes = '1.5 gb'\r\nrequests = 1e3\r\nlive_bytes = 0\r\n"
+	got, err := Load(Sources{File: file(t, text)})
 	require.NoError(t, err)
 	want := Default()
-	want.Devices, want.Timeouts.Join, want.Limits.BatchBytes, want.Limits.Requests = []string{"cpu", "cuda:0"}, 2*time.Second, 1_500_000_000, 1000
+	want.Devices = []string{"cpu", "cuda:0"}
+	want.Timeouts.Join = 2 * time.Second
+	want.Limits.BatchBytes = 1_500_000_000
+	want.Limits.Requests = 1000
+	want.Limits.LiveBytes = 0
 	assert.Equal(t, want, got)
 }
 
@@ -48,7 +55,13 @@ func TestEveryFaultIsNamedAtOnce(t *testing.T) {
 		File:    file(t, "threads = -1\n[timeouts]\njoin = 30\n[limits]\ndraft = 4\n[serve]\ntls_key = 'key'"),
 		Environ: []string{"DRAFTGATE_SEED=x"},
 	})
-	for _, part := range []string{"threads is -1", "timeouts.join is \"30\", expected a duration", "limits.draft is not an option", "DRAFTGATE_SEED", "serve.tls_cert"} {
+	for _, part := range []string{
+		"threads is -1",
+		`timeouts.join is "30", expected a duration`,
+		"limits.draft is not an option",
+		"DRAFTGATE_SEED",
+		"serve.tls_cert",
+	} {
 		assert.ErrorContains(t, err, part)
 	}
 	_, err = Load(Sources{File: file(t, "threads = 1\nseed 7")})

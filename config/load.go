@@ -53,7 +53,8 @@ func Load(from Sources) (Config, error) {
 	for _, key := range slices.Sorted(maps.Keys(from.Flags)) {
 		l.set(key, key, from.Flags[key])
 	}
-	c.Log.Level, c.Log.Format = strings.ToLower(c.Log.Level), strings.ToLower(c.Log.Format)
+	c.Log.Level = strings.ToLower(c.Log.Level)
+	c.Log.Format = strings.ToLower(c.Log.Format)
 	for i, name := range c.Devices {
 		c.Devices[i] = strings.ToLower(name)
 	}
@@ -67,7 +68,8 @@ func readTOML(path string) (map[string]any, error) {
 		return nil, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), int64(maxFileBytes)+1))
+	decoded := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
+	text, err := io.ReadAll(io.LimitReader(decoded, int64(maxFileBytes)+1))
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +78,7 @@ func readTOML(path string) (map[string]any, error) {
 	}
 	var table map[string]any
 	if err := toml.Unmarshal(text, &table); err != nil {
-		if at := (*toml.DecodeError)(nil); errors.As(err, &at) {
+		if at, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, column := at.Position()
 			return nil, fmt.Errorf("%s, line %d, column %d: %w", path, line, column, err)
 		}
@@ -94,7 +96,8 @@ type loader struct {
 
 func (l *loader) addFields(prefix string, section reflect.Value) {
 	for field, value := range section.Fields() {
-		if key := prefix + field.Tag.Get("toml"); value.Kind() == reflect.Struct {
+		key := prefix + field.Tag.Get("toml")
+		if value.Kind() == reflect.Struct {
 			l.addFields(key+".", value)
 		} else {
 			l.fields[key] = value.Addr().Interface()
@@ -113,7 +116,8 @@ func (l *loader) setTable(file, prefix string, table map[string]any, seen map[st
 			l.faults = append(l.faults, fmt.Errorf("%s%.60q is given twice, in different letter case", file, key))
 		}
 		seen[key] = true
-		l.set(file+strings.Trim(strconv.Quote(key), `"`), key, asText(table[name]))
+		printableKey := strings.Trim(strconv.Quote(key), `"`)
+		l.set(file+printableKey, key, asText(table[name]))
 	}
 }
 
@@ -141,7 +145,8 @@ func (l *loader) setVariables(environ []string, unknown func(string)) {
 	}
 	for _, variable := range environ {
 		name, text, _ := strings.Cut(variable, "=")
-		switch key, known := keys[name]; {
+		key, known := keys[name]
+		switch {
 		case text == "" || name == clientVariable:
 		case known:
 			l.set(name, key, text)
@@ -155,8 +160,11 @@ func (l *loader) setVariables(environ []string, unknown func(string)) {
 func (l *loader) set(name, key, text string) {
 	field, known := l.fields[key]
 	if !known {
-		l.faults = append(l.faults, fmt.Errorf("%s is not an option, expected one of %s", name, strings.Join(l.keysLike(key), ", ")))
-	} else if err := parse(field, strings.TrimSpace(text)); err != nil {
+		options := strings.Join(l.keysLike(key), ", ")
+		l.faults = append(l.faults, fmt.Errorf("%s is not an option, expected one of %s", name, options))
+		return
+	}
+	if err := parse(field, strings.TrimSpace(text)); err != nil {
 		l.faults = append(l.faults, fmt.Errorf("%s is %.40q, %w", name, text, err))
 	}
 }
@@ -165,7 +173,8 @@ func (l *loader) set(name, key, text string) {
 func (l *loader) keysLike(key string) []string {
 	all := slices.Sorted(maps.Keys(l.fields))
 	section, _, _ := strings.Cut(key, ".")
-	if near := slices.DeleteFunc(slices.Clone(all), func(k string) bool { return !strings.HasPrefix(k, section+".") }); len(near) > 0 {
+	inOtherSection := func(other string) bool { return !strings.HasPrefix(other, section+".") }
+	if near := slices.DeleteFunc(slices.Clone(all), inOtherSection); len(near) > 0 {
 		return near
 	}
 	return all

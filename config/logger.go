@@ -13,7 +13,8 @@ func (l Log) Logger(w io.Writer) zerolog.Logger {
 	if err != nil { // Of the valid levels, zerolog lacks only "off".
 		level = zerolog.Disabled
 	}
-	if w = zerolog.SyncWriter(w); l.Format == "text" {
+	w = zerolog.SyncWriter(w)
+	if l.Format == "text" {
 		w = zerolog.ConsoleWriter{Out: w, NoColor: true, TimeFormat: time.TimeOnly}
 	}
 	return zerolog.New(w).Level(level).With().Timestamp().Logger()

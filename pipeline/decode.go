@@ -49,9 +49,16 @@ func (s *Stage) decoder(cache *decoderCache, schema *arrow.Schema, streams arrow
 	if err != nil {
 		return nil, err
 	}
-	known = append([]schemaDecoder{{schema, decoder}}, known[:min(len(known), cachedSchemas-1)]...)
-	cache.latest.Store(&known)
+	// The list is replaced and never changed, so its readers need no lock.
+	kept := known[:min(len(known), cachedSchemas-1)]
+	latest := append([]schemaDecoder{{schema, decoder}}, kept...)
+	cache.latest.Store(&latest)
 	return decoder, nil
+}
+
+// isRecorded reports whether a schema is that of a recording, of any version.
+func isRecorded(schema *arrow.Schema) bool {
+	return schema.Metadata().FindKey("draftgate.recording.version") >= 0
 }
 
 func (s *Stage) decode(cache *decoderCache, record arrow.Record, streams arrowio.Stream) (actors.Input, arrowio.IDType, error) {
@@ -63,5 +70,12 @@ func (s *Stage) decode(cache *decoderCache, record arrow.Record, streams arrowio
 	if err != nil {
 		return actors.Input{}, 0, err
 	}
-	return actors.Input{Entries: batch.Entries, Streams: decoder.Streams(), Bytes: batch.Bytes, Owner: batch}, decoder.IDType(), nil
+	in := actors.Input{
+		Entries:  batch.Entries,
+		Streams:  decoder.Streams(),
+		Bytes:    batch.Bytes,
+		Recorded: isRecorded(record.Schema()),
+		Owner:    batch,
+	}
+	return in, decoder.IDType(), nil
 }

@@ -24,14 +24,16 @@ func (s *Stage) startRecording() (record func([]arrowio.Entry), err error) {
 	if r.folder == "" {
 		return nil, nil
 	}
-	if r.writer, err = arrowio.NewRecorder(r.folder); err != nil {
+	r.writer, err = arrowio.NewRecorder(r.folder)
+	if err != nil {
 		return nil, err
 	}
 	return func(entries []arrowio.Entry) {
 		if r.err != nil {
 			return
 		}
-		if r.err = r.writer.Write(entries, s.fetch); r.err != nil {
+		r.err = r.writer.Write(entries, s.fetch)
+		if r.err != nil {
 			s.log.Error().Err(r.err).Msg("recording has stopped, and rounds are still verified")
 		}
 	}, nil

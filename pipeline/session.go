@@ -45,12 +45,19 @@ func (s *Stage) Open(ctx context.Context, options SessionOptions) (*Session, err
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
-	inner, err := s.system.Open(actors.SessionOptions{Separate: options.Separate, Elastic: options.Elastic, Lockstep: options.Lockstep})
+	inner, err := s.system.Open(actors.SessionOptions{
+		Separate: options.Separate,
+		Elastic:  options.Elastic,
+		Lockstep: options.Lockstep,
+	})
 	if err != nil {
 		return nil, err
 	}
-	session := &Session{stage: s, inner: inner, separate: options.Separate, unwatch: context.AfterFunc(ctx, inner.Close)}
-	session.drafts.regions, session.targets.regions, session.masks.regions = options.Regions, options.Regions, options.Regions
+	session := &Session{stage: s, inner: inner, separate: options.Separate}
+	session.unwatch = context.AfterFunc(ctx, inner.Close)
+	session.drafts.regions = options.Regions
+	session.targets.regions = options.Regions
+	session.masks.regions = options.Regions
 	return session, nil
 }
 
@@ -80,7 +87,8 @@ func (s *Session) Expect(stream arrowio.Stream, schema *arrow.Schema) error {
 	}
 	id := uint32(decoder.IDType()) + 1
 	if !s.idType.CompareAndSwap(0, id) && s.idType.Load() != id {
-		return fmt.Errorf("request_id has another type than in the session's earlier drafts, expected %v", arrowio.VerdictSchema(s.IDType()).Field(0).Type)
+		expected := arrowio.VerdictSchema(s.IDType()).Field(0).Type
+		return fmt.Errorf("request_id has another type than in the session's earlier drafts, expected %v", expected)
 	}
 	return nil
 }

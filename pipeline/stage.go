@@ -89,18 +89,9 @@ func New(cfg config.Config, options ...Option) (*Stage, error) {
 	opening := device.Options{Threads: cfg.Threads, Skipped: func(name string, reason error) {
 		s.log.Warn().Str("device", name).Err(reason).Msg("skipped a device that cannot be opened")
 	}}
-	var devices []actors.Device
-	for _, d := range s.devices {
-		devices = append(devices, borrowed{d})
-	}
-	if len(devices) == 0 {
-		var err error
-		if s.devices, err = device.OpenAll(cfg.Devices, opening); err != nil {
-			return nil, err
-		}
-		for _, d := range s.devices {
-			devices = append(devices, d)
-		}
+	devices, err := s.openDevices(cfg.Devices, opening)
+	if err != nil {
+		return nil, err
 	}
 	record, err := s.startRecording()
 	if err != nil {
@@ -110,10 +101,29 @@ func New(cfg config.Config, options ...Option) (*Stage, error) {
 		return nil, err
 	}
 	s.system = actors.New(actors.Options{
-		Config: cfg, Log: s.log, Devices: devices, Observer: s.observer, Record: record,
+		Config:       cfg,
+		Log:          s.log,
+		Devices:      devices,
+		Observer:     s.observer,
+		Record:       record,
 		OpenFallback: func() (actors.Device, error) { return device.Open("cpu", opening) },
 	})
 	return s, nil
+}
+
+// openDevices opens the named devices, unless the caller has lent its own.
+func (s *Stage) openDevices(names []string, options device.Options) (devices []actors.Device, err error) {
+	if len(s.devices) > 0 {
+		for _, d := range s.devices {
+			devices = append(devices, borrowed{d})
+		}
+		return devices, nil
+	}
+	s.devices, err = device.OpenAll(names, options)
+	for _, d := range s.devices {
+		devices = append(devices, d)
+	}
+	return devices, err
 }
 
 // Verify answers a batch that has all the columns with a batch of verdicts,
@@ -145,7 +155,8 @@ func (s *Stage) Verify(ctx context.Context, record arrow.Record) (arrow.Record, 
 
 // Cancel frees a request, and reports whether it was live. An integer id is
 // spelled in decimal. A round that is on a device gets its verdict, and those
-// behind it fail as unknown_request.
+// behind it fail as unknown_request. An ended request is forgotten too, so
+// round 0 under the id always starts anew afterwards.
 func (s *Stage) Cancel(id string) bool { return s.system.Cancel(id) }
 
 // Devices returns the devices that the stage began with, as for pinning or attaching memory.
@@ -160,5 +171,13 @@ func (s *Stage) Drain(ctx context.Context) error { return s.system.Drain(ctx) }
 
 // Close ends every stream, so that rounds which lack a part fail as incomplete.
 // It waits for the verdicts, which sessions can still hand over, and frees
-// requests and devices. Closing twice does nothing.
-func (s *Stage) Close() error { return errors.Join(s.system.Close(), s.recording.close()) }
+// requests and devices. A launch that is stuck is waited for until timeouts.launch
+// has passed. Closing twice does nothing.
+func (s *Stage) Close() error { return s.Shutdown(context.Background()) }
+
+// Shutdown is Close with a deadline. Once ctx ends, the rounds that have no verdict fail as
+// device_failed, and a launch in progress is left to end by itself. That launch keeps its
+// records retained, and memory that they refer to must stay valid until they are released.
+func (s *Stage) Shutdown(ctx context.Context) error {
+	return errors.Join(s.system.Shutdown(ctx), s.recording.close())
+}

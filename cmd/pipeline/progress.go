@@ -18,14 +18,16 @@ const (
 
 // showProgress keeps a line on a terminal up to date until end is called. On anything else it writes nothing.
 func showProgress(w io.Writer, progress func() (done, total int64)) (end func()) {
-	if file, ok := w.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
+	file, isFile := w.(*os.File)
+	if !isFile || !term.IsTerminal(int(file.Fd())) {
 		return func() {}
 	}
 	return drawProgress(w, progress)
 }
 
 func drawProgress(w io.Writer, progress func() (done, total int64)) (end func()) {
-	stop, stopped := make(chan struct{}), make(chan struct{})
+	stop := make(chan struct{})
+	stopped := make(chan struct{})
 	start := time.Now()
 	go func() {
 		defer close(stopped)

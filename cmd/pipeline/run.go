@@ -59,7 +59,7 @@ func (a *app) run(ctx context.Context, f runFlags) error {
 	if err != nil {
 		return err
 	}
-	defer recording.Close()
+	defer closeReplay(ctx, recording)
 	if slices.ContainsFunc(recording.Files(), func(path string) bool { return sameFile(path, f.out) }) {
 		return usageError{fmt.Errorf("--out is %s, which is an input, expected another path", f.out)}
 	}
@@ -81,16 +81,34 @@ func (a *app) run(ctx context.Context, f runFlags) error {
 		}
 		return sink.write(answer)
 	})
-	if endProgress(); err != nil {
+	endProgress()
+	if err != nil {
 		return err
 	}
 	if err := sink.commit(); err != nil {
 		return err
 	}
-	if err := a.printSummary(f, &summary); err != nil || !failed {
+	if err := a.printSummary(f, &summary); err != nil {
 		return err
 	}
-	return errFailures
+	if failed {
+		return errFailures
+	}
+	return nil
+}
+
+// closeReplay waits for a launch in progress only until the command is interrupted.
+// Nothing can stop a launch, and the process is about to end.
+func closeReplay(ctx context.Context, recording *replay.Replay) {
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		_ = recording.Close() // Every verdict has been printed, or there is a better error.
+	}()
+	select {
+	case <-closed:
+	case <-ctx.Done():
+	}
 }
 
 // openReplay can be interrupted while it waits for the first bytes of a pipe.

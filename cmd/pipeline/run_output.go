@@ -51,7 +51,7 @@ func (s fileSink) abort()        { s.file.Abort() }
 // heldInMemory is how much text waits for the end of a replay before it moves to a temporary file.
 const heldInMemory = 8 << 20
 
-// textSink prints nothing until the whole input has proved sound, unless it is streaming.
+// textSink prints nothing until the whole input has been read without a fault, unless it is streaming.
 type textSink struct {
 	out       io.Writer
 	format    func(dst []byte, v *arrowio.Verdict, drafts int32) []byte
@@ -69,7 +69,8 @@ func (s *textSink) write(answer pipeline.Answer) (err error) {
 		if len(s.text) < heldInMemory {
 			return nil
 		}
-		if to, err = s.spoolFile(); err != nil {
+		to, err = s.spoolFile()
+		if err != nil {
 			return fmt.Errorf("holding back the output, which --out would not need: %w", err)
 		}
 	}
@@ -79,13 +80,16 @@ func (s *textSink) write(answer pipeline.Answer) (err error) {
 }
 
 // spoolFile returns a file that has no name, so that not even a kill leaves it behind.
-func (s *textSink) spoolFile() (_ *os.File, err error) {
-	if s.spool == nil {
-		if s.spool, err = os.CreateTemp("", "draftgate-"); err == nil {
-			err = os.Remove(s.spool.Name())
-		}
+func (s *textSink) spoolFile() (*os.File, error) {
+	if s.spool != nil {
+		return s.spool, nil
 	}
-	return s.spool, err
+	file, err := os.CreateTemp("", "draftgate-")
+	if err != nil {
+		return nil, err
+	}
+	s.spool = file
+	return file, os.Remove(file.Name())
 }
 
 func (s *textSink) commit() error {

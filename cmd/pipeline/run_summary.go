@@ -56,8 +56,9 @@ func summaryText(s *replay.Summary) string {
 		line("drafts accepted", "%.1f%% (%d of %d)", 100*ratio(s.Accepted, s.DraftTokens), s.Accepted, s.DraftTokens)
 	}
 	for i, offered := range s.OfferedAt {
-		line(fmt.Sprintf("  at position %d", i), "%.1f%% (%d of %d)", 100*ratio(s.AcceptedAt[i], offered), s.AcceptedAt[i], offered)
-		if s.AcceptedAt[i] == 0 {
+		accepted := s.AcceptedAt[i]
+		line(fmt.Sprintf("  at position %d", i), "%.1f%% (%d of %d)", 100*ratio(accepted, offered), accepted, offered)
+		if accepted == 0 {
 			break // No later position can have any.
 		}
 	}
@@ -69,7 +70,9 @@ func summaryText(s *replay.Summary) string {
 		line("device", "%s, %s (rounds: %d, launches: %d%s)", d.Name, d.Description, d.Rounds, d.Launches, state)
 	}
 	seconds := max(s.Elapsed, time.Microsecond).Seconds()
-	line("speed", "%.0f rounds/s, %.0f MB/s (%v)", float64(s.Rounds)/seconds, float64(s.Bytes)/1e6/seconds, s.Elapsed.Round(10*time.Microsecond))
+	megabytes := float64(s.Bytes) / 1e6
+	elapsed := s.Elapsed.Round(10 * time.Microsecond)
+	line("speed", "%.0f rounds/s, %.0f MB/s (%v)", float64(s.Rounds)/seconds, megabytes/seconds, elapsed)
 	return text.String()
 }
 
@@ -83,9 +86,18 @@ func summaryJSON(s *replay.Summary) map[string]any {
 	failures := map[kernels.ErrorCode]uint64{}
 	maps.Copy(failures, s.Errors)
 	return map[string]any{
-		"rounds": s.Rounds, "draft_rounds": s.DraftRounds, "resends": s.Resends, "errors": failures,
-		"tokens": s.Emitted, "tokens_per_round": tokensPerRound(s), "draft_tokens": s.DraftTokens, "accepted": s.Accepted,
-		"offered_by_position": append([]uint64{}, s.OfferedAt...), "accepted_by_position": append([]uint64{}, s.AcceptedAt...),
-		"devices": devices, "bytes": s.Bytes, "seconds": s.Elapsed.Seconds(),
+		"rounds":               s.Rounds,
+		"draft_rounds":         s.DraftRounds,
+		"resends":              s.Resends,
+		"errors":               failures,
+		"tokens":               s.Emitted,
+		"tokens_per_round":     tokensPerRound(s),
+		"draft_tokens":         s.DraftTokens,
+		"accepted":             s.Accepted,
+		"offered_by_position":  append([]uint64{}, s.OfferedAt...),
+		"accepted_by_position": append([]uint64{}, s.AcceptedAt...),
+		"devices":              devices,
+		"bytes":                s.Bytes,
+		"seconds":              s.Elapsed.Seconds(),
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"unicode"
 
 	"github.com/draftgate/draftgate/arrowio"
+	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/pipeline/replay"
 )
 
@@ -29,7 +30,8 @@ func (t *verdictTable) appendRow(dst []byte, v *arrowio.Verdict, drafts int32) [
 		t.headed = true
 		dst = fmt.Appendf(dst, rowStart+"[accepted drafts] next token\n", "request", "round", "accepted")
 	}
-	id, round := quoteID(v.Request), strconv.FormatInt(v.Round, 10)
+	id := quoteID(v.Request)
+	round := strconv.FormatInt(v.Round, 10)
 	if v.Unkeyed {
 		id, round = "?", "?"
 	}
@@ -52,7 +54,9 @@ func (t *verdictTable) appendRow(dst []byte, v *arrowio.Verdict, drafts int32) [
 
 // bracket spells the accepted drafts in brackets, then the token that follows.
 func bracket(v *arrowio.Verdict, spell func([]int32) string) string {
-	switch accepted, next := v.Tokens[:v.Accepted()], v.Tokens[v.Accepted():]; {
+	accepted := v.Tokens[:v.Accepted()]
+	next := v.Tokens[v.Accepted():]
+	switch {
 	case len(v.Tokens) == 0:
 		return "-"
 	case len(accepted) == 0:
@@ -80,16 +84,29 @@ func (t *verdictTable) text(tokens []int32) string {
 func appendExtras(dst []byte, v *arrowio.Verdict) []byte {
 	for i, logprob := range v.Logprobs {
 		dst = fmt.Appendf(dst, rowStart+"logprob of %d: %.4f", "", "", "", v.Tokens[i], logprob)
-		if i < len(v.TopLogprobs) && len(v.TopLogprobs[i]) > 0 {
-			dst = append(dst, ", top"...)
-			for _, top := range v.TopLogprobs[i] {
-				dst = fmt.Appendf(dst, " %d:%.4f", top.Token, top.Logprob)
-			}
+		if i < len(v.Ranks) {
+			dst = fmt.Appendf(dst, ", rank %d", v.Ranks[i])
+		}
+		if i < len(v.TopLogprobs) {
+			dst = appendLogprobs(dst, "top", v.TopLogprobs[i])
+		}
+		if i < len(v.ChosenLogprobs) {
+			dst = appendLogprobs(dst, "chosen", v.ChosenLogprobs[i])
 		}
 		dst = append(dst, '\n')
 	}
 	if v.State != nil {
 		dst = fmt.Appendf(dst, rowStart+"state %s\n", "", "", "", base64.StdEncoding.EncodeToString(v.State))
+	}
+	return dst
+}
+
+func appendLogprobs(dst []byte, label string, entries []kernels.TokenLogprob) []byte {
+	if len(entries) > 0 {
+		dst = append(dst, ", "+label...)
+	}
+	for _, entry := range entries {
+		dst = fmt.Appendf(dst, " %d:%.4f", entry.Token, entry.Logprob)
 	}
 	return dst
 }
@@ -120,8 +137,11 @@ func printable(text string) string {
 
 // readTokenTexts reads the tokens.json of a folder, if the input is a folder that has one.
 func readTokenTexts(folder string) (words map[int32]string, err error) {
+	if folder == "" || folder == replay.Stdin {
+		return nil, nil
+	}
 	path := filepath.Join(folder, "tokens.json")
-	if _, err := os.Stat(path); folder == "" || folder == replay.Stdin || err != nil {
+	if _, err := os.Stat(path); err != nil {
 		return nil, nil
 	}
 	text, err := os.ReadFile(path)

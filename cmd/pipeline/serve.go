@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/draftgate/draftgate/pipeline/server"
 )
@@ -40,6 +41,15 @@ Clients on a unix socket can share memory with the stage instead of sending thei
 		},
 	}
 	flags := cmd.Flags()
+	serveOptionFlags(flags)
+	flags.BoolVar(&asJSON, "json", false, "print the addresses as one line of JSON once they are served")
+	flags.BoolVar(&withStdin, "exit-with-stdin", false, "stop when standard input closes, as when a parent process dies")
+	deviceFlag(cmd)
+	return cmd
+}
+
+// serveOptionFlags adds the flags that stand for options of the configuration.
+func serveOptionFlags(flags *pflag.FlagSet) {
 	flags.StringSlice("listen", nil, "a `list` of HOST:PORT and unix:PATH (default 127.0.0.1:8815)")
 	flags.Bool("unprotected", false, "allow an address beyond loopback without a token")
 	setsOption(flags, "listen", "serve.listen")
@@ -51,13 +61,11 @@ Clients on a unix socket can share memory with the stage instead of sending thei
 	optionFlag(flags, "tls-cert", "serve.tls_cert", "use TLS, with the certificate in this PEM `file`")
 	optionFlag(flags, "tls-key", "serve.tls_key", "the PEM `file` with that certificate's key")
 	optionFlag(flags, "cluster", "serve.cluster", "join the fleet at this `etcd://HOST:PORT`")
-	optionFlag(flags, "cluster-listen", "serve.cluster_listen", "the `HOST:PORT` that other nodes reach this one at (default 127.0.0.1:0)")
-	optionFlag(flags, "advertise", "serve.advertise", "the `HOST:PORT` that the fleet sends clients to (default the first TCP address)")
+	optionFlag(flags, "cluster-listen", "serve.cluster_listen",
+		"the `HOST:PORT` that other nodes reach this one at (default 127.0.0.1:0)")
+	optionFlag(flags, "advertise", "serve.advertise",
+		"the `HOST:PORT` that the fleet sends clients to (default the first TCP address)")
 	optionFlag(flags, "seed", "seed", "give each unseeded request a seed made from `N` and its id")
-	flags.BoolVar(&asJSON, "json", false, "print the addresses as one line of JSON once they are served")
-	flags.BoolVar(&withStdin, "exit-with-stdin", false, "stop when standard input closes, as when a parent process dies")
-	deviceFlag(cmd)
-	return cmd
 }
 
 func (a *app) serve(ctx context.Context, asJSON bool) error {
