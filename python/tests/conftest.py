@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import draftgate
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 
@@ -57,6 +59,18 @@ def socket(tmp_path_factory):
     return f"unix:{tmp_path_factory.mktemp('s') / 'socket'}"
 
 
+@pytest.fixture(params=["unix", "tcp"])
+def server(request, serve, socket):
+    """A server on each kind of address in turn."""
+    return serve(listen=socket) if request.param == "unix" else serve()
+
+
+@pytest.fixture
+def client(binary):
+    with draftgate.start(binary=binary) as started:
+        yield started
+
+
 @pytest.fixture
 def replay(binary):
     def run(*arguments, status=0):
@@ -76,6 +90,7 @@ def steps():
         logits = (3 * random.standard_normal((9, vocab))).astype(np.float32)
         draft_logits = logits[[0, 1, 2, 3, 6, 7]] + random.standard_normal((6, vocab), np.float32)
         mask = random.integers(-(2**31), 2**31, (9, (vocab + 31) // 32)).astype(np.int32)
+        first_settings = [{"seed": 1, "top_p": 0.9}, {"seed": 2}, {"seed": -3, "presence_penalty": 1}]
         return {
             "request_ids": ["a", "b", 7],
             "draft_token_ids": (draft_logits + random.gumbel(size=draft_logits.shape)).argmax(1),
@@ -83,9 +98,7 @@ def steps():
             "logits": logits,
             "draft_logits": draft_logits,
             "mask": mask | np.roll(mask, 1) | np.roll(mask, 2),
-            "settings": None
-            if number
-            else [{"seed": 1, "top_p": 0.9}, {"seed": 2}, {"seed": -3, "presence_penalty": 1}],
+            "settings": first_settings if number == 0 else None,
         }
 
     return make

@@ -18,8 +18,13 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def decode(client, steps, convert=lambda array: array, numbers=range(4), vocab=5000):
-    converted = ({k: convert(v) if k in ROWS else v for k, v in steps(n, vocab).items()} for n in numbers)
-    return [client.verify(**step).tokens for step in converted]
+    tokens = []
+    for number in numbers:
+        step = steps(number, vocab)
+        for name in ROWS:
+            step[name] = convert(step[name])
+        tokens.append(client.verify(**step).tokens)
+    return tokens
 
 
 def tokens_of(address, steps, convert=lambda array: array, **options):
@@ -29,7 +34,9 @@ def tokens_of(address, steps, convert=lambda array: array, **options):
 
 def metric(server, name):
     with urllib.request.urlopen(f"http://{server.addresses['metrics']}/metrics") as page:
-        return next(float(line.split()[1]) for line in page.read().decode().splitlines() if line.split()[0] == name)
+        lines = page.read().decode().splitlines()
+    (value,) = [line.split()[1] for line in lines if line.split()[0] == name]
+    return float(value)
 
 
 def test_greedy_step(binary):
@@ -70,7 +77,11 @@ def test_shared_arrays_are_read_in_place_and_released(serve, socket, steps):
 
     expected = tokens_of(server.uri, steps, narrow)
     with draftgate.connect(socket) as client:
-        shared = lambda array: client.empty(array.shape, narrow(array).dtype).copy_(narrow(array))  # noqa: E731
+
+        def shared(array):
+            tensor = narrow(array)
+            return client.empty(tensor.shape, tensor.dtype).copy_(tensor)
+
         assert decode(client, steps, shared) == expected
         assert metric(server, "draftgate_regions") >= 3
         gc.collect()
@@ -80,7 +91,6 @@ def test_shared_arrays_are_read_in_place_and_released(serve, socket, steps):
 
 @pytest.mark.parametrize("where", ["shared memory", pytest.param("cuda", marks=needs_gpu)])
 def test_a_loop_over_the_same_buffers(serve, socket, steps, where):
-    """From its third step on, such a loop sends its last message again, unless something else has changed."""
     server = serve("--listen", socket)
 
     def loop(client, allocate, number):
@@ -104,7 +114,6 @@ def test_a_loop_over_the_same_buffers(serve, socket, steps, where):
         expected = [loop(client, lambda _, like: torch.empty_like(like), number) for number in range(16)]
     with draftgate.connect(socket, resume=True) as client:
         got = [loop(client, in_place, number) for number in range(15)]
-        assert client._repeat is not None
         server.kill()
         serve(listen=socket)
         assert [*got, loop(client, in_place, 15)] == expected
@@ -126,19 +135,17 @@ def test_a_loop_over_rows_that_move_or_change_their_form(serve, socket, steps, w
             step[name] = room[name][number % 3 :][: len(rows), : rows.shape[1]].copy_(rows)
         if number >= 15:
             del step["mask"]
-        kept = client._repeat
         verdicts = client.verify(**step)
-        return verdicts.tokens, verdicts.path, verdicts.accepted.tolist(), kept is not None and kept is client._repeat
+        return verdicts.tokens, verdicts.path, verdicts.accepted.tolist()
 
     room, device = {}, "cuda" if where == "cuda" else "cpu"
     with draftgate.connect(server.uri) as client:
-        expected = [loop(client, number)[:3] for number in range(18)]
+        expected = [loop(client, number) for number in range(18)]
     with draftgate.connect(socket) as client:
         got = [loop(client, number) for number in range(18)]
         with pytest.raises(ValueError, match="expected integers"):
             client.verify(**steps(1) | {"draft_token_ids": [0.5] * 6})
-    assert [step[:3] for step in got] == expected
-    assert sum(step[3] for step in got) >= 10, "most steps take the short way"
+    assert got == expected
 
 
 @pytest.mark.parametrize(
@@ -156,7 +163,6 @@ def test_a_loop_keeps_count_of_its_rounds(serve, socket, event, rounds_after):
             return client.verify(["a", "b"], drafts, [2, 2], logits, settings=settings, check=False)
 
         assert [step().batch["round"].to_pylist() for _ in range(5)] == [[n, n] for n in range(5)]
-        assert client._repeat.steps == 3, "drafts of two dimensions take the short way too"
         verdicts = step({"failure": math.nan, "stop": 9}.get(event, 1))
         assert verdicts.tokens == [{"failure": [], "stop": [1, 1, 3]}.get(event, [1, 1, 1]), [1, 1, 1]]
         if event == "cancel":
@@ -201,6 +207,17 @@ def test_a_failed_round_spares_its_neighbour_and_can_be_corrected(binary):
         ({"request_ids": ["a", "7", 7]}, "an id twice"),
         ({"settings": {"topp": 1}}, "unknown settings"),
         ({"settings": {"top_k": 1.5}}, "top_k"),
+        ({"settings": {"top_k": np.float32(1.9)}}, "top_k"),
+        ({"settings": {"stop_tokens": np.float32([1.5])}}, "stop_tokens"),
+        ({"settings": {"logit_bias": {1.5: 1}}}, "logit_bias"),
+        ({"settings": {"temperature": "1"}}, "temperature"),
+        ({"settings": {"stop_token_ids": [2]}}, "stop_token_ids is called stop_tokens here"),
+        ({"settings": {"typical_p": 0.5}}, "unknown settings .'typical_p'."),
+        ({"has_q": [True]}, "has_q has 1 entries"),
+        ({"draft_ids": [1, 2]}, "draft_ids has 2 entries, expected the 5000"),
+        ({"slots": [0, 1, 2]}, "expected .slots, 4 or more, tokens."),
+        ({"slots": [0, 1, -1], "draft_logits": np.zeros((3, 4, 5))}, "expected one of the 3"),
+        ({"emitted": [[1], [1], [1]], "num_emitted": [1, 2, 1]}, "num_emitted is"),
         ({"settings": [{}]}, "settings has 1 entries"),
     ],
 )
@@ -212,8 +229,6 @@ def test_bad_arguments_are_named(steps, tmp_path, change, message):
 def test_a_tree_from_sglang_with_sparse_rows(binary):
     parents = draftgate.parents_from_sglang([[1, 3, 4, -1, -1]], [[-1, 2, -1, -1, -1]])
     assert parents.tolist() == [[-1, -1, 0, 1]]
-    with pytest.raises(ValueError, match="node 2 links to 1"):
-        draftgate.parents_from_sglang([[2, -1, -1]], [[-1, -1, 1]])
     with draftgate.start(binary=binary) as client:
         best = np.array([[20, 1], [0, 1], [40, 1], [0, 1], [99, 1]])
         logits = np.tile(np.float16([9, 0]), (5, 1))

@@ -9,43 +9,43 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from ._answer import Answer
-from ._link import Access, Link
-from ._matrix import Array, listed
+from ._flight import LOST, Access
+from ._guard import Guard
+from ._ledger import Ledger
+from ._matrix import Array
 from ._process import LocalStage
-from ._repeat import Repeat
-from ._route import LOST, Route
+from ._route import Route
+from ._sender import send_step
 from ._settings import SettingsArgument
-from ._shared import SharedBlock
-from ._step import RequestId, Step, flat, make_step, spelled
-from ._transport import Block, Transport, describe
+from ._shared import Block, SharedBlock
+from ._step import Flags, RequestId, Step, each_flag, id_text, make_step
+from ._transport import Transport
 from ._verdicts import RoundError, Verdicts
 
 _RETRY_SECONDS = 0.2
-# These say that the stage does not hold the request as the client believes, and use up no round number.
-_UNPLACED = ("out_of_order", "unknown_request", "finished")
-
-
-def _all_go_on(answer: Answer) -> bool:
-    return not answer.has_any("error_code") and not answer.has_any("finish")
+_DEFAULT_PATIENCE_SECONDS = 30
 
 
 class Client:
-    """A connection to a stage, from `connect` or `start`. It counts each request's rounds. It is for one thread."""
+    """A connection to a stage, from `connect` or `start`. It counts each request's rounds.
+
+    It serves one thread at a time, in the process that made it.
+    """
 
     def __init__(self, route: Route, resume: bool, patience: float, stage: LocalStage | None = None) -> None:
-        self._route, self._resume, self._patience, self._stage = route, resume, patience, stage
-        self._connection: tuple[Link, Transport] | None = None
+        self._route = route
+        self._resume = resume
+        self._patience = patience
+        self._stage = stage
+        self._guard = Guard("client")
+        self._ledger = Ledger(keeps_states=resume)
+        # The shared memory that `empty` has given out.
         self._blocks: list[Block] = []
-        # Each request's next round, but for the steps that `_repeat` has counted.
-        self._rounds: dict[str, int] = {}
-        self._states: dict[str, bytes] = {}
-        # The requests that the present stage may never have heard of.
-        self._moved: set[str] = set()
-        self._shape: list[Any] | None = None
-        self._repeat: Repeat | None = None
+        self._transport: Transport | None = None
+        # False from when a call takes the connection until it is done with it. One that was abandoned half way may
+        # owe an answer or have lost track of a region, so it is never used again.
+        self._transport_is_usable = False
         self._closed = False
 
     def __enter__(self) -> "Client":
@@ -63,136 +63,98 @@ class Client:
         *,
         draft_probs: Array | None = None,
         draft_logits: Array | None = None,
+        has_q: Flags = True,
         mask: Array | None = None,
         draft_parents: Array | None = None,
         logit_ids: Array | None = None,
         draft_ids: Array | None = None,
         settings: SettingsArgument = None,
-        last: bool | Sequence[bool] = False,
+        last: Flags = False,
+        state: Sequence[bytes | None] | None = None,
+        return_state: Flags = False,
         check: bool = True,
     ) -> Verdicts:
-        """Verify the next round of each request, given as NumPy arrays or torch tensors in vLLM's flat layout.
+        """Verify the next round of each request, given as NumPy arrays or torch tensors.
 
         With T drafts in all, and R requests:
 
         - `draft_token_ids` has T entries, request after request, and `num_draft_tokens` says how many each has.
         - `logits` has T + R rows: for each request, one before each draft and one after the last.
         - `draft_probs` or `draft_logits` is what the drafts were sampled from: T rows or, for trees, T + R.
+        - `has_q` is false for a request whose drafts were not sampled. Its rows of those are not read.
         - `mask` has a row of XGrammar's int32 bits for each row of `logits`.
         - `draft_parents` makes trees: each draft's parent within its request, or -1.
         - `logit_ids` and `draft_ids` make rows sparse, and have the shape of their values.
+          A `draft_ids` of one dimension is shared by all the rows, as the setting `draft_id_map` is.
         - `settings` is one mapping for all the requests, or one for each.
+        - `state` has, for each request, None or a state to go on from. `return_state` puts one in its verdict.
 
-        A failed round raises RoundError, which holds every verdict, unless `check` is false.
+        A failed round raises RoundError, which holds every verdict, unless `check` is false. After any other
+        exception the step's rounds may be in doubt: the next step gets its own tokens, or fails as `in_doubt`.
         """
-        matrices = {"logits": logits, "draft_probs": draft_probs, "draft_logits": draft_logits, "mask": mask}
-        plain = last is False and draft_parents is None and logit_ids is None and draft_ids is None
-        shape = [listed(request_ids), listed(num_draft_tokens)] if plain else None
-        alike, self._shape = shape is not None and shape == self._shape, shape
-        if alike and self._repeat is not None:
-            verdicts = self._send_again(self._repeat, settings, draft_token_ids, matrices, check)
-            if verdicts is not None:
-                return verdicts
-        self._end_repeat()
-        ids = {"logit_ids": logit_ids, "draft_ids": draft_ids}
-        step = make_step(request_ids, draft_token_ids, num_draft_tokens, matrices, ids, draft_parents, settings, last)
-        answer = self._deliver(step)
-        # A message is kept only once its shape has come twice, so that steps which all differ pay nothing for it.
-        sent = self._connect()[0].latest
-        if alike and sent and self._moved.isdisjoint(step.ids) and _all_go_on(answer):
-            batch, stream = sent
-            if step.rows.keys().isdisjoint(batch.schema.names):  # No rows went inline.
-                self._repeat = Repeat(step, settings, batch, stream)
-        return self._conclude(step.ids, answer, step.last, check)
-
-    def _send_again(
-        self, repeat: Repeat, settings: SettingsArgument, drafts: Array, matrices: dict[str, Array | None], check: bool
-    ) -> Verdicts | None:
+        step = make_step(
+            request_ids,
+            draft_token_ids,
+            num_draft_tokens,
+            logits,
+            draft_probs=draft_probs,
+            draft_logits=draft_logits,
+            has_q=has_q,
+            mask=mask,
+            draft_parents=draft_parents,
+            logit_ids=logit_ids,
+            draft_ids=draft_ids,
+            settings=settings,
+            last=last,
+        )
+        states = _each_state(state, len(step.ids))
+        wants_state = each_flag("return_state", self._resume or return_state, len(step.ids))
         try:
-            answer = repeat.send(settings, drafts, matrices, self._connect()[1])
-        except BaseException as error:
-            self._end_repeat()
-            if isinstance(error, LOST):
-                return None
+            self._guard.enter()
+            verdicts = self._run(step, states, wants_state)
+            error = RoundError(verdicts) if check and any(verdicts.error_code) else None
+        except BaseException:
+            self._guard.leave()
             raise
-        if answer is None:
-            return None
-        if not _all_go_on(answer):
-            self._end_repeat()
-            return self._conclude(repeat.ids, answer, (), check)
-        repeat.steps += 1
-        verdicts = Verdicts(answer)
-        if self._resume:
-            self._states.update(zip(repeat.ids, answer.batch()["state"].to_pylist(), strict=True))
-        return verdicts
+        # The step counts as delivered only if the caller gets it. Python runs signal handlers at calls and loops,
+        # and debuggers stop between lines, so each way out is a single line that has neither.
+        # fmt: off
+        if error is not None:
+            self._ledger.unsettled = (); self._guard.turn = {}; raise error  # noqa: E702
+        self._ledger.unsettled = (); self._guard.turn = {}; return verdicts  # noqa: E702
+        # fmt: on
 
-    def _end_repeat(self) -> None:
-        repeat, self._repeat = self._repeat, None
-        if repeat is not None:
-            for name in repeat.ids:
-                self._rounds[name] += repeat.steps
-
-    def _deliver(self, step: Step) -> Answer:
+    def _run(self, step: Step, states: Sequence[bytes | None], return_state: Sequence[bool]) -> Verdicts:
+        self._ledger.recover()
+        rounds = self._ledger.plan(step, states)
         deadline = math.inf
         while True:
             try:
-                return self._send(step)
+                transport = self._take_transport()
+                self._ledger.unsettled = rounds
+                verdicts = send_step(transport, step, rounds, return_state)
+                break
             except LOST:
-                self._disconnect()
                 deadline = min(deadline, time.monotonic() + self._patience)
                 if not self._resume or time.monotonic() >= deadline:
                     raise
-            self._moved = set(self._states)
             time.sleep(_RETRY_SECONDS)
             if self._stage is not None:
                 self._stage.revive()
-
-    def _send(self, step: Step) -> Answer:
-        link, transport = self._connect()
-        rows, kinds = transport.columns(step.rows)
-        rounds = np.array([self._rounds.get(name, 0) for name in step.ids], np.int64)
-        columns = {**step.columns, **rows, "round": flat(rounds, pa.int64())}
-        if self._resume:
-            columns["return_state"] = flat(np.ones(len(rounds), np.int8), pa.int8())
-            if not self._moved.isdisjoint(step.ids):
-                states = [self._states[name] if name in self._moved else None for name in step.ids]
-                columns["state"] = pa.array(states, pa.binary())
-        return link.exchange(columns, kinds)
-
-    def _conclude(self, ids: tuple[str, ...], answer: Answer, last: Sequence[bool], check: bool) -> Verdicts:
-        verdicts, rounds = Verdicts(answer), self._rounds
-        if self._resume or any(last) or not _all_go_on(answer):
-            self._advance_each(ids, verdicts, last)
-        else:
-            for name in ids:
-                rounds[name] = rounds.get(name, 0) + 1
-        if check and answer.has_any("error_code"):
-            raise RoundError(verdicts)
+        self._transport_is_usable = True
+        self._ledger.settle(rounds, verdicts, transport.link.stage.instance)
         return verdicts
-
-    def _advance_each(self, ids: tuple[str, ...], verdicts: Verdicts, last: Sequence[bool]) -> None:
-        rounds = self._rounds
-        for i, name in enumerate(ids):
-            code = verdicts.error_code[i]
-            if code in _UNPLACED or verdicts.seed[i] is None:
-                continue
-            rounds[name] = rounds.get(name, 0) + 1
-            self._moved.discard(name)
-            if code is None and ((last and last[i]) or verdicts.finish[i] is not None):
-                self._forget(name)
-            elif (state := verdicts.state[i]) is not None:
-                self._states[name] = state
-
-    def _forget(self, name: str) -> None:
-        self._rounds.pop(name, None)
-        self._states.pop(name, None)
-        self._moved.discard(name)
 
     def cancel(self, request_id: RequestId) -> bool:
         """Free a request, so that its id can start again. Return whether the stage had it."""
-        self._end_repeat()
-        self._forget(spelled(request_id))
-        return bool(self._connect()[0].action("cancel", request_id=spelled(request_id))["cancelled"])
+        name = id_text(request_id)
+        with self._guard:
+            self._ledger.recover()
+            self._ledger.abandon(name)
+            was_held = self._take_transport().link.cancel(name)
+            self._transport_is_usable = True
+            self._ledger.forget(name)
+        return was_held
 
     def empty(self, shape: Sequence[int], dtype: Any = np.float32) -> Array:
         """Return an array in shared memory, which a stage on this machine reads in place.
@@ -200,51 +162,77 @@ class Client:
         It is a torch tensor if `dtype` is torch's, and otherwise a NumPy array.
         """
         is_torch = type(dtype).__module__ == "torch"
-        size = math.prod(shape) * (dtype.itemsize if is_torch else np.dtype(dtype).itemsize)
-        block = SharedBlock(size)
-        self._blocks.append(describe(block))
+        item_bytes = dtype.itemsize if is_torch else np.dtype(dtype).itemsize
+        size = math.prod(shape) * item_bytes
+        shared = SharedBlock(size)
+        with self._guard:
+            self._blocks.append(shared.block)
         if not is_torch:
-            return block.bytes[:size].view(dtype).reshape(shape)
+            return shared.bytes[:size].view(dtype).reshape(shape)
         import torch
 
-        return torch.from_numpy(block.bytes[:size]).view(dtype).reshape(tuple(shape))
+        return torch.from_numpy(shared.bytes[:size]).view(dtype).reshape(tuple(shape))
 
     @property
     def address(self) -> str:
         """The Flight URI of the stage that the rounds go to."""
-        return self._connect()[0].uri
+        return self._connect()
 
-    def _connect(self) -> tuple[Link, Transport]:
+    def _connect(self) -> str:
+        with self._guard:
+            uri = self._take_transport().link.uri
+            self._transport_is_usable = True
+        return uri
+
+    def _take_transport(self) -> Transport:
+        """Return a connection in good order. The caller sets `_transport_is_usable` again once it is done with it."""
         if self._closed:
             raise ValueError("the client is closed")
-        if self._connection is None:
-            link = self._route.connect()
-            try:
-                self._connection = link, Transport(link, self._blocks)
-            except BaseException:
-                link.close()
-                raise
-        return self._connection
-
-    def _disconnect(self) -> None:
-        if self._connection is not None:
-            link, self._connection = self._connection[0], None
-            link.close()
+        if self._transport is not None and self._transport_is_usable:
+            self._transport_is_usable = False
+            return self._transport
+        if self._transport is not None:
+            self._transport.close()
+        self._transport = Transport(self._route.connect(), self._blocks)
+        return self._transport
 
     def close(self) -> None:
-        """Free this client's requests and session, and stop a stage that `start` began."""
-        if self._closed:
+        """Free this client's requests and session, and stop a stage that `start` began.
+
+        In a forked child it does nothing, because all of those are the parent's.
+        """
+        if self._guard.is_inherited:
             return
-        if self._connection is not None and self._stage is None:
-            with suppress(*LOST):  # A stage that has gone holds nothing.
-                for name in list(self._rounds):
-                    self.cancel(name)
-                if self._route.is_fleet:
-                    self._connection[0].action("close_session", session=self._route.session)
-        self._closed, self._repeat = True, None
-        self._disconnect()
-        if self._stage is not None:
-            self._stage.close()
+        with self._guard:
+            if self._stage is None and not self._closed:
+                with suppress(*LOST):  # A stage that has gone holds nothing.
+                    self._free_requests()
+            self._closed = True
+            try:
+                if self._transport is not None:
+                    self._transport.close()
+            finally:
+                if self._stage is not None:
+                    self._stage.close()
+            self._transport = None
+
+    def _free_requests(self) -> None:
+        if self._transport is None or self._transport.link.is_lost:
+            return
+        self._ledger.recover()
+        link = self._take_transport().link
+        for name in self._ledger.held_ids():
+            link.cancel(name)
+        if self._route.is_fleet:
+            link.action("close_session", session=self._route.session)
+
+
+def _each_state(states: Sequence[bytes | None] | None, requests: int) -> list[bytes | None]:
+    if states is None:
+        return [None] * requests
+    if isinstance(states, bytes) or len(states) != requests:
+        raise ValueError(f"state is not a list of {requests} entries, expected bytes or None for each request")
+    return [None if state is None else memoryview(state).tobytes() for state in states]
 
 
 def connect(
@@ -254,7 +242,7 @@ def connect(
     tls_root_certs: bytes | None = None,
     session: str | None = None,
     resume: bool | None = None,
-    patience: float = 30,
+    patience: float = _DEFAULT_PATIENCE_SECONDS,
 ) -> Client:
     """Connect to HOST:PORT, unix:PATH or a Flight URI, or to a fleet through a list of some of its nodes.
 
@@ -278,7 +266,12 @@ def start(
     """Start a stage of this process's own, and connect to it. With `resume` it is started again if it dies.
 
     The program is `binary`, or $DRAFTGATE_BINARY, or `pipeline` on the PATH. `flags` go to `pipeline serve`.
+    Unless a device is named, the stage opens one CUDA card at most: torch's current one, or else the first.
     """
-    options = {"--device": device, "--record": record}
-    stage = LocalStage(binary, [*(f"{flag}={os.fspath(value)}" for flag, value in options.items() if value), *flags])
-    return Client(Route(stage.address, "", Access()), resume, 30, stage)
+    options = []
+    if device:
+        options.append(f"--device={device}")
+    if record:
+        options.append(f"--record={os.fspath(record)}")
+    stage = LocalStage(binary, [*options, *flags])
+    return Client(Route(stage.address, "", Access()), resume, _DEFAULT_PATIENCE_SECONDS, stage)

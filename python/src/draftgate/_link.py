@@ -1,24 +1,38 @@
 """One connection to one stage."""
 
-import json
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 from pyarrow import flight
 
-from ._answer import Answer, Layout
-from ._direct import DirectStream
+from ._direct import BROKEN, DirectStream
+from ._flight import LOST, Access, FlightChannel, check_instance, grpc_is_usable
+from ._relay import RelayedChannel
+from ._settings import KINDS
+from ._streams import Streams
 
-_VERIFY = flight.FlightDescriptor.for_command(b"verify")
 _UNIX = "grpc+unix://"
-_MOST_STREAMS = 16
 _ACTION_SECONDS = 30
+# A stage that does not list its columns is older than these settings, and would only warn of them.
+_LATER_SETTINGS = frozenset({"filter_order", "filter_drafts", "logprob_token_ids", "draft_id_map"})
+
+Result = TypeVar("Result")
 
 
-class Access(NamedTuple):
-    token: str | None = None
-    root_certificates: bytes | None = None
+class StageInfo(NamedTuple):
+    """What a stage says of itself."""
+
+    # A random name, which changes when it is restarted.
+    instance: str
+    protocol: int
+    # The input columns that it reads.
+    columns: frozenset[str]
+    # Whether it tells a round that is sent again from a different one with the same number.
+    checks_resends: bool
+    takes_regions: bool
+    takes_direct_streams: bool
+    has_gpu: bool
 
 
 def as_uri(address: str, access: Access) -> str:
@@ -26,113 +40,80 @@ def as_uri(address: str, access: Access) -> str:
         return _UNIX + address.removeprefix("unix:").removeprefix("//")
     if "://" in address:
         return address
-    return ("grpc+tls://" if access.root_certificates else "grpc://") + address
+    scheme = "grpc+tls://" if access.root_certificates else "grpc://"
+    return scheme + address
 
 
-class _FlightStream:
-    def __init__(self, client: flight.FlightClient, options: flight.FlightCallOptions, schema: pa.Schema) -> None:
-        self.schema, self.closed = schema, False
-        self._writer, self._reader = client.do_exchange(_VERIFY, options)
-        self._writer.begin(schema)
-        self._layout: Layout | None = None
-
-    def exchange(self, batch: pa.RecordBatch) -> Answer:
-        try:
-            self._writer.write_batch(batch)
-            verdicts = self._reader.read_chunk().data
-        except (StopIteration, pa.ArrowException, OSError) as error:
-            self._writer.close()  # If the stage gave a reason, this raises it.
-            if isinstance(error, StopIteration):
-                raise flight.FlightUnavailableError("the stage ended the stream") from None
-            raise
-        self._layout = self._layout or Layout(verdicts.schema)
-        return Answer(verdicts.serialize().to_pybytes(), self._layout)
-
-    def close(self) -> None:
-        self.closed = True
-        self._reader.cancel()
-        with suppress(pa.ArrowException, OSError):
-            self._writer.close()
+def open_channel(uri: str, access: Access) -> FlightChannel | RelayedChannel:
+    return FlightChannel(uri, access) if grpc_is_usable() else RelayedChannel(uri, access)
 
 
 class Link:
-    """A stream has one schema, so a link keeps a stream open for each set of columns that it has sent lately."""
+    """Once an exchange has raised, the link is good only for releasing regions and for closing."""
 
     def __init__(self, uri: str, access: Access) -> None:
         self.uri = uri
-        self._headers = [(b"authorization", b"Bearer " + access.token.encode())] if access.token else []
-        options = [
-            # Regions last as long as their connection, so it is neither shared nor closed for being idle.
-            ("grpc.use_local_subchannel_pool", 1),
-            ("grpc.client_idle_timeout_ms", 2**31 - 1),
-            # A machine that loses power closes no socket.
-            ("grpc.keepalive_time_ms", 4000),
-            ("grpc.keepalive_timeout_ms", 4000),
-            ("grpc.http2.ping_timeout_ms", 4000),
-            ("grpc.http2.max_pings_without_data", 0),
-        ]
-        self._client = flight.FlightClient(uri, tls_root_certs=access.root_certificates, generic_options=options)
-        self._streams: dict[tuple[Any, ...], _FlightStream | DirectStream] = {}
-        self._direct = self.has_gpu = False
-        self._instance: str | None = None
-        # The batch that was sent last and its stream, if that is a direct one.
-        self.latest: tuple[pa.RecordBatch, DirectStream] | None = None
+        self.is_lost = False
+        self._direct_streams: Streams[DirectStream] = Streams()
+        self._channel = open_channel(uri, access)
+        try:
+            self.stage = _stage_info(self.action("describe"))
+        except BaseException:
+            self._channel.close()
+            raise
+        self._is_direct = self.stage.takes_direct_streams and uri.startswith(_UNIX)
 
-    def _call_options(self, seconds: float | None) -> flight.FlightCallOptions:
-        return flight.FlightCallOptions(timeout=seconds, headers=self._headers)
+    def _call(self, call: Callable[..., Result], *arguments: Any) -> Result:
+        """Remember that the stage was lost, so that clearing up does not wait for it all over again."""
+        if self.is_lost:
+            raise flight.FlightUnavailableError(f"the stage at {self.uri} was lost")
+        try:
+            return call(*arguments)
+        except LOST:
+            self.is_lost = True
+            raise
 
     def action(self, name: str, **arguments: Any) -> dict[str, Any]:
-        action = flight.Action(name, json.dumps(arguments).encode())
-        (result,) = self._client.do_action(action, self._call_options(_ACTION_SECONDS))
-        reply: dict[str, Any] = json.loads(result.body.to_pybytes())
-        return reply
+        return self._call(self._channel.action, name, arguments, _ACTION_SECONDS)
 
-    def owner(self, session: str) -> str:
-        """Return the URI of the node that a session lives on."""
-        info = self._client.get_flight_info(flight.FlightDescriptor.for_path(session), self._call_options(4))
-        locations = info.endpoints[0].locations
-        return str(locations[0].uri.decode()) if locations else self.uri
+    def cancel(self, request_id: str) -> bool:
+        return bool(self.action("cancel", request_id=request_id)["cancelled"])
 
-    def describe(self) -> dict[str, Any]:
-        stage = self.action("describe")
-        if self._instance not in (None, stage["instance"]):
-            raise flight.FlightUnavailableError(f"the stage at {self.uri} was restarted")
-        self._instance, self._direct = stage["instance"], stage["direct"] and self.uri.startswith(_UNIX)
-        self.has_gpu = any(device["name"].startswith("cuda") for device in stage["devices"])
-        return stage
+    def exchange(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Send one batch of rounds, and return its verdicts."""
+        if self._is_direct:
+            try:
+                return self._direct_stream(batch.schema).exchange(batch)
+            except BROKEN:
+                # Sending the same rounds again is harmless, and Flight has the exception that fits the failure.
+                self._direct_streams.close()
+        return self._call(self._channel.exchange, batch, self.stage.instance)
 
-    def exchange(self, columns: dict[str, pa.Array], kinds: tuple[Any, ...]) -> Answer:
-        """Send one batch and return its answer. `kinds` tells apart the schemas that have the same names."""
-        if self._direct:
-            # Sending a round again is harmless, and Flight has the exception that fits the failure.
-            with suppress(OSError):
-                return self._exchange(columns, kinds, direct=True)
-        return self._exchange(columns, kinds, direct=False)
+    def _direct_stream(self, schema: pa.Schema) -> DirectStream:
+        stream = self._direct_streams.find(schema)
+        if stream is None:
+            self._check_alive()
+            spins = self.stage.has_gpu  # A stage on the CPU needs the core that spinning would take.
+            stream = DirectStream(self.uri.removeprefix(_UNIX), schema, spins, self._check_alive)
+            self._direct_streams.add(stream)
+        return stream
 
-    def _exchange(self, columns: dict[str, pa.Array], kinds: tuple[Any, ...], direct: bool) -> Answer:
-        key = (*columns, kinds, direct)
-        if (stream := self._streams.pop(key, None)) is None or stream.closed:
-            stream = self._open(columns, direct)
-        try:
-            batch = pa.RecordBatch.from_arrays(list(columns.values()), schema=stream.schema)
-            answer = stream.exchange(batch)
-        except BaseException:
-            stream.close()
-            raise
-        self._streams[key], self.latest = stream, (batch, stream) if isinstance(stream, DirectStream) else None
-        return answer
-
-    def _open(self, columns: dict[str, pa.Array], direct: bool) -> _FlightStream | DirectStream:
-        self.describe()  # gRPC would connect to a new stage without a word, and that has neither requests nor regions.
-        if len(self._streams) == _MOST_STREAMS:
-            self._streams.pop(next(iter(self._streams))).close()
-        schema = pa.schema([(name, column.type) for name, column in columns.items()])
-        if direct:
-            # A stage on the CPU needs the core that spinning would take.
-            return DirectStream(self.uri.removeprefix(_UNIX), schema, spins=self.has_gpu)
-        return _FlightStream(self._client, self._call_options(None), schema)
+    def _check_alive(self) -> None:
+        self._call(check_instance, self._channel.action, self.stage.instance)
 
     def close(self) -> None:
-        while self._streams:
-            self._streams.popitem()[1].close()
-        self._client.close()
+        self._direct_streams.close()
+        self._channel.close()
+        self.is_lost = True
+
+
+def _stage_info(description: dict[str, Any]) -> StageInfo:
+    return StageInfo(
+        instance=description["instance"],
+        protocol=description.get("protocol", 1),
+        columns=frozenset(description.get("columns", KINDS.keys() - _LATER_SETTINGS)),
+        checks_resends=description.get("checks_resends", False),
+        takes_regions=description["regions"],
+        takes_direct_streams=description["direct"],
+        has_gpu=any(device["name"].startswith("cuda") for device in description["devices"]),
+    )

@@ -1,5 +1,6 @@
-"""One view of NumPy arrays and torch tensors, which never imports torch."""
+"""One view of NumPy arrays and torch tensors. torch is imported only once a tensor has been seen."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,16 +9,20 @@ from numpy.typing import NDArray
 # A NumPy array, a torch tensor on any device, or nested lists.
 Array = Any
 
-_NAMES: dict[Any, str] = {}
+# NumPy has no bfloat16, so its bits travel as uint16.
 _STORAGE = {"float32": np.float32, "float16": np.float16, "bfloat16": np.uint16, "int32": np.int32}
 _ALIASES = {"uint16": "bfloat16", "uint32": "int32"}
 
 
+def is_tensor(array: Array) -> bool:
+    return hasattr(array, "data_ptr")
+
+
+@cache
 def dtype_name(dtype: Any) -> str:
-    if (name := _NAMES.get(dtype)) is None:
-        spelled = str(dtype).removeprefix("torch.")
-        name = _NAMES[dtype] = _ALIASES.get(spelled, spelled)
-    return name
+    """Return the stage's name for one of NumPy's or torch's types."""
+    name = str(dtype).removeprefix("torch.")
+    return _ALIASES.get(name, name)
 
 
 def storage_type(name: str) -> np.dtype[Any]:
@@ -27,6 +32,7 @@ def storage_type(name: str) -> np.dtype[Any]:
 class Matrix(NamedTuple):
     """Rows whose elements are adjacent. Address and stride are in bytes."""
 
+    # The array or tensor that keeps the memory alive.
     source: Array
     address: int
     rows: int
@@ -34,11 +40,15 @@ class Matrix(NamedTuple):
     stride: int
     dtype: str
     item_bytes: int
+    # This process's ordinal of the CUDA card that holds the rows, or None for host memory.
     gpu: int | None
 
     @property
     def span(self) -> int:
-        return (self.rows - 1) * self.stride + self.width * self.item_bytes if self.rows else 0
+        """The number of bytes from the first element to the end of the last."""
+        if self.rows == 0:
+            return 0
+        return (self.rows - 1) * self.stride + self.width * self.item_bytes
 
     def on_host(self) -> NDArray[Any]:
         """Return the rows in NumPy, with bfloat16 as its bits."""
@@ -47,52 +57,54 @@ class Matrix(NamedTuple):
         import torch
 
         tensor = self.source.detach().cpu()
-        bits: NDArray[Any] = (tensor.view(torch.int16) if self.dtype == "bfloat16" else tensor).numpy()
-        return bits.view(_STORAGE[self.dtype])
+        if self.dtype == "bfloat16":
+            tensor = tensor.view(torch.int16)
+        values: NDArray[Any] = tensor.numpy()
+        return values.view(_STORAGE[self.dtype])
 
 
 def matrix(name: str, array: Array) -> Matrix:
-    """View an array of two dimensions. It is copied only if the stage could not read it as it lies."""
-    is_tensor = hasattr(array, "data_ptr")
-    if not is_tensor and not isinstance(array, np.ndarray):
-        array = np.asarray(array, np.int32 if name == "mask" else np.float32)
+    """View the argument `name`, which has two dimensions. It is copied only if it could not be read as it lies."""
+    is_mask = name == "mask"
+    if not is_tensor(array) and not isinstance(array, np.ndarray):
+        array = np.asarray(array, np.int32 if is_mask else np.float32)
+    if dtype_name(array.dtype) == "float64" and not is_mask:
+        array = array.float() if is_tensor(array) else array.astype(np.float32)
+
     dtype = dtype_name(array.dtype)
-    if dtype == "float64" and name != "mask":
-        array, dtype = array.float() if is_tensor else array.astype(np.float32), "float32"
-    if array.ndim != 2 or dtype not in _STORAGE or (dtype == "int32") != (name == "mask"):
-        expected = "int32" if name == "mask" else "floats"
+    allowed = ("int32",) if is_mask else ("float32", "float16", "bfloat16")
+    if array.ndim != 2 or dtype not in allowed:
+        expected = "int32" if is_mask else "floats"
         raise ValueError(f"{name} is {dtype} of shape {tuple(array.shape)}, expected two dimensions of {expected}")
+    return _view_tensor(array, dtype) if is_tensor(array) else _view_ndarray(array, dtype)
+
+
+def _view_ndarray(array: NDArray[Any], dtype: str) -> Matrix:
     rows, width = array.shape
-    if not is_tensor:
-        if array.strides[1] != array.itemsize or array.strides[0] < width * array.itemsize or not array.flags.aligned:
-            array = np.array(array, order="C")
-        stride = max(array.strides[0], width * array.itemsize)
-        return Matrix(array, array.ctypes.data, rows, width, stride, dtype, array.itemsize, None)
-    gpu = array.get_device() if array.is_cuda else None
-    if gpu is None and not array.is_cpu:
-        array = array.cpu()
-    pitch, step = array.stride()
-    if step != 1 or pitch < width:
-        array, pitch = array.contiguous(), width
-    size = array.element_size()
-    return Matrix(array, array.data_ptr(), rows, width, pitch * size, dtype, size, gpu)
+    row_bytes = width * array.itemsize
+    row_stride, element_stride = array.strides
+    if element_stride != array.itemsize or row_stride < row_bytes or not array.flags.aligned:
+        array = np.array(array, order="C")
+        row_stride = row_bytes
+    return Matrix(array, array.ctypes.data, rows, width, row_stride, dtype, array.itemsize, None)
 
 
-def glance(array: Array) -> tuple[int, tuple[Any, ...] | None]:
-    """Return an array's address and its form, which together decide its Matrix. Lists have neither."""
-    if type(array) is np.ndarray:
-        return array.__array_interface__["data"][0], (array.shape, array.strides, array.dtype, array.flags.aligned)
-    if hasattr(array, "data_ptr"):
-        return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device)
-    return 0, None
-
-
-def listed(values: Any) -> list[Any]:
-    return values.tolist() if hasattr(values, "tolist") else list(values)
+def _view_tensor(tensor: Any, dtype: str) -> Matrix:
+    if not tensor.is_cuda and not tensor.is_cpu:
+        tensor = tensor.cpu()
+    rows, width = tensor.shape
+    row_stride, element_stride = tensor.stride()  # torch counts these in elements.
+    if element_stride != 1 or row_stride < width:
+        tensor = tensor.contiguous()
+        row_stride = width
+    item_bytes = tensor.element_size()
+    gpu = tensor.get_device() if tensor.is_cuda else None
+    return Matrix(tensor, tensor.data_ptr(), rows, width, row_stride * item_bytes, dtype, item_bytes, gpu)
 
 
 def integers(name: str, values: Array) -> NDArray[np.int64]:
-    array = np.asarray(values.cpu() if hasattr(values, "data_ptr") else values)
+    """Return the argument `name` as contiguous integers on the host."""
+    array = np.asarray(values.cpu() if is_tensor(values) else values)
     if array.size and array.dtype.kind not in "iu":
         raise ValueError(f"{name} holds {array.dtype}, expected integers")
     return np.ascontiguousarray(array, np.int64)

@@ -2,40 +2,46 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from . import _settings
+from ._columns import SETTING_TYPES, TOKENS, Columns, inline, setting_columns, step_columns
+from ._guard import Guard
 from ._matrix import Array, Matrix, integers
-from ._step import RequestId, inline, make_step, spelled
+from ._settings import Normalized, SettingsArgument, oversized
+from ._slots import rows_by_draft, without_undrafted
+from ._step import PADDING, Flags, IdMapCache, RequestId, Step, draft_counts, id_text, make_step
 
-_PADDING = -1
-
-
-def _rows_of(element: pa.DataType) -> pa.DataType:
-    return pa.list_(pa.large_list(element))
+_LOGIT_TYPES = {"float32": pa.float32(), "float16": pa.float16(), "bfloat16": pa.uint16()}
 
 
-def _widened(matrix: Matrix) -> NDArray[np.float32]:
-    values = matrix.on_host()
-    if matrix.dtype == "bfloat16":
-        return (values.astype(np.uint32) << 16).view(np.float32)
-    return values.astype(np.float32, copy=False)
+class _Request(NamedTuple):
+    next_round: int = 0
+    # The draft_id_map that the file has for it.
+    id_map: tuple[int, ...] | None = None
 
 
 class Recorder:
-    """Writes one Arrow file, which is whole once the recorder is closed. `--salvage` reads one that never was."""
+    """Writes one Arrow file, which is whole once the recorder is closed. `--salvage` reads one that never was.
+
+    It serves one thread at a time, in the process that made it.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._file = open(path, "xb")  # noqa: SIM115 - close() closes it
+        self._guard = Guard("recorder")
         self._writer: pa.RecordBatchFileWriter | None = None
-        self._schema = pa.schema([])
+        # The first step decides these two.
         self._logits_type = "float32"
-        self._rounds: dict[str, int] = {}
+        self._schema = pa.schema([])
+        self._requests: dict[str, _Request] = {}
+        # The ids that `end` has freed, which a replay learns from their next round.
         self._ended: set[str] = set()
+        self._id_maps = IdMapCache()
+        # True while the file and the counts may disagree. It stays so if a write fails or is interrupted.
         self._broken = False
 
     def __enter__(self) -> "Recorder":
@@ -52,86 +58,169 @@ class Recorder:
         logits: Array,
         *,
         emitted: Array | None = None,
+        num_emitted: Array | None = None,
         draft_probs: Array | None = None,
         draft_logits: Array | None = None,
+        slots: Array | None = None,
+        has_q: Flags = True,
         mask: Array | None = None,
         draft_parents: Array | None = None,
         logit_ids: Array | None = None,
         draft_ids: Array | None = None,
-        settings: _settings.SettingsArgument = None,
-        last: bool | Sequence[bool] = False,
+        settings: SettingsArgument = None,
+        last: Flags = False,
     ) -> None:
         """Save one step, given as for `Client.verify`, with the logits as the model gave them, before any setting.
 
-        `emitted` is what the engine output for each request: lists of tokens, or a matrix padded with -1.
+        `emitted` is what the engine output for each request: lists of tokens, or a matrix. The matrix is padded
+        with -1, or `num_emitted` says how much of each row counts.
+
+        With `slots`, which has each request's slot, the draft rows have the shape (slots, drafts, vocabulary),
+        and a draft of -1 is a place that was never drafted. That is how vLLM 0.35 keeps them.
         """
-        matrices = {"logits": logits, "draft_probs": draft_probs, "draft_logits": draft_logits, "mask": mask}
-        ids = {"logit_ids": logit_ids, "draft_ids": draft_ids}
-        step = make_step(request_ids, draft_token_ids, num_draft_tokens, matrices, ids, draft_parents, settings, last)
-        writer = self._writer or self._begin(step.rows["logits"].matrix.dtype)
-        columns = dict(step.columns)
-        columns["round"] = pa.array([self._rounds.get(name, 0) for name in step.ids], pa.int64())
-        columns["recorded_reset"] = pa.array([name in self._ended for name in step.ids], pa.bool_())
-        for name, (matrix, counts) in step.rows.items():
-            columns[name] = inline(self._stored(name, matrix), counts)
+        if slots is not None:
+            counts = draft_counts(num_draft_tokens, len(request_ids))
+            draft_probs = rows_by_draft("draft_probs", draft_probs, slots, counts)
+            draft_logits = rows_by_draft("draft_logits", draft_logits, slots, counts)
+        step = make_step(
+            request_ids,
+            draft_token_ids,
+            num_draft_tokens,
+            logits,
+            draft_probs=draft_probs,
+            draft_logits=draft_logits,
+            has_q=has_q,
+            mask=mask,
+            draft_parents=draft_parents,
+            logit_ids=logit_ids,
+            draft_ids=draft_ids,
+            settings=settings,
+            last=last,
+        )
+        if slots is not None:
+            step = without_undrafted(step)
+        columns = step_columns(step)
         if emitted is not None:
-            columns["emitted"] = _emitted(emitted, len(step.ids))
-        arrays = [columns.get(field.name, pa.nulls(len(step.ids), field.type)) for field in self._schema]
-        batch = pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+            columns["emitted"] = _emitted(emitted, num_emitted, len(step.ids))
+        elif num_emitted is not None:
+            raise ValueError("num_emitted is given alone, expected it beside emitted")
+        with self._guard:
+            self._append(step, columns)
+
+    def _append(self, step: Step, columns: Columns) -> None:
         if self._broken:
             raise OSError(f"{self._file.name} missed a step, so it takes no more")
+        requests = [self._requests.get(name, _Request()) for name in step.ids]
+        settings = self._settings(step, requests)
+        writer = self._writer or self._begin(step.rows["logits"].matrix.dtype)
+        columns |= setting_columns(settings)
+        columns["round"] = pa.array([request.next_round for request in requests], pa.int64())
+        columns["recorded_reset"] = pa.array([name in self._ended for name in step.ids], pa.bool_())
+        for name, rows in step.rows.items():
+            columns[name] = inline(self._stored(name, rows.matrix), rows)
+        arrays = [columns.get(field.name, pa.nulls(len(step.ids), field.type)) for field in self._schema]
+        batch = pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+
         self._broken = True
         writer.write_batch(batch)
         self._file.flush()
-        self._broken = False
         self._ended.difference_update(step.ids)
-        for name, ends in zip(step.ids, step.last, strict=True):
-            self._rounds[name] = self._rounds.get(name, 0) + 1
-            if ends:
-                del self._rounds[name]
+        for index, name in enumerate(step.ids):
+            if step.last[index]:
+                self._requests.pop(name, None)
+            else:
+                id_map = settings[index].get("draft_id_map", requests[index].id_map)
+                self._requests[name] = _Request(requests[index].next_round + 1, id_map)
+        self._broken = False
+
+    def _settings(self, step: Step, requests: list[_Request]) -> list[Normalized]:
+        """Return the step's settings, with its shared draft_ids for each request that does not have them yet."""
+        id_map = self._id_maps.setting(step.draft_id_map)
+        each = []
+        for index, settings in enumerate(step.settings):
+            message = oversized(settings)
+            if message is not None:
+                raise ValueError(f"request {step.ids[index]!r}: {message}")
+            needs_map = id_map is not None and id_map is not requests[index].id_map and step.has_q(index)
+            each.append(settings | {"draft_id_map": id_map} if needs_map else settings)
+        return each
 
     def end(self, request_id: RequestId) -> None:
         """Say that a request is over, if its last step did not. Its id can then be used again."""
-        if self._rounds.pop(spelled(request_id), None) is not None:
-            self._ended.add(spelled(request_id))
+        name = id_text(request_id)
+        with self._guard:
+            if name in self._requests:
+                self._ended.add(name)
+                del self._requests[name]
 
     def _stored(self, name: str, matrix: Matrix) -> NDArray[Any]:
+        """Return rows in the type that the file has for their column."""
         if name == "mask" or (name == "logits" and matrix.dtype == self._logits_type):
             return matrix.on_host()
         if name == "logits" and self._logits_type != "float32":
             raise ValueError(f"logits are {matrix.dtype}, expected the {self._logits_type} of the first step")
-        return _widened(matrix)
+        return _as_float32(matrix)
 
     def _begin(self, logits_type: str) -> pa.RecordBatchFileWriter:
-        element = {"float32": pa.float32(), "float16": pa.float16(), "bfloat16": pa.uint16()}[logits_type]
-        types = {
-            "request_id": pa.string(),
-            "round": pa.int64(),
-            **dict.fromkeys(("draft_tokens", "draft_parents", "emitted"), _settings.TOKENS),
-            **dict.fromkeys(("last", "recorded_reset"), pa.bool_()),
-            "logits": _rows_of(element),
-            **dict.fromkeys(("draft_probs", "draft_logits"), _rows_of(pa.float32())),
-            **dict.fromkeys(("logit_ids", "draft_ids"), _rows_of(pa.int64())),
-            "mask": _rows_of(pa.int32()),
-            **_settings.TYPES,
-        }
-        self._logits_type, self._schema = logits_type, pa.schema(types, {"draftgate.recording.version": "1"})
+        self._logits_type = logits_type
+        self._schema = _file_schema(logits_type)
+        self._broken = True
         self._writer = pa.ipc.new_file(self._file, self._schema)
+        self._broken = False
         return self._writer
 
     def close(self) -> None:
-        if self._file.closed:
+        """Finish the file. In a forked child it does nothing, because the file is the parent's."""
+        if self._guard.is_inherited or self._file.closed:
             return
-        with self._file:
+        with self._guard, self._file:
             if not self._broken:
-                (self._writer or self._begin("float32")).close()
+                writer = self._writer or self._begin("float32")
+                writer.close()
 
 
-def _emitted(emitted: Array, requests: int) -> pa.Array:
+def _file_schema(logits_type: str) -> pa.Schema:
+    """A file has one schema, so it has every column that a later step may need."""
+
+    def rows_of(element: pa.DataType) -> pa.DataType:
+        return pa.list_(pa.large_list(element))
+
+    types = {
+        "request_id": pa.string(),
+        "round": pa.int64(),
+        "draft_tokens": TOKENS,
+        "draft_parents": TOKENS,
+        "emitted": TOKENS,
+        "last": pa.bool_(),
+        "recorded_reset": pa.bool_(),
+        "logits": rows_of(_LOGIT_TYPES[logits_type]),
+        "draft_probs": rows_of(pa.float32()),
+        "draft_logits": rows_of(pa.float32()),
+        "logit_ids": rows_of(pa.int64()),
+        "draft_ids": rows_of(pa.int64()),
+        "mask": rows_of(pa.int32()),
+        **SETTING_TYPES,
+    }
+    return pa.schema(types, {"draftgate.recording.version": "2"})
+
+
+def _as_float32(matrix: Matrix) -> NDArray[np.float32]:
+    values = matrix.on_host()
+    if matrix.dtype == "bfloat16":
+        return (values.astype(np.uint32) << 16).view(np.float32)  # A bfloat16 is the upper half of a float32.
+    return values.astype(np.float32, copy=False)
+
+
+def _emitted(emitted: Array, num_emitted: Array | None, requests: int) -> pa.Array:
     if len(emitted) != requests:
         raise ValueError(f"emitted has {len(emitted)} entries, expected one for each of the {requests} requests")
-    rows = [integers("emitted", row).reshape(-1).tolist() for row in emitted]
+    rows = [integers("emitted", row).ravel().tolist() for row in emitted]
+    if num_emitted is not None:
+        counts = integers("num_emitted", num_emitted).ravel().tolist()
+        if len(counts) != requests or any(not 0 <= count <= len(row) for count, row in zip(counts, rows, strict=True)):
+            raise ValueError(f"num_emitted is {counts}, expected how much counts of each of the {requests} rows")
+        rows = [row[:count] for count, row in zip(counts, rows, strict=True)]
     for row in rows:
-        while row and row[-1] == _PADDING:
+        while row and row[-1] == PADDING:
             row.pop()
-    return pa.array(rows, _settings.TOKENS)
+    return pa.array(rows, TOKENS)

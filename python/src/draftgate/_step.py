@@ -1,35 +1,65 @@
-"""One decode step in vLLM's flat layout, as Arrow columns."""
+"""The arguments of one decode step, checked against each other. A step has one round of each of its requests."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from . import _settings
-from ._matrix import Array, Matrix, integers, listed, matrix
+from ._matrix import Array, Matrix, integers, matrix
+from ._settings import Normalized, SettingsArgument, each_request
 
 RequestId = str | int
+Flags = bool | Sequence[bool]
+
+# The token that fills a place where nothing was drafted or emitted.
+PADDING = -1
 
 
 class Rows(NamedTuple):
-    """A matrix, and how many of its rows each request has. A request with none gets a null."""
+    """A matrix, and the part of it that each request uses. A request that uses no rows has none of this kind."""
 
     matrix: Matrix
+    starts: tuple[int, ...]
     counts: tuple[int, ...]
+    # For sparse rows, the token of each value.
+    token_ids: NDArray[np.int64] | None = None
 
 
 class Step(NamedTuple):
     ids: tuple[str, ...]
-    columns: dict[str, pa.Array]
+    draft_counts: tuple[int, ...]
+    # These two hold the drafts of all the requests, one request after another.
+    drafts: NDArray[np.int64]
+    parents: NDArray[np.int64] | None
+    # The matrices that were given, by the name of their column.
     rows: dict[str, Rows]
-    last: Sequence[bool]
+    # The target's token for each column of a narrow drafter's rows.
+    draft_id_map: NDArray[np.int64] | None
+    settings: list[Normalized]
+    last: list[bool]
+
+    def has_q(self, request: int) -> bool:
+        return any(name.startswith("draft_") and rows.counts[request] > 0 for name, rows in self.rows.items())
 
 
-def spelled(request_id: RequestId) -> str:
+class IdMapCache:
+    """Gives the same tuple for as long as a drafter's map is unchanged, so that `is` tells who has been sent it."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[NDArray[np.int64], tuple[int, ...]] = (np.empty(0, np.int64), ())
+
+    def setting(self, id_map: NDArray[np.int64] | None) -> tuple[int, ...] | None:
+        if id_map is None:
+            return None
+        if not np.array_equal(id_map, self._latest[0]):
+            self._latest = (id_map.copy(), tuple(id_map.tolist()))
+        return self._latest[1]
+
+
+def id_text(request_id: RequestId) -> str:
+    """The stage takes the integer 7 and the text "7" for the same id."""
     return request_id if isinstance(request_id, str) else str(int(request_id))
 
 
@@ -37,101 +67,126 @@ def make_step(
     request_ids: Sequence[RequestId],
     draft_token_ids: Array,
     num_draft_tokens: Array,
-    matrices: dict[str, Array | None],
-    ids: dict[str, Array | None],
+    logits: Array,
+    *,
+    draft_probs: Array | None,
+    draft_logits: Array | None,
+    has_q: Flags,
+    mask: Array | None,
     draft_parents: Array | None,
-    settings: _settings.SettingsArgument,
-    last: bool | Sequence[bool],
+    logit_ids: Array | None,
+    draft_ids: Array | None,
+    settings: SettingsArgument,
+    last: Flags,
 ) -> Step:
-    names = tuple(map(spelled, request_ids))
-    drafts = tuple(listed(num_draft_tokens))
-    if len(drafts) != len(names) or min(drafts, default=0) < 0:
-        raise ValueError(f"num_draft_tokens is {list(drafts)}, expected a count for each of the {len(names)} requests")
-    if len(set(names)) != len(names):
+    """Check the arguments that `Client.verify` and `Recorder.record` share."""
+    ids = tuple(map(id_text, request_ids))
+    if len(set(ids)) != len(ids):
         raise ValueError("request_ids holds an id twice, expected one round of each request")
-    columns = {"request_id": _text(names), "draft_tokens": token_lists("draft_token_ids", draft_token_ids, drafts)}
-    if draft_parents is not None:
-        columns["draft_parents"] = token_lists("draft_parents", draft_parents, drafts)
-    rows = {name: _rows(name, array, drafts) for name, array in matrices.items() if array is not None}
-    for name, array in ids.items():
+    counts = draft_counts(num_draft_tokens, len(ids))
+    drafts = _drafts(draft_token_ids, counts)
+    parents = None if draft_parents is None else _one_for_each_draft("draft_parents", draft_parents, counts)
+
+    rows = {"logits": _rows("logits", logits, counts)}
+    if mask is not None:
+        rows["mask"] = _rows("mask", mask, counts)
+    if logit_ids is not None:
+        rows["logits"] = _sparse("logit_ids", integers("logit_ids", logit_ids), rows["logits"])
+
+    q_flags = each_flag("has_q", has_q, len(ids))
+    q_ids = None if draft_ids is None else integers("draft_ids", draft_ids)
+    if q_ids is not None and draft_probs is None and draft_logits is None:
+        raise ValueError("draft_ids is given alone, expected it beside draft_probs or draft_logits")
+    for name, array in (("draft_probs", draft_probs), ("draft_logits", draft_logits)):
         if array is not None:
-            columns[name] = _sparse_ids(name, integers(name, array), rows)
-    ends = [bool(last)] * len(names) if isinstance(last, bool | np.bool_) else [bool(end) for end in last]
-    if len(ends) != len(names):
-        raise ValueError(f"last has {len(ends)} entries, expected one for each of the {len(names)} requests")
-    if any(ends):
-        columns["last"] = pa.array(ends)
-    return Step(names, columns | _settings.columns(settings, len(names)), rows, ends)
+            rows[name] = _draft_rows(name, array, counts, q_flags, q_ids)
+
+    each_settings = each_request(settings, len(ids))
+    id_map = q_ids if q_ids is not None and q_ids.ndim == 1 else None
+    if id_map is not None and any("draft_id_map" in given for given in each_settings):
+        raise ValueError("draft_ids has one dimension and settings has a draft_id_map, expected one of them")
+    return Step(ids, counts, drafts, parents, rows, id_map, each_settings, each_flag("last", last, len(ids)))
 
 
-@lru_cache(maxsize=64)
-def _text(names: tuple[str, ...]) -> pa.Array:
-    return pa.array(names, pa.string())
+def draft_counts(num_draft_tokens: Array, requests: int) -> tuple[int, ...]:
+    counts = integers("num_draft_tokens", num_draft_tokens).ravel().tolist()
+    if len(counts) != requests or min(counts, default=0) < 0:
+        raise ValueError(f"num_draft_tokens is {counts}, expected a count for each of the {requests} requests")
+    return tuple(counts)
 
 
-@lru_cache(maxsize=256)
-def _offsets(counts: tuple[int, ...]) -> pa.Buffer:
-    return pa.py_buffer(np.fromiter(accumulate(counts, initial=0), np.int32))
+def each_flag(name: str, flags: Flags, requests: int) -> list[bool]:
+    if isinstance(flags, bool | np.bool_):
+        return [bool(flags)] * requests
+    if len(flags) != requests:
+        raise ValueError(f"{name} has {len(flags)} entries, expected one for each of the {requests} requests")
+    return [bool(flag) for flag in flags]
 
 
-@lru_cache(maxsize=256)
-def _with_bonus(drafts: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(count + 1 for count in drafts)
+def starts_of(counts: Sequence[int]) -> tuple[int, ...]:
+    """Return where each of several runs starts, when they follow each other."""
+    return tuple(accumulate(counts, initial=0))[:-1]
 
 
-def flat(values: NDArray[Any], kind: pa.DataType) -> pa.Array:
-    """Wrap contiguous values, which is several times quicker than pyarrow's conversion."""
-    return pa.Array.from_buffers(kind, values.size, [None, pa.py_buffer(values)])
+def indices_of(starts: Sequence[int], counts: Sequence[int]) -> NDArray[np.int64]:
+    """Return every index within the given runs."""
+    runs = zip(starts, counts, strict=True)
+    return np.array([index for start, count in runs for index in range(start, start + count)], np.int64)
 
 
-def token_lists(name: str, values: Array, counts: tuple[int, ...]) -> pa.Array:
-    tokens = integers(name, values)
-    if tokens.size != sum(counts):
-        raise ValueError(f"{name} has {tokens.size} entries, expected the {sum(counts)} of num_draft_tokens")
-    children = [flat(tokens, pa.int64())]
-    return pa.Array.from_buffers(_settings.TOKENS, len(counts), [None, _offsets(counts)], children=children)
+def _with_bonus(counts: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(count + 1 for count in counts)
 
 
-def _rows(name: str, array: Array, drafts: tuple[int, ...]) -> Rows:
-    viewed, total = matrix(name, array), sum(drafts)
-    if viewed.rows == total + len(drafts):
-        return Rows(viewed, _with_bonus(drafts))
-    if name.startswith("draft_") and viewed.rows == total:
-        return Rows(viewed, drafts)
-    expected = f"{total} (one for each draft), or " if name.startswith("draft_") else ""
-    raise ValueError(
-        f"{name} has {viewed.rows} rows, expected {expected}{total + len(drafts)} "
-        f"(one for each of the {total} drafts, and one more for each of the {len(drafts)} requests)"
-    )
+def _drafts(draft_token_ids: Array, counts: tuple[int, ...]) -> NDArray[np.int64]:
+    tokens = integers("draft_token_ids", draft_token_ids)
+    if counts and tokens.size == sum(counts) + len(counts):
+        # There is an id for each row of logits, so a request's first is the token that its drafts follow.
+        return np.delete(tokens, starts_of(_with_bonus(counts)))
+    return _one_for_each_draft("draft_token_ids", tokens, counts)
 
 
-def _sparse_ids(name: str, ids: NDArray[np.int64], rows: dict[str, Rows]) -> pa.Array:
-    values = rows["logits"] if name == "logit_ids" else rows.get("draft_probs") or rows.get("draft_logits")
-    if values is None or ids.shape != (values.matrix.rows, values.matrix.width):
-        raise ValueError(f"{name} has the shape {ids.shape}, expected that of the values whose tokens it names")
-    return inline(ids, values.counts)
+def _one_for_each_draft(name: str, values: Array, counts: tuple[int, ...]) -> NDArray[np.int64]:
+    flat = integers(name, values).ravel()
+    if flat.size != sum(counts):
+        raise ValueError(f"{name} has {flat.size} entries, expected the {sum(counts)} of num_draft_tokens")
+    return flat
 
 
-def inline(values: NDArray[Any], counts: tuple[int, ...]) -> pa.Array:
-    """Return a list of rows for each request, without copying rows that are contiguous."""
-    rows, width = values.shape
-    elements = flat(np.ascontiguousarray(values), pa.from_numpy_dtype(values.dtype))
-    each_row = pa.LargeListArray.from_arrays(np.arange(rows + 1) * width, elements)
-    absent = pa.array([count == 0 for count in counts], pa.bool_()) if 0 in counts else None
-    return pa.ListArray.from_arrays(np.frombuffer(_offsets(counts), np.int32), each_row, mask=absent)
+def _rows(name: str, array: Array, counts: tuple[int, ...]) -> Rows:
+    viewed = matrix(name, array)
+    drafts = sum(counts)
+    requests = len(counts)
+    is_q = name.startswith("draft_")
+    if viewed.rows == drafts + requests:
+        row_counts = _with_bonus(counts)
+    elif is_q and viewed.rows == drafts:
+        row_counts = counts
+    else:
+        alternative = f"{drafts} (one for each draft), or " if is_q else ""
+        raise ValueError(
+            f"{name} has {viewed.rows} rows, expected {alternative}{drafts + requests} "
+            f"(one for each of the {drafts} drafts, and one more for each of the {requests} requests)"
+        )
+    return Rows(viewed, starts_of(row_counts), row_counts)
 
 
-@lru_cache(maxsize=1024)
-def reference(region: str, offset: int, width: int, stride: int, dtype: str, counts: tuple[int, ...]) -> pa.Array:
-    """Return a *_ref column. An engine's tensors come back to the same places, so most calls are repeats."""
-    rows = np.array(counts, np.int64)
-    fields = {
-        "region": _text((region,) * len(counts)),
-        "offset": flat(offset + (np.cumsum(rows) - rows) * stride, pa.int64()),
-        "rows": flat(rows, pa.int64()),
-        "width": flat(np.full(len(counts), width, np.int64), pa.int64()),
-        "stride": flat(np.full(len(counts), stride, np.int64), pa.int64()),
-        "dtype": _text((dtype,) * len(counts)),
-    }
-    absent = pa.array(rows == 0) if 0 in counts else None
-    return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=absent)
+def _draft_rows(
+    name: str, array: Array, counts: tuple[int, ...], has_q: list[bool], token_ids: NDArray[np.int64] | None
+) -> Rows:
+    rows = _rows(name, array, counts)
+    used = tuple(count if flag else 0 for count, flag in zip(rows.counts, has_q, strict=True))
+    rows = rows._replace(counts=used)
+    if token_ids is None:
+        return rows
+    if token_ids.ndim != 1:
+        return _sparse("draft_ids", token_ids, rows)
+    if token_ids.size != rows.matrix.width:
+        raise ValueError(f"draft_ids has {token_ids.size} entries, expected the {rows.matrix.width} of a row of {name}")
+    return rows
+
+
+def _sparse(name: str, token_ids: NDArray[np.int64], rows: Rows) -> Rows:
+    if token_ids.shape != (rows.matrix.rows, rows.matrix.width):
+        raise ValueError(f"{name} has the shape {token_ids.shape}, expected that of the values whose tokens it names")
+    return rows._replace(token_ids=token_ids)
