@@ -175,6 +175,7 @@ func TestSlowRequestActorsLeaveTheDevicesGoroutine(t *testing.T) {
 		session.room.entered(draftsStream)
 		r.requireTokens(r.next(session), a...)
 		r.finish()
+		synctest.Wait()
 		assert.Zero(t, session.room.active.Load())
 	})
 }

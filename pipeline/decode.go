@@ -71,11 +71,12 @@ func (s *Stage) decode(cache *decoderCache, record arrow.Record, streams arrowio
 		return actors.Input{}, 0, err
 	}
 	in := actors.Input{
-		Entries:  batch.Entries,
-		Streams:  decoder.Streams(),
-		Bytes:    batch.Bytes,
-		Recorded: isRecorded(record.Schema()),
-		Owner:    batch,
+		Entries:     batch.Entries,
+		Streams:     decoder.Streams(),
+		Bytes:       batch.Bytes,
+		CopiedBytes: batch.Bytes - batch.ColumnBytes,
+		Recorded:    isRecorded(record.Schema()),
+		Owner:       batch,
 	}
 	return in, decoder.IDType(), nil
 }
