@@ -59,12 +59,16 @@ type Kernels struct {
 	// listed is the list of blocks that a step makes for its own use. The next step overwrites it.
 	listed []int32
 
-	peaks    []float32
-	residual groupSums
-	search   search
-	best     rowop.List
-	field    tile.Field
-	bitmask  rowop.Bitmask
+	peaks []float32
+	// expectsRace is set if the last token came from a race and not from a draw. A summary then
+	// sums its weights as a race needs them. A wrong guess costs a pass, and changes no result.
+	expectsRace bool
+	// sums belongs to the draw or race in progress.
+	sums    tileSums
+	search  search
+	best    rowop.List
+	field   tile.Field
+	bitmask rowop.Bitmask
 	// upToTopP is the law that top-p sees, where that is not the row's own.
 	upToTopP rowop.Law
 

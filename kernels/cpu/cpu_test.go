@@ -106,7 +106,8 @@ func addRacesAndRanks(in *awkward.Inputs, batch *rowop.Batch, p *rowop.Law) {
 	for _, x := range []float32{value, p.Max, 0} {
 		batch.Ranks = append(batch.Ranks, &rowop.Rank{Law: p, Value: max(x, -math.MaxFloat32)})
 	}
-	if p.Empty() {
+	// Some rows have no race, as the kernels prepare for the kind of job that came last.
+	if p.Empty() || in.IntN(3) == 0 {
 		return
 	}
 	for _, without := range []int{0, awkward.OneOf(in, 2, 200, min(2*width, 5000))} {

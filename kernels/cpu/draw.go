@@ -5,16 +5,16 @@ import (
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
-// draw finds the group in which the random point lies, and then the token within that group.
+// draw finds the tile in which the random point lies, and then the token within that tile.
 func (k *Kernels) draw(d *rowop.Draw) {
-	p := k.open(&k.p, d.P)
+	k.expectsRace = false
 	d.Token = -1
-	var q *row
-	sums := &k.residual
+	from := residual{p: k.open(&k.p, d.P), beta: d.Beta}
+	sums := &k.sums
 	if d.Q != nil {
-		q = k.open(&k.q, d.Q)
-		k.sumResidual(sums, p, q, d.Beta)
-	} else if !k.copySums(sums, p) {
+		from.q = k.open(&k.q, d.Q)
+		k.sumResidual(sums, from, false)
+	} else if !k.copySums(sums, from.p, false) {
 		d.Total = d.P.Total
 		return
 	}
@@ -23,20 +23,20 @@ func (k *Kernels) draw(d *rowop.Draw) {
 	}
 
 	d.Total = sums.total
-	group, point := locate(sums.groups, rowop.DrawPoint(sums.total, d.Random))
-	if group < 0 {
+	index, point := locate(sums.tiles, rowop.DrawPoint(sums.total, d.Random))
+	if index < 0 {
 		return
 	}
-	token := k.drawInGroup(d, p, q, sums.blocksOf(group), point)
+	token := k.drawInTile(d, from, sums.blocksOf(index), point)
 	if token >= 0 && hasWeight(d.P, token) {
 		d.Token = token
 	}
 }
 
-// drawInGroup returns the token at a point in the weights of one group, or -1 if they fall short of it.
-func (k *Kernels) drawInGroup(d *rowop.Draw, p, q *row, blocks []int32, point uint64) int32 {
+// drawInTile returns the token at a point in the weights of one tile, or -1 if they fall short of it.
+func (k *Kernels) drawInTile(d *rowop.Draw, from residual, blocks []int32, point uint64) int32 {
 	s := k.scratch[0]
-	weighResidual(s, blocks, p, q, d.Beta)
+	from.weigh(s, blocks)
 	for _, fixed := range d.Fixed {
 		setWeight(s.weights, blocks, fixed.Token, fixed.Weight)
 	}

@@ -145,9 +145,7 @@ func (k *Kernels) correctEditedMaxima(r *row) {
 		}
 		k.listed = append(k.listed, block)
 		end := (block + 1) * tile.Block
-		for len(own) > 0 && own[0].Token < end {
-			own = own[1:]
-		}
+		own = ownFrom(own, end)
 		for len(seen) > 0 && seen[0].Token < end {
 			seen = seen[1:]
 		}

@@ -54,7 +54,7 @@ func (k *Kernels) applyFilters(r *row, floor float32, topK int32, topP uint64) (
 	if kept != nil {
 		law.Total = k.weighInterval(kept, law)
 	} else {
-		law.Total = k.sumsOf(r).total
+		law.Total = k.sumsOf(r, k.expectsRace && topP == 0).total
 	}
 	if topP == 0 {
 		return true

@@ -30,9 +30,9 @@ type scratch struct {
 func newScratch() *scratch {
 	return &scratch{
 		values:   make([]float32, tileTokens),
-		unedited: make([]float32, tileTokens),
 		weights:  make([]uint32, tileTokens),
 		qWeights: make([]uint32, tileTokens),
+		unedited: make([]float32, tileTokens),
 		maxima:   make([]float32, tileBlocks),
 	}
 }
@@ -48,10 +48,9 @@ type pass struct {
 	step  func(k *Kernels, s *scratch, blocks []int32)
 	parts int
 
-	// These are for a pass that sums the weights (row − beta · q)₊.
-	sums *groupSums
-	q    *row
-	beta float32
+	// These are for a pass that sums weights.
+	sums     *tileSums
+	residual residual
 }
 
 // runPass returns when all the parts of a pass are done. Passes over the same
@@ -84,16 +83,10 @@ func (k *Kernels) runParts(parts int, do func(part int)) {
 
 func (k *Kernels) runPart(part int) {
 	p := &k.pass
-	p.step(k, k.scratch[part], p.blocks[p.startOf(part):p.startOf(part+1)])
-}
-
-// startOf returns where in the list a part begins. No group is split, so one thread alone writes its sum.
-func (p *pass) startOf(part int) int {
-	start := part * len(p.blocks) / p.parts
-	for start > 0 && start < len(p.blocks) && groupOf(p.blocks[start]) == groupOf(p.blocks[start-1]) {
-		start++
-	}
-	return start
+	tiles := tilesIn(p.blocks)
+	start := part * tiles / p.parts * tileBlocks
+	end := (part + 1) * tiles / p.parts * tileBlocks
+	p.step(k, k.scratch[part], p.blocks[start:min(end, len(p.blocks))])
 }
 
 func tilesIn(blocks []int32) int { return (len(blocks) + tileBlocks - 1) / tileBlocks }

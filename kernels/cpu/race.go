@@ -7,16 +7,17 @@ import (
 
 // race runs the groups on the sums that the summary has usually left behind, and weighs only the winning group again.
 func (k *Kernels) race(job *rowop.Race) {
+	k.expectsRace = true
 	job.Token = -1
 	p := k.open(&k.p, job.P)
-	sums := &k.residual
-	if !k.copySums(sums, p) {
+	sums := &k.sums
+	if !k.copySums(sums, p, true) {
 		return
 	}
 	for _, token := range job.Without {
 		sums.replace(token, weightAt(job.P, token), 0)
 	}
-	group := k.field.WinningGroup(k.set, job, sums.groups)
+	group := k.field.WinningGroup(k.set, job, sums.tiles)
 	if group < 0 {
 		return
 	}

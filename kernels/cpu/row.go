@@ -22,7 +22,7 @@ type findings struct {
 	// hasInvalid is set if a lenient law has invalid elements, which every load must then remove.
 	hasInvalid bool
 	// sums holds the law's weights, if hasSums is set.
-	sums    groupSums
+	sums    tileSums
 	hasSums bool
 }
 

@@ -40,7 +40,7 @@ func (k *Kernels) fillSummary(r *row) (ok bool) {
 		law.Argmax = k.argmax(r)
 		return law.Argmax >= 0
 	case law.Kind == rowop.Probs:
-		law.Total = k.sumsOf(r).total
+		law.Total = k.sumsOf(r, k.expectsRace).total
 		return law.Max > 0 && law.Total > 0
 	default:
 		return k.filter(r) && law.Total > 0

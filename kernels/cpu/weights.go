@@ -7,37 +7,6 @@ import (
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
-// A group is 2,048 neighbouring tokens, as in a race. Its blocks fit in a tile.
-const groupBlocks = rowop.RaceGroupTokens / tile.Block
-
-func groupOf(block int32) int { return int(uint32(block) / groupBlocks) }
-
-// groupSums is a row's weights, summed by group. To pick a token, only one group need then be weighed again.
-type groupSums struct {
-	// blocks lists those that may have weight.
-	blocks []int32
-	groups []uint64
-	total  uint64
-}
-
-// blocksOf returns the listed blocks of one group.
-func (g *groupSums) blocksOf(group int) []int32 {
-	start, _ := slices.BinarySearch(g.blocks, int32(group*groupBlocks))
-	return firstGroup(g.blocks[start:])
-}
-
-// replace corrects the sums for a token that is to have another weight than the computed one.
-func (g *groupSums) replace(token int32, computed, weight uint32) {
-	block := token / tile.Block
-	if _, listed := slices.BinarySearch(g.blocks, block); !listed {
-		return
-	}
-	// A fall wraps round, and adding it wraps back.
-	change := uint64(weight) - uint64(computed)
-	g.groups[groupOf(block)] += change
-	g.total += change
-}
-
 // setWeight overwrites a token's entry among the weights of some blocks, if it lies in one.
 func setWeight(weights []uint32, blocks []int32, token int32, weight uint32) {
 	if i, listed := slices.BinarySearch(blocks, token/tile.Block); listed {
@@ -45,63 +14,20 @@ func setWeight(weights []uint32, blocks []int32, token int32, weight uint32) {
 	}
 }
 
-// firstGroup returns the blocks at the head of a rising list that share a group.
-func firstGroup(blocks []int32) []int32 {
-	n := min(len(blocks), groupBlocks)
-	for n > 1 && groupOf(blocks[n-1]) != groupOf(blocks[0]) {
-		n--
-	}
-	return blocks[:n]
+// residual is the weights (p − beta · q)₊. Without a q, those are p's own.
+type residual struct {
+	p, q *row
+	beta float32
 }
 
-// sumsOf returns the weights of a row whose maximum and cut-off are set.
-func (k *Kernels) sumsOf(r *row) *groupSums {
-	if !r.hasSums {
-		k.sumResidual(&r.sums, r, nil, 0)
-		r.hasSums = true
-	}
-	return &r.sums
-}
-
-// copySums overwrites sums with a summarised row's own, for a job to change.
-// It is not ok if they differ from the summary, which means that the row has changed.
-func (k *Kernels) copySums(sums *groupSums, r *row) (ok bool) {
-	own := k.sumsOf(r)
-	sums.blocks = append(sums.blocks[:0], own.blocks...)
-	sums.groups = append(sums.groups[:0], own.groups...)
-	sums.total = own.total
-	return sums.total == r.law.Total
-}
-
-// sumResidual overwrites sums with the weights (p − beta · q)₊. Q may be nil, and is read only where p has weight.
-func (k *Kernels) sumResidual(sums *groupSums, p, q *row, beta float32) {
-	sums.blocks = p.blocksFrom(sums.blocks, leastWithWeight(p.law))
-	sums.groups = tile.Resized(sums.groups, (p.blocks+groupBlocks-1)/groupBlocks)
-	clear(sums.groups)
-	k.runPass(pass{row: p, blocks: sums.blocks, step: (*Kernels).sumPart, sums: sums, q: q, beta: beta})
-	sums.total = 0
-	for _, sum := range sums.groups {
-		sums.total += sum
-	}
-}
-
-func (k *Kernels) sumPart(s *scratch, blocks []int32) {
-	p := &k.pass
-	for len(blocks) > 0 {
-		group := firstGroup(blocks)
-		p.sums.groups[groupOf(group[0])] = weighResidual(s, group, p.row, p.q, p.beta)
-		blocks = blocks[len(group):]
-	}
-}
-
-// weighResidual writes the weights (p − beta · q)₊ of a tile into the scratch, and returns their sum.
-func weighResidual(s *scratch, blocks []int32, p, q *row, beta float32) uint64 {
-	total := p.weigh(s, s.weights, blocks)
-	if q == nil || total == 0 {
+// weigh writes the weights of a tile into the scratch, and returns their sum. Q is read only where p has weight.
+func (r residual) weigh(s *scratch, blocks []int32) uint64 {
+	total := r.p.weigh(s, s.weights, blocks)
+	if r.q == nil || total == 0 {
 		return total
 	}
-	q.weigh(s, s.qWeights, blocks)
-	return p.set.Subtract(s.weights, s.qWeights[:len(blocks)*tile.Block], beta)
+	r.q.weigh(s, s.qWeights, blocks)
+	return r.p.set.Subtract(s.weights, s.qWeights[:len(blocks)*tile.Block], r.beta)
 }
 
 // weigh writes the weights of a tile and returns their sum.

@@ -26,7 +26,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // width is enough for a lone round to be shared among threads.
 const width = 40_000
 
-func open(t *testing.T, set string, threads int) *device {
+func open(t testing.TB, set string, threads int) *device {
 	d, err := Open(set, threads)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, d.Close()) })
