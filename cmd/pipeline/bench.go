@@ -23,9 +23,13 @@ func benchCommand(a *app) *cobra.Command {
 		Short: "Time verification on this machine",
 		Long: `Time a synthetic workload of a large model's size: 4 drafts a round, bfloat16
 rows of 151,936, and a mask. A ratio compares a case with a baseline that is timed
-in the same run. The inputs take about 800 MB.`,
+in the same run. The inputs take about 800 MB.
+
+The suites lists and limits send long lists and heavy rounds through a stage, and
+report memory as well as time.`,
 		Example: `  pipeline bench
   pipeline bench --device cuda:0,cpu --suite all --json
+  pipeline bench --suite lists,limits
   pipeline bench --suite features --case 'tree|sparse'`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {

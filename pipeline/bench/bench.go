@@ -32,6 +32,7 @@ type Options struct {
 }
 
 // Result is one timing: the median, over passes through all the inputs, of a pass's mean.
+// In the suites lists and limits it is the best of three runs.
 type Result struct {
 	Suite  string `json:"suite"`
 	Device string `json:"device"`
@@ -42,6 +43,8 @@ type Result struct {
 	// Ratio is this case's cost over that of Baseline, if it has one.
 	Baseline string  `json:"baseline,omitempty"`
 	Ratio    float64 `json:"ratio,omitempty"`
+	// PeakBytes is the most host memory that the case added at once, where that is measured.
+	PeakBytes int64 `json:"peak_bytes,omitempty"`
 	// Note holds any further measurement, for a person to read.
 	Note string `json:"note,omitempty"`
 }
@@ -52,16 +55,22 @@ var ErrBadOption = errors.New("bad option")
 type suite struct {
 	name string
 	run  func(*runner) error
+	// measuresMemory marks the suites that come first, before the standard workload is
+	// made. Beside its 800 MB the collector would let as much garbage pile up.
+	measuresMemory bool
 }
 
 var suites = []suite{
-	{"verify", (*runner).verifySuite},
-	{"bitmask", (*runner).bitmaskSuite},
-	{"features", (*runner).featureSuite},
-	{"cliffs", (*runner).cliffSuite},
-	{"cores", (*runner).coreSuite},
-	{"stage", (*runner).stageSuite},
-	{"transport", (*runner).transportSuite},
+	{name: "lists", run: (*runner).listSuite, measuresMemory: true},
+	{name: "limits", run: (*runner).limitSuite, measuresMemory: true},
+	{name: "verify", run: (*runner).verifySuite},
+	{name: "bitmask", run: (*runner).bitmaskSuite},
+	{name: "features", run: (*runner).featureSuite},
+	{name: "drafting", run: (*runner).draftingSuite},
+	{name: "cliffs", run: (*runner).cliffSuite},
+	{name: "cores", run: (*runner).coreSuite},
+	{name: "stage", run: (*runner).stageSuite},
+	{name: "transport", run: (*runner).transportSuite},
 }
 
 // Suites lists the names of the suites.
@@ -88,17 +97,18 @@ type runner struct {
 
 // Run times the chosen suites on each device in turn, and reports each result as it comes.
 func Run(ctx context.Context, options Options, report func(Result)) (err error) {
-	if options, err = options.withDefaults(); err != nil {
+	options, err = options.withDefaults()
+	if err != nil {
 		return err
 	}
 	devices, err := device.OpenAll(options.Devices, device.Options{Threads: options.Threads})
 	if err != nil {
 		return err
 	}
-	standard := newWorkload(options.Vocab, options.Rounds, zipfRow)
+
 	for _, d := range devices {
 		if err == nil {
-			r := &runner{ctx: ctx, options: options, report: report, device: d, single: d, standard: standard}
+			r := &runner{ctx: ctx, options: options, report: report, device: d, single: d}
 			err = r.runSuites()
 		}
 		err = errors.Join(err, d.Close())
@@ -107,7 +117,8 @@ func Run(ctx context.Context, options Options, report func(Result)) (err error) 
 }
 
 func (o Options) withDefaults() (Options, error) {
-	o.Vocab, o.Rounds = cmp.Or(o.Vocab, standardVocab), cmp.Or(o.Rounds, 256)
+	o.Vocab = cmp.Or(o.Vocab, standardVocab)
+	o.Rounds = cmp.Or(o.Rounds, 256)
 	if len(o.Devices) == 0 {
 		o.Devices = []string{device.Auto}
 	}
@@ -120,31 +131,37 @@ func (o Options) withDefaults() (Options, error) {
 		}
 	}
 	if o.Vocab < 256 || o.Vocab > 1<<21 || o.Vocab%32 != 0 || o.Rounds < 1 || o.Rounds > 4096 {
-		return o, fmt.Errorf("%w: vocab is %d and rounds is %d, expected a multiple of 32 from 256 to 2097152, and 1 to 4096", ErrBadOption, o.Vocab, o.Rounds)
+		return o, fmt.Errorf("%w: vocab is %d and rounds is %d, expected a multiple of 32 from 256 to 2097152, and 1 to 4096",
+			ErrBadOption, o.Vocab, o.Rounds)
 	}
 	return o, nil
 }
 
 func (r *runner) runSuites() (err error) {
-	if !r.device.HasMemory() {
-		if r.single, err = device.Open(r.device.Info().Name, device.Options{Threads: 1}); err != nil {
+	if r.device.IsHost() {
+		r.single, err = device.Open(r.device.Info().Name, device.Options{Threads: 1})
+		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, r.single.Close()) }()
 	}
 	defer func() { err = errors.Join(err, r.placed.free()) }()
 	for _, s := range suites {
-		if slices.Contains(r.options.Suites, s.name) || slices.Contains(r.options.Suites, "all") {
-			r.suite = s.name
-			if err := s.run(r); err != nil {
-				return fmt.Errorf("%s on %s: %w", s.name, r.device.Info().Name, err)
-			}
+		if !slices.Contains(r.options.Suites, s.name) && !slices.Contains(r.options.Suites, "all") {
+			continue
+		}
+		if r.standard == nil && !s.measuresMemory {
+			r.standard = newWorkload(r.options.Vocab, r.options.Rounds, zipfRow)
+		}
+		r.suite = s.name
+		if err := s.run(r); err != nil {
+			return fmt.Errorf("%s on %s: %w", s.name, r.device.Info().Name, err)
 		}
 	}
 	return nil
 }
 
-func (r *runner) wants(name string) bool {
+func (r *runner) selects(name string) bool {
 	return r.options.Cases == nil || r.options.Cases.MatchString(name)
 }
 
@@ -152,11 +169,11 @@ func (r *runner) wants(name string) bool {
 type trial struct {
 	name string
 	// pass goes once through all the inputs.
-	pass func() (tally, error)
+	pass func() (workDone, error)
 }
 
-// tally counts the work of a pass.
-type tally struct{ calls, rounds, tokens int }
+// workDone counts the work of a pass.
+type workDone struct{ calls, rounds, tokens int }
 
 // timing is a measured trial.
 type timing struct{ micros, tokensPerRound float64 }
@@ -167,15 +184,19 @@ func perToken(t timing) float64 { return t.micros / t.tokensPerRound }
 
 // measure times trials in alternation, so that a drift of the machine's speed touches them alike.
 func (r *runner) measure(trials ...trial) ([]timing, error) {
-	const leastPasses, mostPasses, budget = 3, 9, time.Second
-	timings, samples := make([]timing, len(trials)), make([][]float64, len(trials))
+	const leastPasses = 3
+	const mostPasses = 9
+	const budget = time.Second
+	timings := make([]timing, len(trials))
+	samples := make([][]float64, len(trials))
 	// Pass 0 warms up, and is not counted.
-	for pass, start := 0, time.Now(); pass <= leastPasses || pass <= mostPasses && time.Since(start) < budget; pass++ {
+	start := time.Now()
+	for pass := 0; pass <= leastPasses || (pass <= mostPasses && time.Since(start) < budget); pass++ {
 		for i, t := range trials {
 			began := time.Now()
 			work, err := t.pass()
 			micros := float64(time.Since(began).Nanoseconds()) / 1e3
-			if err = cmp.Or(err, r.ctx.Err()); err != nil {
+			if err := cmp.Or(err, r.ctx.Err()); err != nil {
 				return nil, fmt.Errorf("%s: %w", t.name, err)
 			}
 			if pass > 0 {
@@ -205,7 +226,8 @@ func (r *runner) compare(subject, baseline trial, cost func(timing) float64) err
 	timings, err := r.measure(subject, baseline)
 	if err == nil {
 		result := r.result(subject, timings[0])
-		result.Baseline, result.Ratio = baseline.name, cost(timings[0])/cost(timings[1])
+		result.Baseline = baseline.name
+		result.Ratio = cost(timings[0]) / cost(timings[1])
 		r.report(result)
 	}
 	return err
@@ -216,14 +238,17 @@ func (r *runner) compareNoting(subject, baseline trial, note func(own, other tim
 	timings, err := r.measure(subject, baseline)
 	if err == nil {
 		result := r.result(subject, timings[0])
-		result.Baseline, result.Ratio, result.Note = baseline.name, timings[0].micros/timings[1].micros, note(timings[0], timings[1])
+		result.Baseline = baseline.name
+		result.Ratio = timings[0].micros / timings[1].micros
+		result.Note = note(timings[0], timings[1])
 		r.report(result)
 	}
 	return err
 }
 
 func (r *runner) result(subject trial, t timing) Result {
-	return Result{Suite: r.suite, Device: r.device.Info().Name, Case: subject.name, Micros: t.micros, TokensPerRound: t.tokensPerRound}
+	return Result{Suite: r.suite, Device: r.device.Info().Name,
+		Case: subject.name, Micros: t.micros, TokensPerRound: t.tokensPerRound}
 }
 
 // String returns the result as one line of a table.
@@ -231,6 +256,9 @@ func (r Result) String() string {
 	line := fmt.Sprintf("%-9s %-12s %-44s %10.1f µs", r.Suite, r.Device, r.Case, r.Micros)
 	if r.TokensPerRound > 0 {
 		line += fmt.Sprintf("  %4.2f tokens/round", r.TokensPerRound)
+	}
+	if r.PeakBytes > 0 {
+		line += fmt.Sprintf("  %6.1f MB", float64(r.PeakBytes)/1e6)
 	}
 	if r.Baseline != "" {
 		line += fmt.Sprintf("  %5.2f× %s", r.Ratio, r.Baseline)

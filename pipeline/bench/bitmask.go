@@ -43,7 +43,7 @@ func (s bitmaskShape) String() string {
 // bitmaskSuite times the in-place bitmask, from the call until it is done.
 func (r *runner) bitmaskSuite() error {
 	for _, shape := range bitmaskShapes {
-		if r.wants(shape.String()) && shape.rows <= r.options.Rounds*rowsPerRound {
+		if r.selects(shape.String()) && shape.rows <= r.options.Rounds*rowsPerRound {
 			if err := r.timeBitmask(shape); err != nil {
 				return err
 			}
@@ -67,7 +67,7 @@ func (r *runner) timeBitmask(shape bitmaskShape) (err error) {
 	part := func(m kernels.Matrix, set int) kernels.Matrix {
 		return kernels.Matrix{Data: m.Data.Slice(set*shape.rows*m.Width, m.Data.Len()), Rows: shape.rows, Width: m.Width}
 	}
-	return r.time(trial{name: shape.String(), pass: func() (work tally, err error) {
+	return r.time(trial{name: shape.String(), pass: func() (work workDone, err error) {
 		for ; work.calls < sets && err == nil; work.calls++ {
 			if shape.indexed {
 				err = r.device.ApplyBitmaskRows(part(logits, work.calls), part(mask, work.calls), indices)
@@ -81,16 +81,20 @@ func (r *runner) timeBitmask(shape bitmaskShape) (err error) {
 
 func (s bitmaskShape) inputs(rows int) (logits, mask kernels.Matrix) {
 	random := rand.New(rand.NewPCG(uint64(s.width), 3))
-	row, bits := make([]byte, 2*s.width), make([]int32, (s.width+31)/32)
+	row := make([]byte, 2*s.width)
+	bits := make([]int32, (s.width+31)/32)
 	for token := range s.width {
-		row[2*token], row[2*token+1] = byte(random.Uint32()), 0x3c
+		row[2*token] = byte(random.Uint32())
+		row[2*token+1] = 0x3c
 		if random.Float64() < s.allowed {
 			bits[token/32] |= 1 << (token % 32)
 		}
 	}
-	values, words := make([]byte, 0, rows*len(row)), make([]int32, 0, rows*len(bits))
+	values := make([]byte, 0, rows*len(row))
+	words := make([]int32, 0, rows*len(bits))
 	for range rows {
-		values, words = append(values, row...), appendRotated(words, bits, random.IntN(len(bits)))
+		values = append(values, row...)
+		words = appendRotated(words, bits, random.IntN(len(bits)))
 	}
 	return kernels.Matrix{Data: kernels.BytesRow(s.dtype, values), Rows: rows, Width: s.width},
 		kernels.Matrix{Data: kernels.MaskRow(words), Rows: rows, Width: len(bits)}

@@ -36,7 +36,7 @@ var (
 // cliffSuite times awkward inputs against the usual ones, per byte of input.
 func (r *runner) cliffSuite() error {
 	for _, c := range cliffs {
-		if r.wants(c.name) {
+		if r.selects(c.name) {
 			if err := r.timeCliff(c); err != nil {
 				return err
 			}

@@ -15,10 +15,11 @@ func (r *runner) featureSuite() error {
 		}
 		for _, f := range r.features(m, plain) {
 			name := m.name + ", " + f.name
-			if !r.wants(name) || f.sampledOnly && m == greedyMode {
+			if !r.selects(name) || (f.sampledOnly && m == greedyMode) {
 				continue
 			}
-			subject, baseline := verifying(name, r.single, f.subject(), r.batch()), verifying(f.against, r.single, f.baseline(), r.batch())
+			subject := verifying(name, r.single, f.subject(), r.batch())
+			baseline := verifying(f.against, r.single, f.baseline(), r.batch())
 			if err := r.compare(subject, baseline, f.cost); err != nil {
 				return err
 			}
@@ -37,7 +38,7 @@ func (r *runner) timeSparse(mode string, dense []kernels.Round) error {
 		if masked {
 			name += ", masked"
 		}
-		if !r.wants(name) {
+		if !r.selects(name) {
 			continue
 		}
 		rounds := r.standard.sparse(dense)
@@ -73,7 +74,8 @@ func (r *runner) features(m mode, plain []kernels.Round) []feature {
 		{name: "target-only tree of 64", against: "a chain, per token", cost: perToken,
 			subject:  func() []kernels.Round { return w.trees(m, 64, 4) },
 			baseline: func() []kernels.Round { return w.trees(m, draftsPerRound, 1) }},
-		{name: "penalties over 4,096 tokens", against: "none, per token", baseline: unchanged, cost: perToken, subject: with(w.penalise)},
+		{name: "penalties over 4,096 tokens", against: "none, per token",
+			baseline: unchanged, cost: perToken, subject: with(w.penalise)},
 		{name: "raw logprobs, top 5", against: "none", baseline: unchanged, cost: perCall,
 			subject: with(func(_ int, round *kernels.Round) { round.Request.Settings.Logprobs = 5 })},
 	}
@@ -88,7 +90,8 @@ func (w *workload) trees(m mode, nodes, branches int) []kernels.Round {
 		// The rows that are read lie far apart, so neighbouring rounds do not warm the cache for each other.
 		position := func(row int) int { return (i*rowsPerRound + row*37) % w.target.Rows }
 		for row := range nodes + 1 {
-			round.Logits, round.Mask = append(round.Logits, w.target.Row(position(row))), append(round.Mask, w.mask.Row(position(row)))
+			round.Logits = append(round.Logits, w.target.Row(position(row)))
+			round.Mask = append(round.Mask, w.mask.Row(position(row)))
 		}
 		for draft := range nodes {
 			from := position(draft / branches)
@@ -108,24 +111,31 @@ func (w *workload) penalise(i int, round *kernels.Round) {
 	}
 	round.Request.Append(output)
 	s := &round.Request.Settings
-	s.RepetitionPenalty, s.FrequencyPenalty, s.PresencePenalty = 1.1, 0.1, 0.1
+	s.RepetitionPenalty = 1.1
+	s.FrequencyPenalty = 0.1
+	s.PresencePenalty = 0.1
 }
 
 // sparse keeps the leading tokens of each host row, and the masks.
 func (w *workload) sparse(dense []kernels.Round) []kernels.Round {
 	leading := func(position int, values []uint16, best []int32) kernels.Row {
-		kept, ids := make([]uint16, len(best)), make([]int32, len(best))
+		kept := make([]uint16, len(best))
+		ids := make([]int32, len(best))
 		for i, token := range best {
-			kept[i], ids[i] = values[token], w.token(position, token)
+			kept[i] = values[token]
+			ids[i] = w.token(position, token)
 		}
 		return kernels.BFloat16Row(kept).WithIDs(ids)
 	}
 	return edited(dense, func(i int, round *kernels.Round) {
 		round.Request.Settings.VocabSize = w.vocab
-		round.Logits, round.DraftLogits, round.Mask = nil, nil, nil
+		round.Logits = nil
+		round.DraftLogits = nil
+		round.Mask = nil
 		for position := i * rowsPerRound; position < (i+1)*rowsPerRound; position++ {
 			p := w.pattern(position)
-			round.Logits, round.Mask = append(round.Logits, leading(position, p.target, p.bestTarget)), append(round.Mask, w.mask.Row(position))
+			round.Logits = append(round.Logits, leading(position, p.target, p.bestTarget))
+			round.Mask = append(round.Mask, w.mask.Row(position))
 			round.DraftLogits = append(round.DraftLogits, leading(position, p.draft, p.bestDraft))
 		}
 		round.DraftLogits = round.DraftLogits[:draftsPerRound]

@@ -10,9 +10,11 @@ import (
 
 var roundsSchema = func() *arrow.Schema {
 	types := arrow.PrimitiveTypes
-	rows, lists := arrow.ListOf(arrow.ListOf(types.Uint16)), arrow.ListOf(arrow.ListOf(types.Int32))
+	rows := arrow.ListOf(arrow.ListOf(types.Uint16))
+	lists := arrow.ListOf(arrow.ListOf(types.Int32))
 	return arrow.NewSchema([]arrow.Field{
-		{Name: "request_id", Type: types.Int64}, {Name: "round", Type: types.Int64}, {Name: "last", Type: arrow.FixedWidthTypes.Boolean},
+		{Name: "request_id", Type: types.Int64}, {Name: "round", Type: types.Int64},
+		{Name: "last", Type: arrow.FixedWidthTypes.Boolean},
 		{Name: "seed", Type: types.Uint64}, {Name: "temperature", Type: types.Float64}, {Name: "vocab_size", Type: types.Int64},
 		{Name: "rule", Type: arrow.BinaryTypes.String}, {Name: "draft_tokens", Type: arrow.ListOf(types.Int32)},
 		{Name: "logits", Type: rows}, {Name: "logit_ids", Type: lists, Nullable: true},
@@ -51,7 +53,8 @@ func appendRows(values, ids array.Builder, rows []kernels.Row) {
 		ids.AppendNull()
 		return
 	}
-	values, ids = openList(values), openList(ids)
+	values = openList(values)
+	ids = openList(ids)
 	for _, row := range rows {
 		openList(values).(*array.Uint16Builder).AppendValues(arrow.Uint16Traits.CastFromBytes(row.Bytes()), nil)
 		if row.IsSparse() {

@@ -27,7 +27,10 @@ var (
 // request uses the token rule, which is the one that other engines run.
 func (m mode) request(seed int) *kernels.Request {
 	r := kernels.NewRequest(uint64(seed))
-	r.Settings.Temperature, r.Settings.TopK, r.Settings.TopP, r.Settings.Rule = m.temperature, m.topK, m.topP, kernels.Token
+	r.Settings.Temperature = m.temperature
+	r.Settings.TopK = m.topK
+	r.Settings.TopP = m.topP
+	r.Settings.Rule = kernels.Token
 	return r
 }
 
@@ -38,7 +41,8 @@ func (w *workload) chains(d *device.Device, m mode) ([]kernels.Round, error) {
 		round := &rounds[i]
 		round.Request = m.request(i)
 		for position := i * rowsPerRound; position < (i+1)*rowsPerRound; position++ {
-			round.Logits, round.Mask = append(round.Logits, w.target.Row(position)), append(round.Mask, w.mask.Row(position))
+			round.Logits = append(round.Logits, w.target.Row(position))
+			round.Mask = append(round.Mask, w.mask.Row(position))
 			round.DraftLogits = append(round.DraftLogits, w.draft.Row(position))
 		}
 		round.DraftLogits = round.DraftLogits[:draftsPerRound]
@@ -48,12 +52,14 @@ func (w *workload) chains(d *device.Device, m mode) ([]kernels.Round, error) {
 
 // sampleDrafts plays the drafter: a round without drafts is a plain draw from its one row.
 func sampleDrafts(d *device.Device, rounds []kernels.Round) error {
-	draws, verdicts := make([]kernels.Round, draftsPerRound), make([]kernels.Verdict, draftsPerRound)
+	draws := make([]kernels.Round, draftsPerRound)
+	verdicts := make([]kernels.Verdict, draftsPerRound)
 	for i := range rounds {
 		round := &rounds[i]
 		for k := range draws {
 			drafter := kernels.NewRequest(uint64(1<<32 + i*draftsPerRound + k))
-			drafter.Settings.Temperature, drafter.Settings.VocabSize = round.Request.Settings.Temperature, round.Request.Settings.VocabSize
+			drafter.Settings.Temperature = round.Request.Settings.Temperature
+			drafter.Settings.VocabSize = round.Request.Settings.VocabSize
 			draws[k] = kernels.Round{Request: drafter, Logits: round.DraftLogits[k : k+1]}
 		}
 		if _, err := verifyAll(d, draws, verdicts); err != nil {
@@ -68,7 +74,7 @@ func sampleDrafts(d *device.Device, rounds []kernels.Round) error {
 }
 
 // verifyAll verifies rounds in calls of len(verdicts), leaving out a last call that would be short.
-func verifyAll(d *device.Device, rounds []kernels.Round, verdicts []kernels.Verdict) (work tally, err error) {
+func verifyAll(d *device.Device, rounds []kernels.Round, verdicts []kernels.Verdict) (work workDone, err error) {
 	for ; len(rounds) >= len(verdicts); rounds = rounds[len(verdicts):] {
 		if err := d.Verify(rounds[:len(verdicts)], verdicts); err != nil {
 			return work, err
@@ -87,25 +93,26 @@ func verifyAll(d *device.Device, rounds []kernels.Round, verdicts []kernels.Verd
 
 func verifying(name string, d *device.Device, rounds []kernels.Round, perCall int) trial {
 	verdicts := make([]kernels.Verdict, min(perCall, len(rounds)))
-	return trial{name: name, pass: func() (tally, error) { return verifyAll(d, rounds, verdicts) }}
+	return trial{name: name, pass: func() (workDone, error) { return verifyAll(d, rounds, verdicts) }}
 }
 
 // streaming reads each target and draft row once, on one core, with the runtime's vector code.
 func streaming(rounds []kernels.Round, perCall int) trial {
-	return trial{name: "a streaming read", pass: func() (tally, error) {
+	return trial{name: "a streaming read", pass: func() (workDone, error) {
 		zeros, size := 0, 0
 		calls := max(1, len(rounds)/perCall)
 		for _, round := range rounds[:min(len(rounds), calls*perCall)] {
 			for _, rows := range [...][]kernels.Row{round.Logits, round.DraftLogits} {
 				for _, row := range rows {
-					zeros, size = zeros+bytes.Count(row.Bytes(), []byte{0}), size+len(row.Bytes())
+					zeros = zeros + bytes.Count(row.Bytes(), []byte{0})
+					size = size + len(row.Bytes())
 				}
 			}
 		}
 		if size == 0 {
-			return tally{}, fmt.Errorf("found %d zeros in no rows: they are not in host memory", zeros)
+			return workDone{}, fmt.Errorf("found %d zeros in no rows: they are not in host memory", zeros)
 		}
-		return tally{calls: calls}, nil
+		return workDone{calls: calls}, nil
 	}}
 }
 

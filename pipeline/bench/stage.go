@@ -44,24 +44,28 @@ func (r *runner) stageSuite() error {
 	for _, c := range []struct {
 		name string
 		run  func(string, *pipeline.Stage, []kernels.Round) error
-	}{{"a lone sparse round", r.loneRound}, {"sparse rounds of 16, streamed", r.streamedRounds}, {"starting 10,000 requests", r.liveRequests}} {
-		if err == nil && r.wants(c.name) {
+	}{
+		{"a lone sparse round", r.loneRound},
+		{"sparse rounds of 16, streamed", r.streamedRounds},
+		{"starting 10,000 requests", r.liveRequests},
+	} {
+		if err == nil && r.selects(c.name) {
 			err = c.run(c.name, stage, rounds)
 		}
 	}
 	return errors.Join(err, stage.Close())
 }
 
-// soundly runs a pass, and fails if any of its rounds did.
-func soundly(stage *pipeline.Stage, calls int, run func() error) func() (tally, error) {
-	return func() (tally, error) {
+// withoutFailures runs a pass, and fails if any of its rounds did.
+func withoutFailures(stage *pipeline.Stage, calls int, run func() error) func() (workDone, error) {
+	return func() (workDone, error) {
 		before := stage.Stats()
 		err := run()
 		after := stage.Stats()
 		if err == nil && len(after.Errors) > 0 {
 			err = fmt.Errorf("rounds failed: %v", after.Errors)
 		}
-		return tally{calls: calls, rounds: int(after.Rounds - before.Rounds), tokens: int(after.Emitted - before.Emitted)}, err
+		return workDone{calls: calls, rounds: int(after.Rounds - before.Rounds), tokens: int(after.Emitted - before.Emitted)}, err
 	}
 }
 
@@ -81,7 +85,7 @@ func (r *runner) loneRound(name string, stage *pipeline.Stage, rounds []kernels.
 	for i := range records {
 		records[i] = record(rounds[i:i+1], 0, i, i == len(records)-1)
 	}
-	subject := trial{name, soundly(stage, len(records), func() error { return r.verifyEach(stage, records) })}
+	subject := trial{name, withoutFailures(stage, len(records), func() error { return r.verifyEach(stage, records) })}
 	return r.compareNoting(subject, verifying("the synchronous call", r.device, rounds, 1), func(own, other timing) string {
 		return fmt.Sprintf("%.1f µs more", own.micros-other.micros)
 	})
@@ -92,7 +96,7 @@ func (r *runner) streamedRounds(name string, stage *pipeline.Stage, rounds []ker
 	for i := range records {
 		records[i] = record(rounds, 0, i, i == len(records)-1)
 	}
-	subject := trial{name, soundly(stage, len(records)*len(rounds), func() error {
+	subject := trial{name, withoutFailures(stage, len(records)*len(rounds), func() error {
 		session, err := stage.Open(r.ctx, pipeline.SessionOptions{})
 		if err != nil {
 			return err
@@ -110,12 +114,15 @@ func (r *runner) streamedRounds(name string, stage *pipeline.Stage, rounds []ker
 		return err
 	})}
 	baseline := verifying("the synchronous call", r.device, rounds, 1)
-	return r.compareNoting(subject, baseline, func(own, _ timing) string { return fmt.Sprintf("%.0f rounds/s", 1e6/own.micros) })
+	return r.compareNoting(subject, baseline, func(own, _ timing) string {
+		return fmt.Sprintf("%.0f rounds/s", 1e6/own.micros)
+	})
 }
 
 // liveRequests leaves its requests in the stage.
 func (r *runner) liveRequests(name string, stage *pipeline.Stage, rounds []kernels.Round) error {
-	const requests, idle = 10_000, 500 * time.Millisecond
+	const requests = 10_000
+	const idle = 500 * time.Millisecond
 	inUse := func() int64 {
 		var memory runtime.MemStats
 		runtime.GC()
@@ -123,9 +130,11 @@ func (r *runner) liveRequests(name string, stage *pipeline.Stage, rounds []kerne
 		runtime.ReadMemStats(&memory)
 		return int64(memory.HeapAlloc + memory.StackInuse)
 	}
-	before, took := inUse(), time.Duration(0)
+	before := inUse()
+	took := time.Duration(0)
 	for first := 0; first < requests; first += len(rounds) {
-		starts, began := record(rounds[:min(len(rounds), requests-first)], first, 0, false), time.Now()
+		starts := record(rounds[:min(len(rounds), requests-first)], first, 0, false)
+		began := time.Now()
 		if err := r.verifyEach(stage, []arrow.Record{starts}); err != nil {
 			return err
 		}
@@ -141,7 +150,8 @@ func (r *runner) liveRequests(name string, stage *pipeline.Stage, rounds []kerne
 	err = cmp.Or(err, syscall.Getrusage(syscall.RUSAGE_SELF, &rested))
 	spent := rested.Utime.Nano() + rested.Stime.Nano() - busy.Utime.Nano() - busy.Stime.Nano()
 	result := r.result(trial{name: name}, timing{micros: float64(took.Microseconds()) / requests})
-	result.Note = fmt.Sprintf("%d live in %.1f MB, and %.2f%% of a core when idle", stage.Stats().LiveRequests, float64(held)/1e6, 100*float64(spent)/float64(idle))
+	result.Note = fmt.Sprintf("%d live in %.1f MB, and %.2f%% of a core when idle",
+		stage.Stats().LiveRequests, float64(held)/1e6, 100*float64(spent)/float64(idle))
 	r.report(result)
 	return err
 }

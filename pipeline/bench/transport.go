@@ -30,7 +30,10 @@ func (r *runner) transportSuite() (err error) {
 	if err != nil {
 		return err
 	}
-	rounds = edited(rounds, func(_ int, round *kernels.Round) { round.Mask, round.DraftLogits = nil, nil })
+	rounds = edited(rounds, func(_ int, round *kernels.Round) {
+		round.Mask = nil
+		round.DraftLogits = nil
+	})
 	stage, err := pipeline.New(config.Default(), pipeline.WithDevices(r.device))
 	if err != nil {
 		return err
@@ -47,13 +50,15 @@ func (r *runner) transportSuite() (err error) {
 	defer server.Stop()
 	const writeBytes = 256 << 10
 	conn, err := grpc.NewClient("passthrough:"+listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithNoProxy(), grpc.WithWriteBufferSize(writeBytes), grpc.WithDefaultCallOptions(grpc.ForceCodecV2(passThrough{encoding.GetCodecV2(protocodec.Name)})))
+		grpc.WithNoProxy(), grpc.WithWriteBufferSize(writeBytes),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(passThrough{encoding.GetCodecV2(protocodec.Name)})))
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	for _, requests := range []int{1, 8, 64} {
-		if name := "inline, " + count(requests, "request"); err == nil && requests <= len(rounds) && r.wants(name) {
+		name := "inline, " + count(requests, "request")
+		if err == nil && requests <= len(rounds) && r.selects(name) {
 			err = r.timeInline(name, stage, flight.NewClientFromConn(conn, nil), record(rounds[:requests], 0, 0, true))
 		}
 	}
@@ -98,7 +103,7 @@ func (r *runner) timeInline(name string, stage *pipeline.Stage, client flight.Cl
 		return err
 	}
 	var before, after runtime.MemStats
-	subject := trial{name, soundly(stage, calls, func() (err error) {
+	subject := trial{name, withoutFailures(stage, calls, func() (err error) {
 		runtime.ReadMemStats(&before)
 		for i := 0; i < calls && err == nil; i++ {
 			err = exchange(messages[1])
@@ -107,7 +112,8 @@ func (r *runner) timeInline(name string, stage *pipeline.Stage, client flight.Cl
 		return err
 	})}
 	return r.compareNoting(subject, socket, func(timing, timing) string {
-		return fmt.Sprintf("%.1f MB a batch, %d kB allocated for each", float64(len(messages[1]))/1e6, (after.TotalAlloc-before.TotalAlloc)/calls/1000)
+		return fmt.Sprintf("%.1f MB a batch, %d kB allocated for each",
+			float64(len(messages[1]))/1e6, (after.TotalAlloc-before.TotalAlloc)/calls/1000)
 	})
 }
 
@@ -135,9 +141,10 @@ func plainSocket(message []byte, calls int) (_ trial, stop func(), err error) {
 			_, _ = far.Write(received[:1]) // A failure shows in the next read.
 		}
 	}()
-	return trial{"a plain socket", func() (work tally, err error) {
+	return trial{"a plain socket", func() (work workDone, err error) {
 		for ; work.calls < calls && err == nil; work.calls++ {
-			if _, err = near.Write(message); err == nil {
+			_, err = near.Write(message)
+			if err == nil {
 				_, err = near.Read(make([]byte, 1))
 			}
 		}

@@ -16,13 +16,15 @@ func (r *runner) verifySuite() error {
 		if err != nil {
 			return err
 		}
-		if name := m.name + ", 1 request, 1 core"; !r.device.HasMemory() && r.wants(name) {
+		name := m.name + ", 1 request, 1 core"
+		if r.device.IsHost() && r.selects(name) {
 			if err := r.compare(verifying(name, r.single, rounds, 1), streaming(rounds, 1), perCall); err != nil {
 				return err
 			}
 		}
 		for _, requests := range r.batchSizes() {
-			if name := m.name + ", " + count(requests, "request"); requests <= len(rounds) && r.wants(name) {
+			name := m.name + ", " + count(requests, "request")
+			if requests <= len(rounds) && r.selects(name) {
 				if err := r.time(verifying(name, r.device, rounds, requests)); err != nil {
 					return err
 				}
@@ -33,7 +35,7 @@ func (r *runner) verifySuite() error {
 }
 
 func (r *runner) batchSizes() []int {
-	if r.device.HasMemory() {
+	if !r.device.IsHost() {
 		return []int{1, 8, 64, 256}
 	}
 	return []int{1, 64}
@@ -49,7 +51,7 @@ func count(n int, noun string) string {
 // hostRows times an accelerator on rows that must first cross the bus.
 func (r *runner) hostRows() (err error) {
 	const name = "top_p, 64 requests, pinned host rows"
-	if !r.device.HasMemory() || !r.wants(name) {
+	if r.device.IsHost() || !r.selects(name) {
 		return nil
 	}
 	for _, m := range []kernels.Matrix{r.standard.target, r.standard.draft, r.standard.mask} {
@@ -76,12 +78,13 @@ func (r *runner) compareCopy(step trial, rounds int) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, buffer.Close()) }()
-	return r.compare(step, trial{"a copy of its rows", func() (tally, error) { return tally{calls: 1}, buffer.Write(rows, 0) }}, perCall)
+	copyRows := func() (workDone, error) { return workDone{calls: 1}, buffer.Write(rows, 0) }
+	return r.compare(step, trial{name: "a copy of its rows", pass: copyRows}, perCall)
 }
 
 // coreSuite shows how a CPU's speed grows with its threads.
 func (r *runner) coreSuite() error {
-	if r.device.HasMemory() {
+	if !r.device.IsHost() {
 		return nil
 	}
 	most := r.options.Threads
@@ -106,7 +109,8 @@ func (r *runner) timeThreads(m mode, rounds []kernels.Round, threads int) error 
 		return err
 	}
 	for _, requests := range r.batchSizes() {
-		if name := fmt.Sprintf("%s, %s, %d cores", m.name, count(requests, "request"), threads); err == nil && r.wants(name) {
+		name := fmt.Sprintf("%s, %s, %d cores", m.name, count(requests, "request"), threads)
+		if err == nil && r.selects(name) {
 			err = r.compare(verifying(name, d, rounds, requests), verifying("one core", r.single, rounds, requests), perCall)
 		}
 	}

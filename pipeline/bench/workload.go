@@ -47,6 +47,7 @@ type workload struct {
 	buffers []*device.Buffer
 }
 
+// bfloat16 rounds to the nearest, and a tie to the even one.
 func bfloat16(x float64) uint16 {
 	bits := math.Float32bits(float32(x))
 	return uint16((bits + 0x7fff + bits>>16&1) >> 16)
@@ -58,7 +59,8 @@ func newPattern(random *rand.Rand, logits []float64, allowed float64) *pattern {
 	noisy := make([]float64, vocab)
 	for rank, token := range random.Perm(vocab) {
 		noisy[token] = logits[rank] + 0.7*random.NormFloat64()
-		p.target[token], p.draft[token] = bfloat16(logits[rank]), bfloat16(noisy[token])
+		p.target[token] = bfloat16(logits[rank])
+		p.draft[token] = bfloat16(noisy[token])
 		if rank < 4 || random.Float64() < allowed {
 			p.mask[token/32] |= 1 << (token % 32)
 		}
@@ -84,10 +86,15 @@ func newWorkload(vocab, rounds int, shape rowShape) *workload {
 	for range min(patterns, positions) {
 		w.patterns = append(w.patterns, newPattern(random, logits, shape.allowed))
 	}
-	target, draft, mask := make([]uint16, 0, positions*vocab), make([]uint16, 0, positions*vocab), make([]int32, 0, positions*vocab/32)
+	target := make([]uint16, 0, positions*vocab)
+	draft := make([]uint16, 0, positions*vocab)
+	mask := make([]int32, 0, positions*vocab/32)
 	for i := range positions {
-		p, words := w.pattern(i), random.IntN(vocab/32)
-		target, draft, mask = appendRotated(target, p.target, 32*words), appendRotated(draft, p.draft, 32*words), appendRotated(mask, p.mask, words)
+		p := w.pattern(i)
+		words := random.IntN(vocab / 32)
+		target = appendRotated(target, p.target, 32*words)
+		draft = appendRotated(draft, p.draft, 32*words)
+		mask = appendRotated(mask, p.mask, words)
 		w.shifts = append(w.shifts, 32*words)
 	}
 	w.target = kernels.Matrix{Data: kernels.BFloat16Row(target), Rows: positions, Width: vocab}
@@ -125,7 +132,8 @@ func (w *workload) upload(d *device.Device, m *kernels.Matrix) error {
 	}
 	buffer, err := d.Upload(m.Data.Bytes())
 	if err == nil {
-		w.buffers, m.Data = append(w.buffers, buffer), buffer.Row(m.Data.Type())
+		w.buffers = append(w.buffers, buffer)
+		m.Data = buffer.Row(m.Data.Type())
 	}
 	return err
 }

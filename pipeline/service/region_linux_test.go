@@ -15,8 +15,11 @@ import (
 	"github.com/draftgate/draftgate/kernels"
 )
 
-// shareRows returns the body that registers a region. Its rows, as rowsIn refers to them, are [0 9 0] and [0 0 9].
-func shareRows(t *testing.T) string {
+// shareRows returns the body that registers a region.
+func shareRows(t *testing.T) string { return fmt.Sprintf(`{"fd": %d}`, memfdOfRows(t)) }
+
+// memfdOfRows holds the rows [0 9 0] and [0 0 9], as rowsIn refers to them.
+func memfdOfRows(t *testing.T) int {
 	fd, err := unix.MemfdCreate("rows", unix.MFD_ALLOW_SEALING)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = unix.Close(fd) })
@@ -24,7 +27,7 @@ func shareRows(t *testing.T) string {
 	require.NoError(t, err)
 	_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK)
 	require.NoError(t, err)
-	return fmt.Sprintf(`{"fd": %d}`, fd)
+	return fd
 }
 
 func rowsIn(region any) string {
@@ -75,4 +78,20 @@ func TestARegionFailsItsRoundsOnceItsOwnerHasGone(t *testing.T) {
 	assert.Equal(t, kernels.BadValue, verdicts[0].Err.Code)
 	assert.Contains(t, verdicts[0].Err.Message, "its owner may have gone")
 	assert.Nil(t, verdicts[1].Err)
+}
+
+func TestSomeRoundsOfABatchMayHaveNoDraftRows(t *testing.T) {
+	r := newRig(t, nil)
+	answer, err := act(t, r, "register_region", shareRows(t))
+	require.NoError(t, err)
+	// A q of [0 9 0] could not have given draft 0, so a round fails exactly if it reads that row.
+	round := `"draft_tokens": [0], "logits": [[99, 0, 0], [0, 0, 99]], `
+	ref := fmt.Sprintf(`{"region": %q, "offset": 4, "rows": 1, "width": 3, "dtype": "float32"}`, answer["region"])
+	verdicts := r.verify(
+		line("referenced", 0, round+`"draft_probs_ref": `+ref),
+		line("absent", 0, round+`"draft_probs_ref": null`),
+		line("inline", 0, round+`"draft_probs": [[1, 0, 0]]`))
+	assert.NotNil(t, verdicts[0].Err)
+	assert.Equal(t, []int32{0, 2}, verdicts[1].Tokens)
+	assert.Equal(t, []int32{0, 2}, verdicts[2].Tokens)
 }

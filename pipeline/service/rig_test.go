@@ -40,7 +40,7 @@ type rig struct {
 	flight.Client
 }
 
-func newRig(t *testing.T, change func(*config.Config)) *rig {
+func newRig(t *testing.T, change func(*config.Config), options ...Option) *rig {
 	cfg := fixture.Config()
 	if change != nil {
 		change(&cfg)
@@ -49,7 +49,7 @@ func newRig(t *testing.T, change func(*config.Config)) *rig {
 	require.NoError(t, err)
 	r := &rig{t: t, bodies: memory.NewCheckedAllocator(memory.DefaultAllocator), socket: filepath.Join(folder, "s")}
 	r.stage = fixture.Stage(t, cfg, pipeline.WithAllocator(r.bodies))
-	r.service = New(r.stage, cfg, WithAllocator(r.bodies))
+	r.service = New(r.stage, cfg, append(options, WithAllocator(r.bodies))...)
 	server := grpc.NewServer(r.service.ServerOptions()...)
 	r.service.Register(server)
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: r.socket})

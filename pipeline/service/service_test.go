@@ -179,3 +179,19 @@ func TestDescribeSaysWhatTheStageUnderstands(t *testing.T) {
 	assert.Subset(t, answer["columns"], []any{"top_p", "logits_ref", "mask"})
 	assert.Equal(t, true, answer["direct"])
 }
+
+func TestADraftIDMapIsSentOnce(t *testing.T) {
+	r := newRig(t, nil)
+	// The drafter's two columns are the target's tokens 3 and 1. Without the map, its row would be too narrow.
+	const round = `"draft_tokens": [3], "draft_probs": [[1, 0]], "logits": [[0, 0, 0, 99], [0, 0, 99, 0]]`
+	assert.NotNil(t, r.verify(line("unmapped", 0, round))[0].Err)
+	assert.Equal(t, []int32{3, 2}, r.verify(line("a", 0, round+`, "draft_id_map": [3, 1]`))[0].Tokens)
+	assert.Equal(t, []int32{3, 2}, r.verify(line("a", 1, round))[0].Tokens)
+}
+
+func TestATopPOfZeroKeepsTheBestToken(t *testing.T) {
+	const round = `"top_p": 0, "logprobs": 0, "draft_tokens": [], "logits": [[0, 1, 1.1]]`
+	verdict := newRig(t, nil).verify(line("a", 0, round))[0]
+	assert.Equal(t, []int32{2}, verdict.Tokens)
+	assert.Equal(t, []int32{1}, verdict.Ranks)
+}
