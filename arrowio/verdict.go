@@ -101,6 +101,12 @@ func packVerdicts(id IDType, verdicts []Verdict) *pack.Packer {
 		}
 	}
 	out := (*[numVerdictColumns]pack.Column)(p.Columns)
+	// States can be many megabytes, and growing to that by steps would leave several times as much garbage.
+	stateBytes := 0
+	for i := range verdicts {
+		stateBytes += len(verdicts[i].State)
+	}
+	out[outState].Reserve(stateBytes)
 	for i := range verdicts {
 		verdicts[i].packKey(out, id)
 		verdicts[i].packOutcome(out)

@@ -39,7 +39,7 @@ func TestEverySuiteReports(t *testing.T) {
 	assert.Len(t, bySuite["lists"], len(lists))
 	require.Len(t, bySuite["limits"], len(heavyInputs))
 	for _, result := range bySuite["limits"] {
-		assert.Regexp(t, `^[1-9]\d* served(;|$)`, result.Note, "%s is within every limit at this size", result.Case)
+		assert.Regexp(t, `^[1-9]\d* served;`, result.Note, "%s is within every limit at this size", result.Case)
 	}
 	first := bySuite["verify"][0]
 	assert.Equal(t, "greedy, 1 request, 1 core", first.Case)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"runtime"
 	"runtime/metrics"
+	"syscall"
 	"time"
 
 	"github.com/draftgate/draftgate/config"
@@ -13,6 +14,8 @@ import (
 // cost is what some input took, from its first byte to its last verdict.
 type cost struct {
 	elapsed time.Duration
+	// busy is the processor time of the whole process, which other work on the machine hardly changes.
+	busy time.Duration
 	// allocated counts all memory that was taken, and peak the most that was held at once, garbage included.
 	allocated, peak int64
 	stats           pipeline.Stats
@@ -32,9 +35,12 @@ func (r *runner) costOf(cfg config.Config, feed func(*pipeline.Stage) error) (co
 		if err := errors.Join(err, stage.Close(), r.ctx.Err()); err != nil {
 			return cost{}, err
 		}
-		if attempt == 0 || c.elapsed < best.elapsed {
+		if attempt == 0 {
 			best.elapsed = c.elapsed
+			best.busy = c.busy
 		}
+		best.elapsed = min(best.elapsed, c.elapsed)
+		best.busy = min(best.busy, c.busy)
 		best.allocated = max(best.allocated, c.allocated)
 		best.peak = max(best.peak, c.peak)
 	}
@@ -45,17 +51,28 @@ func (r *runner) costOf(cfg config.Config, feed func(*pipeline.Stage) error) (co
 func watch(run func() error) (cost, error) {
 	runtime.GC()
 	runtime.GC() // Pools take two collections to empty.
-	heldBefore, allocatedBefore := readMemory()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	heldBefore := heldBytes()
 	done := make(chan struct{})
 	peak := make(chan int64)
 	go func() { peak <- peakUntil(done) }()
 
+	busyBefore := processorTime()
 	start := time.Now()
 	err := run()
-	elapsed := time.Since(start)
+	c := cost{elapsed: time.Since(start), busy: processorTime() - busyBefore}
+	runtime.ReadMemStats(&after) // This also brings the sampled figures up to date.
 	close(done)
-	_, allocated := readMemory()
-	return cost{elapsed: elapsed, allocated: allocated - allocatedBefore, peak: max(0, <-peak-heldBefore)}, err
+	c.allocated = int64(after.TotalAlloc - before.TotalAlloc)
+	c.peak = max(0, <-peak-heldBefore)
+	return c, err
+}
+
+func processorTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // It fails only for wrong arguments.
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func peakUntil(done <-chan struct{}) (peak int64) {
@@ -67,20 +84,16 @@ func peakUntil(done <-chan struct{}) (peak int64) {
 		case <-done:
 			running = false
 		}
-		held, _ := readMemory()
-		peak = max(peak, held)
+		peak = max(peak, heldBytes())
 	}
 	return peak
 }
 
-func readMemory() (held, allocated int64) {
-	samples := []metrics.Sample{
-		{Name: "/memory/classes/heap/objects:bytes"},
-		{Name: "/memory/classes/heap/stacks:bytes"},
-		{Name: "/gc/heap/allocs:bytes"},
-	}
+// heldBytes does not stop the world, as runtime.ReadMemStats would.
+func heldBytes() int64 {
+	samples := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
 	metrics.Read(samples)
-	return int64(samples[0].Value.Uint64() + samples[1].Value.Uint64()), int64(samples[2].Value.Uint64())
+	return int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
 }
 
 func (r *runner) costResult(name string, c cost) Result {

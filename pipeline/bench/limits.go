@@ -73,7 +73,7 @@ func (r *runner) timeHeavy(input heavyInput) error {
 		return err
 	}
 	result := r.costResult(input.name, c)
-	result.Note = describeOutcomes(c.stats)
+	result.Note = fmt.Sprintf("%s; %.2f s of processor time", describeOutcomes(c.stats), c.busy.Seconds())
 	if c.elapsed > mostTime || c.peak > mostBytes {
 		result.Note += fmt.Sprintf("; OVER the aim of %v and %.0f MB", mostTime, mostBytes/1e6)
 	}

@@ -49,8 +49,8 @@ func (r *runner) listSuite() error {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		result := r.costResult(name, long)
-		result.Baseline = "a tenth of it"
-		result.Ratio = float64(long.elapsed) / float64(short.elapsed)
+		result.Baseline = "a tenth of it, in processor time"
+		result.Ratio = float64(long.busy) / float64(max(1, short.busy))
 		memoryRatio := float64(long.allocated) / float64(max(1, short.allocated))
 		result.Note = fmt.Sprintf("allocates %.1f× as much", memoryRatio)
 		if max(result.Ratio, memoryRatio) > mostGrowth {

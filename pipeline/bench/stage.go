@@ -1,12 +1,10 @@
 package bench
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
 	"runtime/debug"
-	"syscall"
 	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -142,16 +140,15 @@ func (r *runner) liveRequests(name string, stage *pipeline.Stage, rounds []kerne
 	}
 	held := inUse() - before
 	runtime.KeepAlive(rounds)
-	var busy, rested syscall.Rusage
+
 	debug.FreeOSMemory() // Otherwise the runtime is still tidying up after the collections above.
 	time.Sleep(idle)
-	err := syscall.Getrusage(syscall.RUSAGE_SELF, &busy)
+	busyBefore := processorTime()
 	time.Sleep(idle)
-	err = cmp.Or(err, syscall.Getrusage(syscall.RUSAGE_SELF, &rested))
-	spent := rested.Utime.Nano() + rested.Stime.Nano() - busy.Utime.Nano() - busy.Stime.Nano()
+	spent := processorTime() - busyBefore
 	result := r.result(trial{name: name}, timing{micros: float64(took.Microseconds()) / requests})
 	result.Note = fmt.Sprintf("%d live in %.1f MB, and %.2f%% of a core when idle",
 		stage.Stats().LiveRequests, float64(held)/1e6, 100*float64(spent)/float64(idle))
 	r.report(result)
-	return err
+	return nil
 }

@@ -76,6 +76,7 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	counter("device_failovers_total", "Devices that were given up.", stats.Failovers)
 	counter("actor_restarts_total", "Panics of actors.", stats.Restarts)
 	gauge("live_requests", "Requests that hold state.", int64(stats.LiveRequests))
+	gauge("live_bytes", "Bytes that live requests hold in settings and token counts.", stats.LiveBytes)
 	gauge("regions", "Registered memory regions.", int64(s.service.Regions()))
 	queued := stats.QueuedBytes
 	for stream, bytes := range map[string]int64{"drafts": queued.Drafts, "targets": queued.Targets, "masks": queued.Masks} {

@@ -55,7 +55,7 @@ func Start(cfg config.Config, log zerolog.Logger) (_ *Server, err error) {
 	s := &Server{config: cfg, log: log, health: health.NewServer()}
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, s.stop())
+			err = errors.Join(err, s.stop(cfg.Timeouts.Launch))
 		}
 	}()
 	if err := errors.Join(cfg.Validate(), s.loadSecrets()); err != nil {
@@ -164,7 +164,7 @@ func (s *Server) Shutdown() error {
 		return err
 	case <-ctx.Done():
 	}
-	// Nothing can interrupt a launch. The rest of stopping, such as closing a recording, is worth a short wait.
+	// The last verdicts and the recording are worth a short wait, but a full socket or a dead disk may never end it.
 	select {
 	case err := <-stopped:
 		return err
@@ -188,8 +188,12 @@ func (s *Server) drainAndStop(ctx context.Context) error {
 	s.health.Shutdown()
 	s.node.Leave()
 	var late error
+	regionWait := s.config.Timeouts.Launch
 	if s.stage.Drain(ctx) != nil {
-		late = s.errLate()
+		// Giving up the launches sends their clients an error, and makes a recording whole.
+		// Such a launch may never let go of its regions.
+		late = errors.Join(s.errLate(), s.stage.Shutdown(ctx))
+		regionWait = callGrace / 2
 	}
 	// Calls that carry verdicts end by themselves. Idle ones, such as a producer of masks, would never.
 	force := time.AfterFunc(callGrace, func() {
@@ -200,7 +204,7 @@ func (s *Server) drainAndStop(ctx context.Context) error {
 	})
 	defer force.Stop()
 	s.grpc.GracefulStop()
-	return errors.Join(late, s.stop())
+	return errors.Join(late, s.stop(regionWait))
 }
 
 func withLimit(limit time.Duration) (context.Context, context.CancelFunc) {
@@ -210,8 +214,8 @@ func withLimit(limit time.Duration) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.Background(), limit)
 }
 
-// stop also undoes a Start that failed half way.
-func (s *Server) stop() (err error) {
+// stop also undoes a Start that failed half way. It waits so long for the rounds that read a region.
+func (s *Server) stop(regionWait time.Duration) (err error) {
 	s.node.Leave()
 	for _, web := range s.web {
 		err = errors.Join(err, web.Close())
@@ -220,7 +224,7 @@ func (s *Server) stop() (err error) {
 		_ = listener.Close() // Most were closed by their servers.
 	}
 	if s.service != nil {
-		ctx, cancel := withLimit(s.config.Timeouts.Launch)
+		ctx, cancel := withLimit(regionWait)
 		defer cancel()
 		err = errors.Join(err, s.service.Close(ctx))
 	}

@@ -195,11 +195,12 @@ func (s *Service) describeAction(ctx context.Context, _ struct{}) (reply, error)
 	_, err := localPeerOf(ctx)
 	isLocal := err == nil
 	return reply{
-		"instance": s.instance,
-		"protocol": protocolVersion,
-		"devices":  devices,
-		"columns":  arrowio.ColumnNames(),
-		"direct":   isLocal,
-		"regions":  isLocal && s.config.Serve.Regions > 0,
+		"instance":       s.instance,
+		"protocol":       protocolVersion,
+		"devices":        devices,
+		"columns":        arrowio.ColumnNames(),
+		"checks_resends": true,
+		"direct":         isLocal,
+		"regions":        isLocal && s.config.Serve.Regions > 0,
 	}, nil
 }

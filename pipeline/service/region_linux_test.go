@@ -84,14 +84,14 @@ func TestSomeRoundsOfABatchMayHaveNoDraftRows(t *testing.T) {
 	r := newRig(t, nil)
 	answer, err := act(t, r, "register_region", shareRows(t))
 	require.NoError(t, err)
-	// A q of [0 9 0] could not have given draft 0, so a round fails exactly if it reads that row.
-	round := `"draft_tokens": [0], "logits": [[99, 0, 0], [0, 0, 99]], `
+	// A threshold is refused beside a draft law, so a round fails exactly if it has one.
+	round := `"threshold_acc": 0.5, "draft_tokens": [0], "logits": [[99, 0, 0], [0, 0, 99]], `
 	ref := fmt.Sprintf(`{"region": %q, "offset": 4, "rows": 1, "width": 3, "dtype": "float32"}`, answer["region"])
 	verdicts := r.verify(
 		line("referenced", 0, round+`"draft_probs_ref": `+ref),
 		line("absent", 0, round+`"draft_probs_ref": null`),
 		line("inline", 0, round+`"draft_probs": [[1, 0, 0]]`))
-	assert.NotNil(t, verdicts[0].Err)
+	assert.ErrorContains(t, verdicts[0].Err, "without a draft law")
 	assert.Equal(t, []int32{0, 2}, verdicts[1].Tokens)
-	assert.Equal(t, []int32{0, 2}, verdicts[2].Tokens)
+	assert.ErrorContains(t, verdicts[2].Err, "without a draft law")
 }

@@ -182,11 +182,11 @@ func TestDescribeSaysWhatTheStageUnderstands(t *testing.T) {
 
 func TestADraftIDMapIsSentOnce(t *testing.T) {
 	r := newRig(t, nil)
-	// The drafter's two columns are the target's tokens 3 and 1. Without the map, its row would be too narrow.
-	const round = `"draft_tokens": [3], "draft_probs": [[1, 0]], "logits": [[0, 0, 0, 99], [0, 0, 99, 0]]`
-	assert.NotNil(t, r.verify(line("unmapped", 0, round))[0].Err)
-	assert.Equal(t, []int32{3, 2}, r.verify(line("a", 0, round+`, "draft_id_map": [3, 1]`))[0].Tokens)
-	assert.Equal(t, []int32{3, 2}, r.verify(line("a", 1, round))[0].Tokens)
+	const round = `"draft_tokens": [3], "logits": [[0, 0, 0, 99], [0, 0, 99, 0]], `
+	const narrow = `"draft_probs": [[1, 0]]`
+	assert.Equal(t, []int32{3, 2}, r.verify(line("a", 0, round+narrow+`, "draft_id_map": [3, 1]`))[0].Tokens)
+	assert.Equal(t, []int32{3, 2}, r.verify(line("a", 1, round+narrow))[0].Tokens)
+	assert.ErrorContains(t, r.verify(line("a", 2, round+`"draft_probs": [[0, 0, 0, 1]]`))[0].Err, "draft_id_map")
 }
 
 func TestATopPOfZeroKeepsTheBestToken(t *testing.T) {
@@ -194,4 +194,11 @@ func TestATopPOfZeroKeepsTheBestToken(t *testing.T) {
 	verdict := newRig(t, nil).verify(line("a", 0, round))[0]
 	assert.Equal(t, []int32{2}, verdict.Tokens)
 	assert.Equal(t, []int32{1}, verdict.Ranks)
+}
+
+func TestABatchUnderTheLimitIsServedThoughItsListsAreCopied(t *testing.T) {
+	r := newRig(t, func(c *config.Config) { c.Limits.BatchBytes = 160 * config.KiB })
+	// JSON numbers travel as float64, so this is 120 kB, and half as much again once it is copied.
+	prompt := `, "prompt_tokens": [` + strings.Repeat("1,", 15_000) + `1]`
+	assert.Equal(t, []int32{1, 2}, r.verify(line("a", 0, whole+prompt))[0].Tokens)
 }

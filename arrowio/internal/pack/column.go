@@ -2,6 +2,7 @@ package pack
 
 import (
 	"encoding/binary"
+	"slices"
 	"unsafe"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -120,6 +121,9 @@ func (c *Column) Text(text string) {
 	c.text = append(c.text, text...)
 	c.End()
 }
+
+// Reserve makes room for so many more bytes of text or binary data.
+func (c *Column) Reserve(bytes int) { c.text = slices.Grow(c.text, bytes) }
 
 // Bytes appends binary data.
 func (c *Column) Bytes(data []byte) {
