@@ -27,6 +27,7 @@ type gpu struct {
 	runJobs, readElements, applyBitmask, copyIn uintptr
 	walkChains, surveyChains, concludeChains    uintptr
 	walkGreedyChains, surveyGreedyChains        uintptr
+	step                                        stepKernels
 	// transfers is the stream of Read and Write, which may run beside a launch.
 	transfers uintptr
 	runner    runner
@@ -82,6 +83,9 @@ func Open(ordinal int) (backend.Backend, error) {
 
 func (g *gpu) start() error {
 	if err := g.loadKernels(); err != nil {
+		return err
+	}
+	if err := g.step.load(g, stepImage); err != nil {
 		return err
 	}
 	if err := g.call(g.createStream, uintptr(unsafe.Pointer(&g.transfers)), streamNonBlocking); err != nil {

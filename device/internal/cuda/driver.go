@@ -33,16 +33,16 @@ type function struct {
 
 // driver holds the entry points that are used. It is loaded once, and never unloaded.
 type driver struct {
-	init, version, deviceCount, device                                function
-	deviceName, deviceUUID, deviceAttribute, deviceMemory             function
-	retainContext, releaseContext, pushContext, popContext            function
-	loadImage, unloadModule, moduleFunction, setAttribute             function
-	largestCluster, occupancy, launchKernel                           function
-	createStream, destroyStream, queryStream, waitStream, isCapturing function
-	createEvent, destroyEvent, recordEvent, queryEvent, waitEvent     function
-	alloc, free, allocAsync, freeAsync, upload, download, fill        function
-	allocHost, freeHost, register, unregister, hostAddress            function
-	importHandle, closeHandle, addressRange, nameOfError, textOfError function
+	init, version, deviceCount, device                                  function
+	deviceName, deviceUUID, deviceAttribute, deviceMemory               function
+	retainContext, releaseContext, pushContext, popContext, waitContext function
+	loadImage, unloadModule, moduleFunction, setAttribute               function
+	largestCluster, occupancy, launchKernel                             function
+	createStream, destroyStream, queryStream, waitStream, isCapturing   function
+	createEvent, destroyEvent, recordEvent, queryEvent, waitEvent       function
+	alloc, free, allocAsync, freeAsync, upload, download, fill          function
+	allocHost, freeHost, register, unregister, hostAddress              function
+	importHandle, closeHandle, addressRange, nameOfError, textOfError   function
 
 	// openHandle returns importHandle as a Go function, since only such a one can pass a struct by value.
 	openHandle           func() func(addr *uint64, handle ipcHandle, flags uint32) uint32
@@ -66,6 +66,7 @@ func (d *driver) symbols() map[string]*function {
 		"cuDevicePrimaryCtxRetain":     &d.retainContext,
 		"cuDevicePrimaryCtxRelease_v2": &d.releaseContext,
 		"cuCtxPushCurrent_v2":          &d.pushContext,
+		"cuCtxSynchronize":             &d.waitContext,
 		"cuCtxPopCurrent_v2":           &d.popContext,
 
 		"cuModuleLoadDataEx":  &d.loadImage,

@@ -4,7 +4,7 @@
 #include "types.cuh"
 
 // The purpose of a draw is the last word of its counter.
-enum Purpose : u32 { ForAcceptance, ForToken, ForPlainToken };
+enum Purpose : u32 { ForAcceptance, ForToken, ForPlainToken, ForDraft };
 
 // philox returns the four random words that a key gives at a counter.
 INLINE uint4 philox(u64 key, uint4 counter) {

@@ -1,0 +1,156 @@
+package cuda
+
+import (
+	"cmp"
+	"math"
+	"sort"
+	"unsafe"
+
+	"github.com/draftgate/draftgate/internal/plan"
+	"github.com/draftgate/draftgate/internal/step"
+	"github.com/draftgate/draftgate/kernels"
+	"github.com/draftgate/draftgate/kernels/rowop"
+)
+
+// stepFeatures are those that the step kernels run whole.
+const stepFeatures = plan.Filters | plan.FilterOrders | plan.Penalties | plan.Bias | plan.AllowedTokens | plan.BadWords |
+	plan.Stops | plan.Logprobs | plan.ChosenLogprobs | plan.Invariant | plan.FilterDrafts | plan.DraftIDMap | plan.Trees
+
+// slotPacker turns a request into a slot's record and lists. Used again, it allocates nothing.
+type slotPacker struct {
+	bias, earlyBias []kernels.TokenBias
+	words           []slotWord
+	prefixes        []int32
+	unplaced        []unplacedList
+}
+
+// unplacedList is a list that must be copied to where the card can read it, at a multiple of 8.
+type unplacedList struct {
+	// addr is the field of the record that takes its address.
+	addr *uint64
+	data []byte
+}
+
+// pack overwrites a record, but for the addresses of the lists that it returns, which are good until the next call.
+// The seen list, if there is one, comes last and may be empty. It leaves the columns of a draft_id_map to the caller.
+func (p *slotPacker) pack(record *slotRecord, request *kernels.Request, settings *plan.Settings, vocab int) []unplacedList {
+	*record = slotRecord{
+		generator:     request.Generator,
+		length:        uint32(request.History.Len()),
+		finish:        step.FinishOf(request.Finish),
+		vocab:         uint32(vocab),
+		rule:          slotRules[settings.Rule],
+		minTokens:     saturatedCount(settings.MinTokens),
+		maxTokens:     saturatedCount(settings.MaxTokens),
+		target:        samplingOf(&settings.Target, vocab),
+		draft:         samplingOf(&settings.Draft, vocab),
+		penalties:     settings.Penalties,
+		penalizes:     settings.Needs&plan.Penalties != 0,
+		filtersDrafts: settings.FilterDrafts,
+		mappedColumns: uint32(len(settings.DraftIDMap)),
+	}
+	if settings.Needs&plan.Logprobs != 0 {
+		record.setReport(&settings.Report)
+	}
+
+	p.unplaced = p.unplaced[:0]
+	p.packBiases(record, settings.Lists)
+	addList(p, &record.stops, settings.StopTokens)
+	addList(p, &record.chosen, settings.LogprobTokenIDs)
+	if settings.Needs&plan.AllowedTokens != 0 {
+		addList(p, &record.allowed, settings.Allowed().Bytes())
+	}
+	if len(settings.BadWords) > 0 {
+		p.packWords(record, settings.BadWords, request.History.Tail())
+	}
+	if record.penalizes {
+		seen := seenWithin(&request.History, vocab)
+		record.seen.count = uint32(len(seen))
+		p.unplaced = append(p.unplaced, unplacedList{&record.seen.addr, bytesOf(seen)})
+	}
+	return p.unplaced
+}
+
+// saturatedCount takes kernels.Off, and any count that no output reaches, to the largest.
+func saturatedCount(count int) uint32 { return uint32(min(uint64(count), math.MaxUint32)) }
+
+func samplingOf(s *plan.Sampling, vocab int) slotSampling {
+	sampling := slotSampling{
+		topP:        s.TopP,
+		scale:       s.Scale,
+		filterScale: cmp.Or(s.FilterScale, s.Scale),
+		floor:       s.Floor,
+		order:       uint32(s.Order),
+		greedy:      s.Greedy,
+	}
+	if int(s.TopK) < vocab {
+		sampling.topK = uint32(s.TopK)
+	}
+	return sampling
+}
+
+func (r *slotRecord) setReport(report *plan.Report) {
+	r.reportMode = slotReports[report.Mode]
+	if report.Certain {
+		r.reportMode = certainReport
+	}
+	r.reportScale = report.Scale
+	r.alternatives = uint32(report.Alternatives)
+}
+
+func (p *slotPacker) packBiases(record *slotRecord, lists *plan.Lists) {
+	p.bias = appendBiases(p.bias[:0], lists.Bias)
+	p.earlyBias = appendBiases(p.earlyBias[:0], lists.EarlyBias)
+	addList(p, &record.bias, p.bias)
+	addList(p, &record.earlyBias, p.earlyBias)
+}
+
+func appendBiases(biases []kernels.TokenBias, edits []rowop.Edit) []kernels.TokenBias {
+	for _, edit := range edits {
+		biases = append(biases, kernels.TokenBias{Token: edit.Token, Bias: edit.Bias})
+	}
+	return biases
+}
+
+// packWords writes each prefix, and the end of the output, last token first.
+func (p *slotPacker) packWords(record *slotRecord, words [][]int32, tail []int32) {
+	p.words = p.words[:0]
+	p.prefixes = p.prefixes[:0]
+	for _, word := range words {
+		last := len(word) - 1
+		p.words = append(p.words, slotWord{token: word[last], first: uint32(len(p.prefixes)), prefixLength: uint32(last)})
+		for i := last - 1; i >= 0; i-- {
+			p.prefixes = append(p.prefixes, word[i])
+		}
+	}
+	addList(p, &record.words, p.words)
+	p.unplaced = append(p.unplaced, unplacedList{&record.prefixes, bytesOf(p.prefixes)})
+	for back := range record.recent {
+		record.recent[back] = kernels.Padding
+		if back < len(tail) {
+			record.recent[back] = tail[len(tail)-1-back]
+		}
+	}
+}
+
+// seenWithin leaves out the ids that have no logit to change.
+func seenWithin(history *kernels.History, vocab int) []kernels.TokenCount {
+	seen, _ := history.Counts()
+	firstFrom := func(token int) int {
+		return sort.Search(len(seen), func(i int) bool { return int(seen[i].Token) >= token })
+	}
+	return seen[firstFrom(0):firstFrom(vocab)]
+}
+
+// addList leaves the address of an empty list null.
+func addList[T any](p *slotPacker, list *slotList, entries []T) {
+	if len(entries) > 0 {
+		list.count = uint32(len(entries))
+		p.unplaced = append(p.unplaced, unplacedList{&list.addr, bytesOf(entries)})
+	}
+}
+
+func bytesOf[T any](entries []T) []byte {
+	data := unsafe.SliceData(entries)
+	return unsafe.Slice((*byte)(unsafe.Pointer(data)), len(entries)*int(unsafe.Sizeof(*data)))
+}

@@ -1,0 +1,180 @@
+//go:build !race
+
+package cuda_test
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/draftgate/draftgate/device"
+	"github.com/draftgate/draftgate/device/internal/cuda"
+	"github.com/draftgate/draftgate/internal/cudatest"
+	"github.com/draftgate/draftgate/internal/step"
+	"github.com/draftgate/draftgate/kernels"
+)
+
+// stepper is slots on a device, and the arrays that a test has put in its memory.
+type stepper struct {
+	step.Slots
+	t      *testing.T
+	device *device.Device
+	read   map[uint64]func() []byte
+}
+
+func newStepper(t *testing.T, name string, config step.Config) *stepper {
+	d, err := device.Open(name, device.Options{})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, d.Close()) })
+	slots, err := step.Open(d, config)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, slots.Close()) })
+	return &stepper{Slots: slots, t: t, device: d, read: map[uint64]func() []byte{}}
+}
+
+func (s *stepper) array(elements step.Type, width int, data []byte) step.Array {
+	a := step.Array{Rows: int64(len(data) / elements.Size() / width), Width: int64(width), Stride: int64(width), Type: elements}
+	data = slices.Clone(data)
+	if !s.device.HasMemory() {
+		a.Addr = uint64(uintptr(unsafe.Pointer(&data[0])))
+		s.read[a.Addr] = func() []byte { return data }
+		return a
+	}
+	buffer, err := s.device.Upload(data)
+	require.NoError(s.t, err)
+	a.Addr = buffer.Row(kernels.MaskWord).Addr()
+	s.read[a.Addr] = func() []byte {
+		require.NoError(s.t, buffer.Download(data, 0))
+		return data
+	}
+	return a
+}
+
+func (s *stepper) integers(width int, values ...int32) step.Array {
+	data, _ := binary.Append(nil, binary.LittleEndian, values)
+	return s.array(step.Int32, width, data)
+}
+
+func (s *stepper) result(elements step.Type, rows, width int) step.Array {
+	return s.array(elements, width, make([]byte, 4*rows*width))
+}
+
+// words waits for the stream, and returns the bits of some results.
+func (s *stepper) words(arrays ...step.Array) (words [][]int32) {
+	_, err := s.Generator(0, 0)
+	require.NoError(s.t, err)
+	for _, a := range arrays {
+		words = append(words, make([]int32, a.Rows*a.Width))
+		_, err := binary.Decode(s.read[a.Addr](), binary.LittleEndian, words[len(words)-1])
+		require.NoError(s.t, err)
+	}
+	return words
+}
+
+// hardRound is a request's round on hard rows. Its drafts are made by the device under test.
+type hardRound struct {
+	request           *kernels.Request
+	elements          step.Type
+	vocab             int
+	parents           []int32
+	logits, draftRows []byte
+	mask              []int32
+	hasQ              bool
+}
+
+func newHardRound(random *rand.Rand, logit func(int, *rand.Rand) float64, vocab int) *hardRound {
+	r := &hardRound{request: hardRequest(random, vocab), vocab: vocab, hasQ: random.IntN(3) > 0}
+	r.elements = pick(random, step.BFloat16, step.BFloat16, step.Float16, step.Float32)
+	// The long chain makes the block rule come back to rows whose scratch has been used again.
+	r.parents = pick(random, []int32{-1, 0}, []int32{-1, -1, 0, 0, 1}, []int32{-1, 0, 1, 2, 3, 4})
+	noise := pick(random, 0, 0.3)
+	for range len(r.parents) + 1 {
+		for _, rank := range random.Perm(vocab) {
+			value := logit(rank+1, random)
+			r.logits = appendFloat(r.logits, r.elements, value)
+			r.draftRows = appendFloat(r.draftRows, r.elements, value+noise*random.NormFloat64())
+		}
+	}
+	if random.IntN(3) == 0 {
+		for range (len(r.parents) + 1) * ((vocab + 31) / 32) {
+			r.mask = append(r.mask, int32(random.Uint32()|random.Uint32()))
+		}
+	}
+	return r
+}
+
+// play drafts the round and verifies it twice, the second time after the first was committed. It returns every result.
+func (r *hardRound) play(s *stepper) (results [][]int32) {
+	require.NoError(s.t, s.Start(0, r.request, nil, 0))
+	drafts := len(r.parents)
+	call := step.Verify{
+		Slots:       s.integers(1, 0),
+		DraftCounts: s.integers(1, int32(drafts)),
+		Drafts:      s.result(step.Int32, drafts, 1),
+		Parents:     s.integers(1, r.parents...),
+		Logits:      s.array(r.elements, r.vocab, r.logits),
+		Tokens:      s.result(step.Int32, 1, drafts+1),
+		Counts:      s.result(step.Int32, 1, 1),
+		Errors:      s.result(step.Int32, 1, 1),
+		Logprobs:    s.result(step.Float32, 1, drafts+1),
+		Ranks:       s.result(step.Int32, 1, drafts+1),
+		TopTokens:   s.result(step.Int32, drafts+1, kernels.MaxLogprobs),
+		TopLogprobs: s.result(step.Float32, drafts+1, kernels.MaxLogprobs),
+	}
+	draftRows := s.array(r.elements, r.vocab, r.draftRows)
+	if r.hasQ {
+		call.DraftRows = draftRows
+	}
+	if r.mask != nil {
+		call.Mask = s.integers((r.vocab+31)/32, r.mask...)
+	}
+	for i, parent := range r.parents {
+		require.NoError(s.t, s.Draft(&step.Draft{
+			Slots:   call.Slots,
+			Logits:  part(draftRows, int(parent+1)*r.vocab, r.vocab),
+			Earlier: part(call.Drafts, 0, i),
+			Parents: part(call.Parents, 0, i+1),
+			Tokens:  part(call.Drafts, i, 1),
+		}, 0))
+	}
+	for range 2 {
+		require.NoError(s.t, s.Verify(&call, 0))
+		results = append(results, s.words(call.Drafts, call.Errors, call.Tokens, call.Logprobs, call.Ranks)...)
+		results = append(results, s.words(call.TopTokens, call.TopLogprobs)...)
+	}
+	return results
+}
+
+// part views some adjacent elements of an array as one row.
+func part(a step.Array, first, count int) step.Array {
+	return step.Array{Addr: a.Addr + uint64(first*a.Type.Size()), Rows: 1, Width: int64(count), Type: a.Type}
+}
+
+// The conformance suite has the breadth. This has the rows, and the shapes of teams, that choose among the kernels' paths.
+func TestHardRowsGiveTheCPUsResultsInEveryTeaming(t *testing.T) {
+	vocabs, repeats := []int{4608, 6500, 9001}, 1
+	if !cudatest.Use(t) {
+		vocabs, repeats = []int{6500, 50_257, 151_936, 300_001}, 3
+	}
+	t.Setenv("EMULATED_PROCESSORS", "4")
+	for i, teams := range [][3]int{{1, 1, 4}, {3, 1, 4}, {4, 2, 0}, {7, 7, 4}, {200, 3, 4}}[:min(5, 3+repeats)] {
+		t.Run(fmt.Sprint(teams), func(t *testing.T) {
+			cuda.UseTeaming(t, teams[0], teams[1], teams[2])
+			random := rand.New(rand.NewPCG(uint64(i), 1))
+			vocab := vocabs[i%len(vocabs)]
+			config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 6}
+			cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
+			for _, rows := range slices.Repeat(hardRows, repeats) {
+				round := newHardRound(random, rows.logit, vocab)
+				assert.Equal(t, round.play(cpu), round.play(gpu), "%s, %v, parents %v, q %v, mask %v, %+v",
+					rows.name, round.elements, round.parents, round.hasQ, round.mask != nil, round.request.Settings)
+			}
+		})
+	}
+}

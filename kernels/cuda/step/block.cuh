@@ -1,0 +1,46 @@
+// What the threads of one block share: running sums, and a work area. Every thread must call each function.
+#pragma once
+
+#include "../common/reduce.cuh"
+#include "instructions.cuh"
+#include "launch.cuh"
+
+// The work area belongs to one pass at a time. Each clears the part that it uses, and ends with a barrier.
+constexpr u32 WorkBytes = (32 << 10) + 16;
+__shared__ uint4 work_vectors[WorkBytes / 16];
+
+template <class T>
+INLINE T* work_area() {
+  return reinterpret_cast<T*>(work_vectors);
+}
+
+INLINE void clear_work_area(u32 bytes) {
+  __syncthreads();
+  ROLLED for (u32 i = threadIdx.x; 16 * i < bytes; i += Threads) work_vectors[i] = {0, 0, 0, 0};
+  __syncthreads();
+}
+
+// RunningSum is a thread's place in the sum of one number from each thread.
+struct RunningSum {
+  u64 before, own, total;
+};
+
+OUTLINE RunningSum block_running_sum(u64 own) {
+  const u64 through_lane = running_sum(own);
+  const u64 of_warp = warp_results(__shfl_sync(AllLanes, through_lane, 31));
+  const u64 before_warp = warp_sum(lane() < warp() ? of_warp : 0);
+  return {before_warp + through_lane - own, own, warp_sum(of_warp)};
+}
+
+// Crossing is the thread at which a running sum first exceeds a point, and how far the point lies into its number.
+struct Crossing {
+  u32 thread;
+  u64 rest;
+};
+
+// crossing takes a point below the total.
+OUTLINE Crossing crossing(RunningSum sum, u64 point) {
+  const u64 rest = point - sum.before;  // It wraps round in the threads after the crossing.
+  const u64 found = block_max(rest < sum.own ? rest * Threads + threadIdx.x : 0);
+  return {u32(found % Threads), found / Threads};
+}

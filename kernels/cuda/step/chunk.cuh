@@ -1,0 +1,141 @@
+// The two ways to read a chunk. Nearly all chunks are plain: a vector load and the mask give their values. The others
+// are special: they have edits, lie at the row's edge, are mapped, or hold a value that needs a second look.
+#pragma once
+
+#include "edits.cuh"
+
+INLINE u32 mask_bits(const u8* mask, u32 chunk) { return mask == nullptr ? 0xff : __ldg(mask + chunk); }
+INLINE u32 allowed_bits(const Law& law, u32 chunk) { return mask_bits(law.mask, chunk) & mask_bits(law.second_mask, chunk); }
+
+INLINE u32 element_bits(const Law& law, u32 column) {
+  if (law.type == Float32) return __ldg(reinterpret_cast<const u32*>(law.values) + column);
+  return __ldg(reinterpret_cast<const u16*>(law.values) + column);
+}
+
+// special_values is rowop.Law.ValueAt for any chunk, even one beyond the row. An invalid value is +∞.
+OUTLINE Values special_values(const Law& law, u32 chunk) {
+  // Each loop's loads are independent, so they wait for memory together.
+  int columns[ChunkTokens];
+#pragma unroll
+  for (u32 i = 0; i < ChunkTokens; i++) {
+    const u32 token = chunk * ChunkTokens + i;
+    columns[i] = token >= law.width ? -1 : law.columns == nullptr ? int(token) : __ldg(law.columns + token);
+  }
+  u32 elements[ChunkTokens];
+#pragma unroll
+  for (u32 i = 0; i < ChunkTokens; i++) elements[i] = columns[i] < 0 ? 0 : element_bits(law, columns[i]);
+  const u32 allowed = chunk < chunks_in(law.width) ? allowed_bits(law, chunk) : 0;
+
+  Values values;
+#pragma unroll
+  for (u32 i = 0; i < ChunkTokens; i++) {
+    float value = nan_to_infinity(law.type == Float32 ? __uint_as_float(elements[i]) : widen(law.type, elements[i]));
+    if (law.probs && value < 0) value = Infinity;
+    const bool is_absent = columns[i] < 0 || (allowed >> i & 1) == 0 || (law.lenient && value == Infinity);
+    values.of[i] = is_absent ? Absent : value;
+  }
+  if (is_edited(law)) apply_edits(law, chunk, values);
+  return values;
+}
+
+// Vectors is a plain chunk as it lies in memory: one vector, or two of float32, and one more if the row is not aligned.
+struct Vectors {
+  uint4 first, second, third;
+};
+
+// bytes_from returns the 16 bytes that start an even offset into two vectors.
+INLINE uint4 bytes_from(uint4 low, uint4 high, u32 offset) {
+  u32 words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+  for (u32 i = 0; i < 6; i++) words[i] = offset & 8 ? words[i + 2] : words[i];
+#pragma unroll
+  for (u32 i = 0; i < 5; i++) words[i] = offset & 4 ? words[i + 1] : words[i];
+  const u32 picks = offset & 2 ? 0x5432 : 0x3210;
+  return {__byte_perm(words[0], words[1], picks), __byte_perm(words[1], words[2], picks),
+          __byte_perm(words[2], words[3], picks), __byte_perm(words[3], words[4], picks)};
+}
+
+INLINE uint4 keep_floats(uint4 v, u32 bits) {
+  const u32 absent = absent_word(Float32);
+  return {bits & 1 ? v.x : absent, bits & 2 ? v.y : absent, bits & 4 ? v.z : absent, bits & 8 ? v.w : absent};
+}
+
+// Reader reads a law's plain chunks. It lives in registers, where a constant type or alignment leaves no trace.
+struct Reader {
+  const uint4* vectors;
+  u32 offset;
+  Type type;
+  bool aligned, masked;
+
+  INLINE explicit Reader(const Law& law) : type(law.type), masked(law.mask != nullptr) {
+    offset = u64(law.values) % 16;
+    vectors = reinterpret_cast<const uint4*>(law.values - offset);
+    aligned = offset == 0;
+  }
+
+  INLINE const uint4* first_vector(u32 chunk) const { return vectors + (type == Float32 ? 2 * chunk : chunk); }
+
+  // fetch only loads, so several chunks can be on their way before the first is used.
+  INLINE Vectors fetch(u32 chunk) const {
+    const bool wide = type == Float32;
+    const uint4* at = first_vector(chunk);
+    Vectors fetched = {load_now(at)};
+    if (wide || !aligned) fetched.second = load_now(at + 1);
+    if (wide && !aligned) fetched.third = load_now(at + 2);
+    return fetched;
+  }
+
+  // align leaves the chunk's elements in first and, for float32, in second.
+  INLINE void align(Vectors& v) const {
+    if (!aligned) v.first = bytes_from(v.first, v.second, offset);
+    if (!aligned && type == Float32) v.second = bytes_from(v.second, v.third, offset);
+  }
+
+  // keep makes the elements whose bit is clear absent.
+  INLINE void keep(Vectors& v, u32 allowed) const {
+    if (type == Float32) {
+      v.first = keep_floats(v.first, allowed);
+      v.second = keep_floats(v.second, allowed >> 4);
+    } else {
+      v.first = keep_pairs(v.first, allowed, absent_word(type));
+    }
+  }
+
+  INLINE Values plain_values(const Law& law, u32 chunk) const {
+    Vectors v = fetch(chunk);
+    const u32 allowed = masked ? allowed_bits(law, chunk) : 0xff;
+    align(v);
+    if (masked) keep(v, allowed);
+    const u32 words[] = {v.first.x, v.first.y, v.first.z, v.first.w, v.second.x, v.second.y, v.second.z, v.second.w};
+    Values values;
+    if (type == BFloat16) {
+#pragma unroll
+      for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = __uint_as_float(i % 2 ? words[i / 2] & 0xffff0000 : words[i / 2] << 16);
+    } else if (type == Float16) {
+#pragma unroll
+      for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = widen_half(words[i / 2] >> i % 2 * 16);
+    } else {
+#pragma unroll
+      for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = __uint_as_float(words[i]);
+    }
+    return values;
+  }
+
+  // read may give subnormals and -0. Arithmetic and comparisons take them for 0, and whatever makes a key must flush.
+  INLINE Values read(const Law& law, u32 chunk, bool special) const {
+    return special ? special_values(law, chunk) : plain_values(law, chunk);
+  }
+};
+
+// lone_values reads a chunk of which nothing is known.
+OUTLINE Values lone_values(const Law& law, u32 chunk) {
+  return Reader(law).read(law, chunk, is_edited(law) || law.lenient || !law.plain.holds(chunk));
+}
+
+INLINE float value_of_token(const Law& law, u32 token) {
+  const Values values = lone_values(law, token / ChunkTokens);
+  float value = Absent;
+#pragma unroll
+  for (u32 i = 0; i < ChunkTokens; i++) value = i == token % ChunkTokens ? values.of[i] : value;
+  return flush(value);
+}

@@ -1,0 +1,79 @@
+// Advances a slot past the tokens of a round, as kernels.Request.Commit does. One block does it all.
+#pragma once
+
+#include "report.cuh"
+
+// Newcomer is an emitted token that the seen list lacks, and the entry before which it belongs.
+struct Newcomer {
+  int token;
+  u32 place;
+};
+
+// make_room moves each entry of the seen list up by the number of newcomers that belong before it.
+// It works down from the end, and each batch is read before any of it is written.
+INLINE void make_room(const Newcomer* newcomers, u32 count, u32 first_place) {
+  constexpr u32 Batch = 4;
+  TokenCount* seen = slot.seen.at;
+  for (int end = slot.seen.count; end > int(first_place); end -= Batch * Threads) {
+    TokenCount entries[Batch];
+#pragma unroll
+    for (u32 i = 0; i < Batch; i++) {
+      const int place = end - 1 - int(i * Threads + threadIdx.x);
+      entries[i] = place >= int(first_place) ? seen[place] : TokenCount{};
+    }
+    __syncthreads();
+#pragma unroll
+    for (u32 i = 0; i < Batch; i++) {
+      const int place = end - 1 - int(i * Threads + threadIdx.x);
+      if (place < int(first_place)) continue;
+      u32 before = 0;
+      ROLLED for (u32 k = 0; k < count; k++) before += newcomers[k].place <= u32(place);
+      seen[place + before] = entries[i];
+    }
+  }
+  __syncthreads();
+}
+
+// count_tokens merges the emitted tokens into the seen list, and returns its new length.
+// Each distinct token is the business of the thread at its first position.
+OUTLINE u32 count_tokens() {
+  const int token = threadIdx.x < emitted.count ? emitted.tokens[threadIdx.x] : NoToken;
+  bool is_first = token != NoToken;
+  int times = 0;
+  ROLLED for (u32 i = 0; i < emitted.count; i++) {
+    times += emitted.tokens[i] == token;
+    is_first &= emitted.tokens[i] != token || i >= threadIdx.x;
+  }
+  TokenCount* seen = slot.seen.at;
+  const u32 place = is_first ? first_from(seen, slot.seen.count, token) : 0;
+  const bool is_new = is_first && (place == slot.seen.count || seen[place].token != token);
+  const RunningSum news = block_running_sum(is_new);
+  if (is_first && !is_new) seen[place].count += times;
+  if (news.total == 0) return slot.seen.count;
+
+  Newcomer* newcomers = work_area<Newcomer>();
+  const u32 count = u32(news.total);
+  if (is_new) newcomers[news.before] = {token, place};
+  make_room(newcomers, count, ~u32(block_max(is_new ? ~place : 0)));
+  if (is_new) {
+    u32 before = 0;
+    ROLLED for (u32 k = 0; k < count; k++) before += newcomers[k].token < token;
+    seen[place + before] = {token, times};
+  }
+  return slot.seen.count + count;
+}
+
+INLINE void commit(Slot& stored) {
+  const u32 seen_count = slot.penalizes ? count_tokens() : 0;
+  const u32 back = threadIdx.x;
+  if (slot.words.count > 0 && back < MaxWordTokens) {
+    stored.recent[back] = back < emitted.count ? emitted.tokens[emitted.count - 1 - back] : slot.recent[back - emitted.count];
+  }
+  if (threadIdx.x != 0) return;
+  stored.seen.count = seen_count;
+  stored.length = slot.length + emitted.count;
+  stored.finish = emitted.finish;
+  const Method method = current.method;
+  if (method == Method::Nothing || method == Method::Greedy || method == Method::Race) return;
+  (has_drafts() ? stored.draft_rounds : stored.plain_rounds) = round_counter() + 1;
+}

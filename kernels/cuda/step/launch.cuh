@@ -1,0 +1,172 @@
+// All that the host and the step kernels share: a slot, the kernels' arguments, and the sizes of their scratch.
+// device/internal/cuda/step_layout.go has the same structs, field for field.
+#pragma once
+
+#include "../common/arithmetic.cuh"
+
+using i64 = long long;
+
+// Threads is the size of every block. Two blocks fit on a multiprocessor, so one computes while the other waits.
+constexpr u32 Threads = 512;
+// MaxVocab lets each thread of a block hold the weight of one tile.
+constexpr u32 MaxVocab = 1 << 20;
+constexpr u32 MaxChainDrafts = 64;
+constexpr u32 MaxNodes = 257;
+constexpr u32 MaxWindowRows = 64;
+// MaxWordTokens is the longest bad word.
+constexpr u32 MaxWordTokens = 64;
+
+// The enums have the numbers of internal/step, kernels/rowop and step_layout.go.
+enum Code : u32 { OK, BadShape, BadValue, NoTokenAllowed, UnknownRequest, TooLarge, OutOfOrder };
+enum Finish : u32 { NotFinished, FinishStop, FinishLength };
+enum Layout : u32 { ByDraft, ByRow, BySlot };
+enum FilterOrder : u32 { TopPLast, TopPAfterTopK, TopPFirst };
+enum Rule : u32 { BlockRule, TokenRule, InvariantRule };
+enum ReportMode : u32 { NoReport, RawReport, TemperedReport, ProcessedReport, CertainReport };
+
+// NoToken is a draft that was not made, and pads the results.
+constexpr int NoToken = -1;
+constexpr int NoSlot = -1;
+
+template <class T>
+struct List {
+  T* at;
+  u32 count;
+};
+
+struct TokenCount {
+  int token, count;
+};
+
+struct TokenBias {
+  int token;
+  float bias;
+};
+
+// Word is a bad word: it bans its last token after a text that ends with its prefix.
+struct Word {
+  int token;
+  // The prefix lies in Slot::prefixes from first on, last token first.
+  u32 first, prefix_length;
+};
+
+// Sampling turns logits into a law, as plan.Sampling does, except that filter_scale is always set.
+struct Sampling {
+  u64 top_p;
+  float scale, filter_scale, floor;
+  u32 top_k;
+  FilterOrder order;
+  bool greedy;
+};
+
+// Slot is a request. A verifying step advances the first group of fields. The others are its plan.Settings.
+struct Slot {
+  u64 seed, draft_rounds, plain_rounds;
+  u32 length;
+  Finish finish;
+  // seen is by rising token, and has room for the whole vocabulary. It is kept only under a penalty.
+  List<TokenCount> seen;
+  // recent is the end of the output, last token first, padded with NoToken. It is kept only for bad words.
+  int recent[MaxWordTokens];
+
+  // vocab is 0 in a slot that was never started.
+  u32 vocab;
+  Rule rule;
+  u32 min_tokens, max_tokens;
+  Sampling target, draft;
+  Penalties penalties;
+  bool penalizes, filters_drafts;
+  ReportMode report_mode;
+  float report_scale;
+  u32 alternatives;
+  List<const TokenBias> bias, early_bias;
+  List<const int> stops, chosen;
+  // allowed counts bytes, like every mask here.
+  List<const u8> allowed;
+  List<const Word> words;
+  const int* prefixes;
+  // columns is draft_id_map turned round: each token's column in a draft row, or -1.
+  List<const int> columns;
+  u32 mapped_columns;
+};
+
+// Row is a row of floats or of mask words. A mask whose address is null allows every token.
+struct Row {
+  const u8* at;
+  u32 width;
+  Type type;
+};
+
+// An Array's elements are a Type, or one of these. RowTable stands for a matrix whose rows lie anywhere.
+enum Element : u32 { NoArray = 0, Int32 = 4, Int64, RowTable };
+
+// Array is a step.Array that the host has checked.
+struct Array {
+  u8* at;
+  i64 stride;
+  u32 rows, width;
+  u32 element;
+
+  INLINE bool present() const { return element != NoArray; }
+
+  template <class T>
+  INLINE T& cell(i64 row, u32 column = 0) const {
+    return reinterpret_cast<T*>(at)[row * stride + column];
+  }
+
+  INLINE i64 integer(i64 row, u32 column = 0) const { return element == Int64 ? cell<i64>(row, column) : cell<int>(row, column); }
+
+  INLINE void set_integer(i64 row, u32 column, int value) const {
+    if (element == Int64) {
+      cell<i64>(row, column) = value;
+    } else {
+      cell<int>(row, column) = value;
+    }
+  }
+
+  INLINE Row row(i64 index) const {
+    if (element == RowTable) return cell<Row>(index);
+    const Type type = element == Int32 ? Float32 : Type(element);  // Of a mask word, only the size counts.
+    return {at + index * stride * (1 << element_shift(type)), width, type};
+  }
+};
+
+struct BlockScratch;
+
+// Grid says how a launch's blocks share its rounds. The last three numbers change speed, and never a result.
+struct Grid {
+  Slot* slots;
+  // Each block of the launch has a BlockScratch, and RowsPerBlock of RowScratch, which are row_bytes apart.
+  BlockScratch* blocks;
+  u8* rows;
+  u32 row_bytes;
+  u32 slot_count, rounds;
+  // max_drafts sizes the dynamic shared memory: it holds a Node for each draft, and one more.
+  u32 max_drafts;
+  // host_polls makes a round's code the last of its results that the host sees.
+  bool host_polls;
+  // team_blocks work on each round. If it is above 1, there is a team for every round.
+  u32 team_blocks;
+  // window_rows is how many rows a team summarises at once. It is at most team_blocks and MaxWindowRows.
+  u32 window_rows;
+  // counting_blocks is the largest crew that counts bfloat16 values.
+  u32 counting_blocks;
+};
+
+// VerifyCall is step.Verify.
+struct VerifyCall {
+  Grid grid;
+  Layout draft_layout, draft_row_layout;
+  u32 draft_rows_per_slot;
+  bool draft_rows_are_probs;
+  Array slots, draft_counts, row_starts, drafts, parents, logits, mask, draft_rows, has_draft_rows, commit;
+  Array tokens, counts, errors, path, finish, logprobs, ranks, top_tokens, top_logprobs, chosen_logprobs;
+};
+
+// DraftCall is step.Draft.
+struct DraftCall {
+  Grid grid;
+  Array slots, logits, earlier, earlier_counts, parents, tokens, errors;
+};
+
+static_assert(sizeof(Slot) == 544 && sizeof(VerifyCall) == 712 && sizeof(DraftCall) == 280, "step_layout.go must follow");

@@ -1,0 +1,246 @@
+// The rules of kernels/rules, decision for decision. This is plain C++, which one thread of each block runs.
+//
+// A rule that needs work on a whole row writes a request and returns false. Once the team has done that work, the
+// rule is entered again from the top, so it keeps its place in the Decision and in the nodes.
+#pragma once
+
+#include "round.cuh"
+
+// Residual names what is left of a row's p. The zero value is p itself.
+struct Residual {
+  // beta, if above 0, takes away that multiple of the weights of q.
+  double beta;
+  // without_children takes away the row's drafts.
+  bool without_children;
+};
+
+enum class Request : u32 {
+  // The rule waits for the summaries of its row, or for the total of its row's residual.
+  Summarize,
+  Weigh,
+  // The rule has ended at its row. The last token is to be drawn from the residual, is known, or there is none.
+  Draw,
+  Emit,
+  Keep,
+  Fail,
+};
+
+struct Decision {
+  Request request;
+  // row is the node that the rule stands on.
+  u32 row;
+  Residual residual;
+  int token;
+  Code code;
+  // These three are the answer to the last Weigh.
+  u32 weighed_row;
+  double weighed_beta;
+  u64 weighed_total;
+  // has_weights is set once the block rule has been down its chain.
+  bool has_weights;
+
+  INLINE void decide() {
+    switch (current.method) {
+      case Method::TargetOnly: target_only(); break;
+      case Method::Rejection: rejection(); break;
+      case Method::Block: block(); break;
+      case Method::Traversal: traversal(); break;
+      default: follow_winners();
+    }
+  }
+
+  INLINE void answer(u64 total) {
+    weighed_row = row;
+    weighed_beta = residual.beta;
+    weighed_total = total;
+  }
+
+  INLINE Node& here() const { return node_at(row); }
+
+  INLINE bool ask(Request next) {
+    request = next;
+    return false;
+  }
+
+  INLINE bool fail(Code reason) {
+    code = reason;
+    return ask(Request::Fail);
+  }
+
+  // has_laws reports whether this row's p and q are summarised and valid. A row fails the round only here, so one
+  // that was read ahead in vain never does.
+  OUTLINE bool has_laws() {
+    Node& node = here();
+    if (node.checked) return true;
+    if (node.has_p && node.p.scales.top == Absent && node.bans_stops && node.mask.at != nullptr) {
+      // The grammar wins over min_tokens.
+      node.bans_stops = false;
+      node.has_p = false;
+    }
+    if (!node.has_p) return ask(Request::Summarize);
+    if (node.p.scales.top == Infinity) return fail(BadValue);
+    if (node.p.scales.top == Absent) return fail(NoTokenAllowed);
+    if (node.has_q && node.q.total == 0) return fail(BadValue);
+    node.left_total = node.p.total;
+    node.draft_total = node.q.total;
+    node.checked = true;
+    return true;
+  }
+
+  // has_total reports whether weighed_total is that of this row's residual with this beta.
+  INLINE bool has_total(double beta) {
+    if (beta == 0) {
+      weighed_beta = 0;
+      weighed_total = here().p.total;
+      return true;
+    }
+    if (weighed_row == row && weighed_beta == beta) return true;
+    residual = {beta, false};
+    return ask(Request::Weigh);
+  }
+
+  // conclude ends the round at this row, with a draw from (p − beta · q)₊, or from p if that is nothing.
+  OUTLINE bool conclude(double beta) {
+    if (here().finish != NotFinished) return ask(Request::Keep);
+    if (!has_laws() || !has_total(beta)) return false;
+    residual = {weighed_total > 0 ? beta : 0, false};
+    return ask(Request::Draw);
+  }
+
+  // follow_winners is the greedy and invariant rules: drafts stand while they equal their row's winner.
+  INLINE bool follow_winners() {
+    while (here().finish == NotFinished) {
+      if (!has_laws()) return false;
+      token = here().p.winner;
+      u32 child = here().first_child;
+      while (child != 0 && node_at(child).token != token) child = node_at(child).sibling;
+      if (child == 0) return ask(Request::Emit);
+      row = child;
+    }
+    return ask(Request::Keep);
+  }
+
+  // target_only verifies drafts that have no law. It takes the first child at which the running sum of p passes one draw.
+  INLINE bool target_only() {
+    while (here().first_child != 0) {
+      if (!has_laws()) return false;
+      const Node& node = here();
+      u64 running = 0;
+      u32 child = node.first_child;
+      for (; child != 0; child = node_at(child).sibling) {
+        running += node.p.scales.weight(node_at(child).target_value);
+        if (node.uniform < double(running) / double(node.p.total)) break;
+      }
+      if (child == 0) {
+        // The children weigh less than the total, or one of them would have been taken.
+        residual = {0, true};
+        return ask(Request::Draw);
+      }
+      row = child;
+    }
+    return conclude(0);
+  }
+
+  // rejection is the token rule. It keeps a draft with probability min(1, p/q), and tries its next sibling against the residual.
+  INLINE bool rejection() {
+    while (here().next_child != 0) {
+      if (!has_laws()) return false;
+      const u32 child = here().next_child;
+      if (node_at(child).uniform < odds(node_at(child))) {
+        row = child;
+      } else if (!drop_child()) {
+        return false;
+      }
+    }
+    return conclude(here().beta);
+  }
+
+  // block is the block verification of Sun et al. (2024). In a chain, row i follows row i − 1.
+  INLINE bool block() {
+    for (; !has_weights && here().first_child != 0; row++) {
+      if (!has_laws()) return false;
+      Node& child = node_at(row + 1);
+      child.weight = odds(child);
+      if (child.weight == 0) break;
+    }
+    has_weights = true;
+    for (;; row--) {
+      // The chance to stop here is at most the weight, so most rows are passed without their residual.
+      if (!may_stop()) continue;
+      if (here().first_child == 0) return conclude(0);
+      const double beta = next_beta();
+      if (!has_total(beta)) return false;
+      if (here().uniform < keep_chance()) return conclude(beta);
+    }
+  }
+
+  // traversal is the traversal verification of Weng et al. (2025): depth first, from the leaves up.
+  INLINE bool traversal() {
+    for (;;) {
+      Node& node = here();
+      if (node.next_child == 0 || node.weight == 0) {
+        if (may_stop()) return conclude(node.beta);
+        node.deleted = true;
+        row = node.parent;
+        continue;
+      }
+      if (!has_laws()) return false;
+      Node& child = node_at(node.next_child);
+      if (!child.deleted) {
+        child.weight = odds(child);
+        row = node.next_child;
+      } else if (!drop_child()) {
+        return false;
+      }
+    }
+  }
+
+  INLINE bool may_stop() const { return here().uniform < here().weight; }
+
+  // drop_child takes this row's next child out of its p and q, and updates its weight.
+  OUTLINE bool drop_child() {
+    Node& node = here();
+    const Node& child = node_at(node.next_child);
+    const double beta = next_beta();
+    if (!has_total(beta)) return false;
+    node.weight = keep_chance();
+    node.next_child = child.sibling;
+    node.draft_total -= node.q.scales.weight(child.draft_value);
+    if (weighed_total > 0) {
+      node.beta = beta;
+      node.left_total = weighed_total;
+    }
+    return true;
+  }
+
+  // odds returns min(1, weight · p/q) for a child of this row, with p and q as the failed children left them.
+  OUTLINE double odds(const Node& child) const {
+    const Node& node = here();
+    u32 p = node.p.scales.weight(child.target_value);
+    const u32 q = node.q.scales.weight(child.draft_value);
+    if (node.beta > 0) p = residual_weight(float(p), float(q), saturate(node.beta));
+    if (p == 0 || node.weight == 0) return 0;
+    if (q == 0) return 1;
+    const double ratio = node.weight * (double(p) / double(node.left_total)) / (double(q) / double(node.draft_total));
+    return ratio < 1 ? ratio : 1;
+  }
+
+  // next_beta names (weight · p − q)₊, with p and q as the failed children left them. However deep they nest, such
+  // residuals differ from the first only in beta.
+  OUTLINE double next_beta() const {
+    const Node& node = here();
+    if (node.draft_total == 0) return node.beta;
+    return node.beta + double(node.left_total) / (node.weight * double(node.draft_total));
+  }
+
+  // keep_chance returns S/(S + 1 − weight), with 0/0 as 1, where S is the mass of the residual just weighed.
+  OUTLINE double keep_chance() const {
+    const Node& node = here();
+    if (node.weight == 1) return 1;
+    const double mass = node.weight * (double(weighed_total) / double(node.left_total));
+    return mass / (mass + (1 - node.weight));
+  }
+
+  // saturate is rowop.Saturate.
+  static INLINE float saturate(double x) { return x < LeastNormal ? LeastNormal : x > MaxFloat ? MaxFloat : float(x); }
+};

@@ -1,0 +1,21 @@
+// The step kernels. Each call is one launch, whose shape depends only on the sizes of its arrays. docs/gpu-step.md
+// explains how they work, and in what order to read these files.
+
+#include "draft.cuh"
+#include "verify.cuh"
+
+extern "C" __global__ void __launch_bounds__(Threads, 2) verify_step(const __grid_constant__ VerifyCall call) {
+  join_team(call.grid);
+  for (u32 round = blockIdx.x / team.size; round < grid.rounds; round += gridDim.x / team.size) {
+    verify_round(call, round);
+    __syncthreads();
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(Threads, 2) draft_step(const __grid_constant__ DraftCall call) {
+  join_team(call.grid);
+  for (u32 round = blockIdx.x / team.size; round < grid.rounds; round += gridDim.x / team.size) {
+    draft_round(call, round);
+    __syncthreads();
+  }
+}
