@@ -13,8 +13,6 @@ import math
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
 
 import torch
 from xgrammar.kernels.apply_token_bitmask_inplace_cuda import apply_token_bitmask_inplace_cuda as apply_mask
@@ -22,42 +20,16 @@ from xgrammar.kernels.apply_token_bitmask_inplace_cuda import apply_token_bitmas
 import bitmask
 import draftgate
 from harness import DRAFTS, MODES, Rows, Stage, bench, median_micros, recorded, workload
+from presets import Rounds
 
 # A step returns its tokens first.
 Step = Callable[[], tuple[torch.Tensor, torch.Tensor]]
 
 
 def vllm_step(rows: Rows, settings: draftgate.Settings) -> Step:
-    """The stages of vLLM's V2 rejection sampler, which copies to float32 only if it has a setting to apply."""
-    from vllm.v1.sample.ops.topk_topp_triton import apply_top_k_top_p_triton
-    from vllm.v1.worker.gpu.sample.gumbel import apply_temperature
-    from vllm.v1.worker.gpu.spec_decode.draft_logits import DraftLogitsCache
-    from vllm.v1.worker.gpu.spec_decode.rejection_sampler_utils import rejection_sample
+    from vllm_peer import VllmStep
 
-    requests, each = len(rows.logits), DRAFTS + 1
-    numbers = partial(torch.arange, dtype=torch.int32, device="cuda")
-    cache = DraftLogitsCache(1, DRAFTS, rows.logits.shape[-1], dtype=torch.bfloat16, fill=0, device="cuda")
-    cache.values = rows.draft_logits
-    inputs = torch.nn.functional.pad(rows.drafts, (1, 0)).flatten().int().cuda()
-    owner, local = numbers(requests * each) // each, numbers(requests * each) % each
-    temperature = torch.full((requests,), float(settings["temperature"]), device="cuda")
-    top_k = torch.full_like(owner, settings["top_k"]) if "top_k" in settings else None
-    top_p = torch.full_like(owner, settings["top_p"], dtype=torch.float32) if "top_p" in settings else None
-    places = (numbers(requests + 1) * each, local.long(), numbers(requests), owner, local)
-    seeds = torch.randint(2**62, (requests,), device="cuda")
-
-    def step() -> Any:
-        logits = rows.logits.flatten(0, 1)
-        apply_mask(logits, rows.mask.flatten(0, 1))
-        if top_p is not None:
-            logits = logits.float()
-            if settings["temperature"] != 1:
-                apply_temperature(logits, owner, temperature)
-            logits = apply_top_k_top_p_triton(logits, top_k, top_p, has_topp_only_rows=top_k is None)
-        q = cache if settings["temperature"] else None
-        return rejection_sample(logits, q, inputs, *places, temperature, seeds, DRAFTS)
-
-    return step
+    return VllmStep(Rounds(rows.logits, rows.drafts, rows.draft_logits, rows.mask), settings, apply_mask)
 
 
 def flashinfer_step(rows: Rows, settings: draftgate.Settings) -> Step:
