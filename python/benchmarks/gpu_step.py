@@ -206,8 +206,10 @@ def time_host(options: argparse.Namespace) -> None:
     rounds = synthetic(max(options.requests), PRESETS["temp"])
     stream = torch.cuda.current_stream()
     with open_sampler(ROUNDS, VOCAB, rounds.drafts.shape[1]) as sampler:
-        for requests in options.requests:
-            traffic = Traffic(sampler, rounds.batches(requests, 1)[0])
+        traffics = {requests: Traffic(sampler, rounds.batches(requests, 1)[0]) for requests in options.requests}
+        # A default device sends every call of a tensor's methods through Python, which no engine pays for.
+        torch.set_default_device(None)  # type: ignore[no-untyped-call]
+        for requests, traffic in traffics.items():
             traffic.run(100)
             stream.synchronize()
             # A call that waited for anything on the stream would outlast this.
@@ -238,8 +240,8 @@ def main() -> None:
 
     print(torch.cuda.get_device_name())
     sections = dict(zip(SECTIONS, (time_presets, time_standard, time_tree, time_draft, time_host), strict=True))
-    torch.set_default_device("cuda:0")
     for name in options.sections:
+        torch.set_default_device("cuda:0")  # type: ignore[no-untyped-call]
         sections[name](options)
 
 
