@@ -57,11 +57,13 @@ def masked(rows: Rows) -> torch.Tensor:
 
 def llama_micros(library: ctypes.CDLL, batches: list[Rows], settings: draftgate.Settings) -> float:
     """Return the time for one token. Neither the mask nor the filling of the candidates is charged."""
-    chain, times = llama_chain(library, settings), []
+    chain = llama_chain(library, settings)
+    times = []
     vocab = batches[0].logits.shape[-1]
     candidates = np.zeros(vocab, [("id", np.int32), ("logit", np.float32), ("p", np.float32)])
     for rows in batches:
-        candidates["id"], candidates["logit"] = np.arange(vocab), masked(rows)[0].numpy()
+        candidates["id"] = np.arange(vocab)
+        candidates["logit"] = masked(rows)[0].numpy()
         array = Candidates(candidates.ctypes.data, vocab, -1, False)
         times.append(once(partial(library.llama_sampler_apply, chain, ctypes.byref(array))))
     return statistics.median(times)
@@ -75,40 +77,47 @@ def once(call: Callable[[], object]) -> float:
 
 def torch_round(rows: Rows, settings: draftgate.Settings) -> torch.Tensor:
     """The usual way: sort for the filters, write p and q out, and reject."""
-    logits, drafts, temperature = masked(rows), rows.drafts[0], settings["temperature"]
+    logits = masked(rows)
+    drafts = rows.drafts[0]
+    temperature = settings["temperature"]
     if temperature == 0:
         best = logits.argmax(-1)
-        return best[: int((best[:DRAFTS] == drafts).cumprod(0).sum()) + 1]
+        kept = int((best[:DRAFTS] == drafts).cumprod(0).sum())
+        return best[: kept + 1]
     logits /= temperature
     if "top_p" in settings:
         ranked, order = logits.sort(descending=True)
         ranked[:, settings.get("top_k", VOCAB) :] = -torch.inf
         mass = ranked.softmax(-1)
         logits.scatter_(1, order, ranked.masked_fill(mass.cumsum(-1) - mass >= settings["top_p"], -torch.inf))
-    p, q, at = logits.softmax(-1), (rows.draft_logits[0].float() / temperature).softmax(-1), torch.arange(DRAFTS)
+    p = logits.softmax(-1)
+    q = (rows.draft_logits[0].float() / temperature).softmax(-1)
+    at = torch.arange(DRAFTS)
     kept = int((torch.rand(DRAFTS) < p[at, drafts] / q[at, drafts]).cumprod(0).sum())
-    return torch.cat([drafts[:kept], (p[kept] if kept == DRAFTS else (p[kept] - q[kept]).relu()).multinomial(1)])
+    weights = p[kept] if kept == DRAFTS else (p[kept] - q[kept]).relu()
+    return torch.cat([drafts[:kept], weights.multinomial(1)])
 
 
 def per_token(library: ctypes.CDLL, stage: Stage, batches: list[Rows], settings: draftgate.Settings) -> str:
-    plain, llama = stage.time(batches, settings, with_q=False), llama_micros(library, batches, settings)
+    plain = stage.time(batches, settings, with_q=False)
+    llama = llama_micros(library, batches, settings)
     token = plain.call / plain.tokens_per_round
     return f"{token:11.1f}{llama:11.1f}{llama / token:7.1f}"
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    library, stage = ctypes.CDLL(sys.argv[1]), Stage("cpu", "--threads", "1")
-    everything, real = workload(128, "cpu", stage.client.empty), recorded(128, stage.client.empty)
+    library = ctypes.CDLL(sys.argv[1])
+    stage = Stage("cpu", "--threads", "1")
+    everything = workload(128, "cpu", stage.client.empty)
+    real = recorded(128, stage.client.empty)
     print("             per round, with q          per token, without q         the same on GPT-2's rows")
     print("mode     draftgate  PyTorch  ratio" + 2 * "  draftgate  llama.cpp  ratio")
     with stage.client:
         for mode, settings in MODES.items():
             batches = everything.drafted(settings["temperature"]).batches(1)
-            ours, baseline = (
-                stage.time(batches, settings).call,
-                median_micros([partial(torch_round, rows, settings) for rows in batches], 1),
-            )
+            ours = stage.time(batches, settings).call
+            baseline = median_micros([partial(torch_round, rows, settings) for rows in batches], 1)
             both = (batches, real.drafted(settings["temperature"]).batches(1))
             without_q = "".join(per_token(library, stage, rows, settings) for rows in both)
             print(f"{mode:9}{ours:9.1f}{baseline:9.0f}{baseline / ours:7.1f}{without_q}")

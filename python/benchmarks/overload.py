@@ -16,7 +16,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import flight
 
-STREAMS, REQUESTS, VOCAB = 4, 8, 32_000
+STREAMS = 4
+REQUESTS = 8
+VOCAB = 32_000
 
 
 class Producer:
@@ -25,17 +27,19 @@ class Producer:
     def __init__(self, uri: str, name: str) -> None:
         logits = np.random.default_rng(0).standard_normal(REQUESTS * 2 * VOCAB).astype(np.float16)
         rows = pa.FixedSizeListArray.from_arrays(pa.FixedSizeListArray.from_arrays(logits, VOCAB), 2)
-        ids, constants = [f"{name}/{i}" for i in range(REQUESTS)], {"draft_tokens": [1], "top_p": 0.9}
+        ids = [f"{name}/{i}" for i in range(REQUESTS)]
         self._batch = pa.record_batch(
-            {"request_id": ids, "logits": rows} | {k: [v] * REQUESTS for k, v in constants.items()}
+            {"request_id": ids, "logits": rows, "draft_tokens": [[1]] * REQUESTS, "top_p": [0.9] * REQUESTS}
         )
         self._writer, self._reader = flight.connect(uri).do_exchange(flight.FlightDescriptor.for_command(b"verify"))
-        self.sent = self.answered = 0
+        self.sent = 0
+        self.answered = 0
 
     def send(self, seconds: float, batches_per_second: float) -> None:
         start = time.monotonic()
-        while (elapsed := time.monotonic() - start) < seconds:
-            time.sleep(max(0, self.sent / batches_per_second - elapsed))
+        while time.monotonic() - start < seconds:
+            due = start + self.sent / batches_per_second
+            time.sleep(max(0, due - time.monotonic()))
             batch = self._batch.append_column("round", pa.array([self.sent] * REQUESTS))
             if self.sent == 0:
                 self._writer.begin(batch.schema)
@@ -53,7 +57,8 @@ class Producer:
 
 def load(uri: str, pid: int, name: str, seconds: float, batches_per_second: float) -> float:
     """Return the batches that were answered each second."""
-    producers, start = [Producer(uri, f"{name}/{i}") for i in range(STREAMS)], time.monotonic()
+    producers = [Producer(uri, f"{name}/{i}") for i in range(STREAMS)]
+    start = time.monotonic()
     with ThreadPoolExecutor(2 * STREAMS) as pool:
         work = [pool.submit(p.send, seconds, batches_per_second / STREAMS) for p in producers]
         work += [pool.submit(p.receive) for p in producers]
@@ -63,7 +68,8 @@ def load(uri: str, pid: int, name: str, seconds: float, batches_per_second: floa
             resident += re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
         for done in work:
             done.result()
-    sent, answered = sum(p.sent for p in producers), sum(p.answered for p in producers)
+    sent = sum(p.sent for p in producers)
+    answered = sum(p.answered for p in producers)
     print(
         f"{name}: {sent * REQUESTS} rounds sent, {answered * REQUESTS} answered; MB",
         *(int(kb) >> 10 for kb in resident),

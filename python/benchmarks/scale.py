@@ -36,7 +36,8 @@ CASES = {
 def record(path: Path, size: Size) -> None:
     random = np.random.default_rng(0)
     rows = (3 * random.standard_normal((5, size.vocab))).astype(np.float16)
-    logits, drafts = np.tile(rows, (size.batch, 1)), np.tile(rows[:4].argmax(1), size.batch)
+    logits = np.tile(rows, (size.batch, 1))
+    drafts = np.tile(rows[:4].argmax(1), size.batch)
     first: draftgate.Settings = {"top_p": 0.95}
     if size.history:
         first |= {"frequency_penalty": 0.1, "append_tokens": random.integers(size.vocab, size=size.history).tolist()}

@@ -17,7 +17,8 @@ from harness import DRAFTS, MODES, VOCAB, Rows, Stage, median_micros, workload
 
 
 def answer(listener: socket.socket, size: int) -> None:
-    connection, received = listener.accept()[0], bytearray(size)
+    connection = listener.accept()[0]
+    received = bytearray(size)
     while connection.recv_into(received, size, socket.MSG_WAITALL):
         connection.sendall(b".")
 
@@ -65,7 +66,8 @@ def main() -> None:
                 over = f"{timing.added:.0f} us over the device's {timing.call:.0f}"
                 print(f"shared memory, rows of {vocab:6}, {requests:2} requests, {buffers} buffers: {over}")
     batch = rows.batches(8)[0]
-    inline, plain = inline_micros(batch, device), plain_socket_micros(bytes(batch.logits.nbytes))
+    inline = inline_micros(batch, device)
+    plain = plain_socket_micros(bytes(batch.logits.nbytes))
     print(f"inline, {batch.logits.nbytes / 1e6:.0f} MB: {inline:.0f} us, {inline / plain:.2f} times a plain socket")
 
 

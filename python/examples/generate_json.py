@@ -72,7 +72,9 @@ def masks(models: Models, matcher: Any, drafts: list[int]) -> Any:
 def generate(stage: draftgate.Client, models: Models, temperature: float, seed: int) -> tuple[str, int]:
     """Return the text, and the number of rounds that it took."""
     prompt = models.tokenizer.encode(PROMPT)
-    text, matcher, rounds = list(prompt), xgrammar.GrammarMatcher(models.grammar), 0
+    text = list(prompt)
+    matcher = xgrammar.GrammarMatcher(models.grammar)
+    rounds = 0
     random = torch.Generator().manual_seed(seed)
     settings: draftgate.Settings = {"seed": seed, "temperature": temperature}
     settings["stop_tokens"] = [models.tokenizer.eos_token_id]

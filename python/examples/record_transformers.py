@@ -33,7 +33,9 @@ class Tap:
     """Gathers a round from three places in `generate`, and changes none of them."""
 
     def __init__(self, recorder: draftgate.Recorder) -> None:
-        self.recorder, self.request, self.rounds = recorder, 0, 0
+        self.recorder = recorder
+        self.request = 0
+        self.rounds = 0
         self._verify = generation._speculative_sampling
         self._logits: torch.Tensor | None = None
         self._drafts: Any = []
@@ -43,7 +45,8 @@ class Tap:
         self._logits = outputs.logits[0].clone()  # The settings are about to be applied to them in place.
 
     def keep_drafts(self, text: torch.Tensor, draft_logits: torch.Tensor, count: int, *rest: Any, **named: Any) -> Any:
-        self._drafts, self._draft_logits = text[0, -count:], draft_logits[0]
+        self._drafts = text[0, -count:]
+        self._draft_logits = draft_logits[0]
         return self._verify(text, draft_logits, count, *rest, **named)
 
     def put(self, tokens: torch.Tensor) -> None:
@@ -63,7 +66,9 @@ class Tap:
             emitted=[tokens.reshape(-1)],
         )
         self.rounds += 1
-        self._logits, self._drafts, self._draft_logits = None, [], None
+        self._logits = None
+        self._drafts = []
+        self._draft_logits = None
 
     def end(self) -> None:
         self.request += 1

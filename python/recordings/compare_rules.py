@@ -40,7 +40,8 @@ SEEDS = 4
 TREE = [-1, -1, -1, -1, 0, 0, 0, 1, 1, 2, 3, 4, 4, 5, 7, 11]
 FIRST_BRANCH = [0, 4, 11, 15]
 
-CHAIN_SHAPE, TREE_SHAPE = "chain of 4", "tree of 16"
+CHAIN_SHAPE = "chain of 4"
+TREE_SHAPE = "tree of 16"
 # The rule that the others of each drafter are compared with.
 BASELINE: dict[Literal["logits", "best"], str] = {"logits": "token", "best": "target-only"}
 SAMPLED_DRAFTS: dict[str, Row] = {"token": {"rule": "token"}, "block": {"rule": "block"}}

@@ -48,7 +48,8 @@ class Engine:
     """The two models, their tokenizer and the grammar compiler."""
 
     def __init__(self) -> None:
-        self.target, self.drafter = models.load(models.TARGET), models.load(models.DRAFTER)
+        self.target = models.load(models.TARGET)
+        self.drafter = models.load(models.DRAFTER)
         self.tokenizer = AutoTokenizer.from_pretrained(models.TARGET)
         info = xgrammar.TokenizerInfo.from_huggingface(self.tokenizer, vocab_size=models.VOCAB)
         self.compiler = xgrammar.GrammarCompiler(info)
@@ -63,7 +64,8 @@ class Decode:
         self.text = list(self.prompt)
         self.round = 0
         self.done = False
-        self._target, self._drafter = models.Scorer(engine.target), models.Scorer(engine.drafter)
+        self._target = models.Scorer(engine.target)
+        self._drafter = models.Scorer(engine.drafter)
         self._random = np.random.default_rng(plan.settings["seed"])
         self._matcher = None
         if plan.schema is not None:
@@ -115,9 +117,12 @@ class Decode:
             if at not in laws:
                 laws[at] = self._law(scored[at], self._mask(drafts, parents, at))
             chance = self._chances(laws[at])
-            chance[[token for token, of in zip(drafts, parents, strict=False) if of == parent]] = 0
-            best = self.plan.drafter == "best"
-            drafts.append(int(chance.argmax() if best else self._random.choice(models.VOCAB, p=chance / chance.sum())))
+            siblings = [token for token, its_parent in zip(drafts, parents, strict=False) if its_parent == parent]
+            chance[siblings] = 0
+            if self.plan.drafter == "best":
+                drafts.append(int(chance.argmax()))
+            else:
+                drafts.append(int(self._random.choice(models.VOCAB, p=chance / chance.sum())))
         return drafts, laws
 
     def _law(self, logits: Floats, mask: NDArray[np.int32] | None) -> Floats:
@@ -149,7 +154,10 @@ class Decode:
             path.insert(0, drafts[at - 1])
             at = parents[at - 1] + 1
         matcher = self._matcher.fork()
-        if not all(not matcher.is_terminated() and matcher.accept_token(t) for t in path) or matcher.is_terminated():
+        for token in path:
+            if matcher.is_terminated() or not matcher.accept_token(token):
+                return None
+        if matcher.is_terminated():
             return None
         bits = xgrammar.allocate_token_bitmask(1, models.VOCAB)
         matcher.fill_next_token_bitmask(bits)

@@ -28,7 +28,8 @@ class Scorer:
     @torch.no_grad()
     def rows(self, text: Sequence[int], drafts: Sequence[int], parents: Sequence[int]) -> NDArray[np.float32]:
         """Return the logits after the text and after each draft, rounded to bfloat16."""
-        cached, length = self._cache.get_seq_length(), len(text)
+        cached = self._cache.get_seq_length()
+        length = len(text)
         sees = torch.ones(length + len(drafts), length + len(drafts), dtype=torch.bool).tril()
         for index, parent in enumerate(parents[: len(drafts)], start=length):
             sees[index] = sees[length + parent]

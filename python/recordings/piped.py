@@ -55,7 +55,8 @@ def verifier() -> Iterator[Callable[[Rows], Rows]]:
     schema = pa.schema(KEYS | STREAMS["drafts"] | STREAMS["targets"] | STREAMS["masks"])
     command = ["go", "run", "./cmd/pipeline", "run", "-", "--json"]
     with subprocess.Popen(command, cwd=REPOSITORY, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        to_stage, from_stage = process.stdin, process.stdout
+        to_stage = process.stdin
+        from_stage = process.stdout
         assert to_stage is not None and from_stage is not None
         with pa.ipc.new_stream(to_stage, schema) as writer:
 

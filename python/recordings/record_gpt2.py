@@ -87,7 +87,8 @@ def write_stream(path: Path, columns: dict[str, pa.DataType], steps: list[Rows])
     options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 19))
     with pa.ipc.new_file(path, schema, options=options) as writer:
         for step in steps:
-            if rows := [row for row in step if used.keys() & row.keys()]:
+            rows = [row for row in step if used.keys() & row.keys()]
+            if rows:
                 writer.write_batch(pa.RecordBatch.from_pylist(rows, schema))
 
 
@@ -96,7 +97,8 @@ def record(engine: Engine, plans: list[Plan], folder: Path) -> None:
     steps: list[Rows] = []
     verdicts: Rows = []
     with verifier() as verify:
-        while live := [decode for decode in decodes if not decode.done]:
+        while not all(decode.done for decode in decodes):
+            live = [decode for decode in decodes if not decode.done]
             steps.append([decode.next_round() for decode in live])
             for decode, verdict in zip(live, verify(steps[-1]), strict=True):
                 decode.commit(verdict)

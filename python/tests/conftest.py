@@ -14,7 +14,8 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 @pytest.fixture(scope="session")
 def binary(tmp_path_factory):
     """The real program, built from this checkout unless DRAFTGATE_BINARY names one."""
-    if given := os.environ.pop("DRAFTGATE_BINARY", None):
+    given = os.environ.pop("DRAFTGATE_BINARY", None)
+    if given:
         return str(Path(given).resolve())
     path = tmp_path_factory.mktemp("bin") / "pipeline"
     subprocess.run(["go", "build", "-o", path, "./cmd/pipeline"], cwd=REPOSITORY, check=True)

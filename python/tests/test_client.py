@@ -109,7 +109,8 @@ def test_a_loop_over_the_same_buffers(serve, socket, steps, where):
     def in_place(client, like):
         return torch.empty_like(like, device="cuda") if where == "cuda" else client.empty(like.shape, like.dtype)
 
-    buffers, settings = {}, {}
+    buffers = {}
+    settings = {}
     with draftgate.connect(server.uri) as client:
         expected = [loop(client, lambda _, like: torch.empty_like(like), number) for number in range(16)]
     with draftgate.connect(socket, resume=True) as client:
@@ -138,7 +139,8 @@ def test_a_loop_over_rows_that_move_or_change_their_form(serve, socket, steps, w
         verdicts = client.verify(**step)
         return verdicts.tokens, verdicts.path, verdicts.accepted.tolist()
 
-    room, device = {}, "cuda" if where == "cuda" else "cpu"
+    room = {}
+    device = "cuda" if where == "cuda" else "cpu"
     with draftgate.connect(server.uri) as client:
         expected = [loop(client, number) for number in range(18)]
     with draftgate.connect(socket) as client:
@@ -154,7 +156,8 @@ def test_a_loop_over_rows_that_move_or_change_their_form(serve, socket, steps, w
 def test_a_loop_keeps_count_of_its_rounds(serve, socket, event, rounds_after):
     serve("--listen", socket)
     with draftgate.connect(socket) as client:
-        logits, drafts = client.empty((6, 4), np.float32), np.ones((2, 2), np.int32)
+        logits = client.empty((6, 4), np.float32)
+        drafts = np.ones((2, 2), np.int32)
         settings = {"temperature": 0, "stop_tokens": [3]}
 
         def step(last_of_a=1.0):

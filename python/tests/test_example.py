@@ -17,9 +17,11 @@ def models():
 
 def test_greedy_text_equals_plain_decoding(binary, models):
     prompt = models.tokenizer.encode(PROMPT)
-    text, matcher = list(prompt), xgrammar.GrammarMatcher(models.grammar)
+    text = list(prompt)
+    matcher = xgrammar.GrammarMatcher(models.grammar)
     while not matcher.is_terminated():
-        logits, bits = last_rows(models.target, text, 1), xgrammar.allocate_token_bitmask(1, models.vocab)
+        logits = last_rows(models.target, text, 1)
+        bits = xgrammar.allocate_token_bitmask(1, models.vocab)
         matcher.fill_next_token_bitmask(bits)
         xgrammar.apply_token_bitmask_inplace(logits, bits)
         text.append(int(logits.argmax()))

@@ -25,7 +25,8 @@ def eventually(attempt, seconds=60):
     deadline = time.monotonic() + seconds
     while True:
         try:
-            if result := attempt():
+            result = attempt()
+            if result:
                 return result
         except (flight.FlightError, subprocess.CalledProcessError):
             pass
@@ -35,8 +36,10 @@ def eventually(attempt, seconds=60):
 
 class Etcd:
     def __init__(self, binary, folder):
-        address, peer = free_address(), f"http://{free_address()}"
-        self.url, self._binary = f"etcd://{address}", binary
+        address = free_address()
+        peer = f"http://{free_address()}"
+        self.url = f"etcd://{address}"
+        self._binary = binary
         self._command = ["etcd", "--data-dir", folder, "--initial-cluster", f"default={peer}"]
         self._command += [f"--{flag}-client-urls=http://{address}" for flag in ("listen", "advertise")]
         self._command += [f"--{flag}-peer-urls={peer}" for flag in ("listen", "initial-advertise")]
@@ -91,7 +94,8 @@ def test_sessions_spread_and_stay_put(fleet, etcd, serve):
 def test_losing_nodes_changes_no_token(fleet, etcd, serve, steps):
     with draftgate.connect(serve().uri) as alone:
         expected = [alone.verify(**steps(number)).tokens for number in range(9)]
-    got, visited = [], []
+    got = []
+    visited = []
     with draftgate.connect(list(fleet), patience=15) as client:
         for number in range(9):
             if number == 3:

@@ -46,7 +46,7 @@ def test_three_producers_give_the_golden_verdicts(serve):
         got = flight.connect(uri).do_get(flight.Ticket(session)).read_all().to_pylist()
         list(producing)
     golden = [json.loads(line) for line in (GPT2 / "verdicts.jsonl").read_text().splitlines()]
-    assert [{key: verdict[key] for key in want} for verdict, want in zip(got, golden, strict=True)] == golden
+    assert [{key: verdict[key] for key in keys} for verdict, keys in zip(got, golden, strict=True)] == golden
 
 
 def test_rows_past_four_megabytes(serve):
@@ -67,7 +67,8 @@ def test_a_bad_stream_names_its_cause_and_ends_alone(serve):
 
 def test_a_region_by_hand(serve, socket, tmp_path):
     server = serve("--listen", socket)
-    local, remote = flight.connect(server.addresses["flight"][1]), flight.connect(server.uri)
+    local = flight.connect(server.addresses["flight"][1])
+    remote = flight.connect(server.uri)
     fd = os.memfd_create("rows", os.MFD_ALLOW_SEALING)
     os.write(fd, np.float32([0, 0, 99, 0]).tobytes())
     with pytest.raises(pa.ArrowInvalid, match="can shrink"):
