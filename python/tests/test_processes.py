@@ -143,7 +143,7 @@ def test_a_fork_does_not_keep_a_dead_parents_stage_alive(binary):
     assert python(ORPHAN, binary, stdout=subprocess.PIPE, text=True).stdout == "ended\n"
 
 
-def test_a_frozen_stage_is_an_error(server):
+def test_a_frozen_stage_is_an_error_and_the_step_can_be_sent_again(server):
     with draftgate.connect(server.uri) as client:
         assert token(client, "a", 1) == 1
         server.process.send_signal(signal.SIGSTOP)
@@ -151,6 +151,8 @@ def test_a_frozen_stage_is_an_error(server):
         with pytest.raises(flight.FlightUnavailableError):
             token(client, "a", 2)
         server.process.send_signal(signal.SIGCONT)
+        assert token(client, "a", 2) == 2
+        assert token(client, "a", 3) == 3
 
 
 def test_closing_ends_a_frozen_stage_of_ones_own(binary):

@@ -27,6 +27,14 @@ def older_stage(monkeypatch):
     monkeypatch.setattr(_link, "_stage_info", lambda described: stage_info({key: described[key] for key in released}))
 
 
+def test_two_clients_with_one_id_never_share_a_token(server):
+    with draftgate.connect(server.uri) as first:
+        assert step(first, settings={"seed": 1}, mask=[[0b100]]).tokens == [[2]]
+        with draftgate.connect(server.uri) as second:
+            assert step(second, settings={"seed": 2}, mask=[[0b001]]).error_code == ["out_of_order"]
+        assert step(first, mask=[[0b010]]).tokens == [[1]], "closing the second client has not cancelled the request"
+
+
 def test_steps_that_look_alike_get_their_own_tokens(client):
     logits = client.empty((4, 3))
     q = client.empty((2, 3))
