@@ -20,7 +20,7 @@ type Check struct {
 
 // Checks returns the whole suite, which takes a few seconds.
 func Checks() []Check {
-	return []Check{
+	return append([]Check{
 		{"known answers", everywhere(knownAnswers)},
 		{"frozen seeded tokens", everywhere(frozenTokens)},
 		{"sampling follows the filtered law", everywhere(filteredLaw)},
@@ -32,7 +32,7 @@ func Checks() []Check {
 		{"drafting", everywhere(drafting)},
 		{"batch makeup changes nothing", everywhere(batchMakeup)},
 		{"in-place bitmask", everywhere(bitmasks)},
-	}
+	}, stepChecks()...)
 }
 
 // bench is a device under test, and the place that its rows are put in.

@@ -29,13 +29,13 @@ var (
 		{seed: 1, config: step.Config{Slots: 7, Vocab: 33, MaxDrafts: 4}, steps: 40},
 		{seed: 2, config: step.Config{Slots: 7, Vocab: 300, MaxDrafts: 7}, steps: 30},
 		{seed: 3, config: step.Config{Slots: 5, Vocab: 4100, MaxDrafts: 3}, steps: 12},
-		{seed: 4, config: step.Config{Slots: 3, Vocab: 70, MaxDrafts: step.MaxTreeDrafts}, steps: 12},
+		{seed: 4, config: step.Config{Slots: 4, Vocab: 70, MaxDrafts: step.MaxTreeDrafts}, steps: 16},
 		{seed: 5, config: step.Config{Slots: 300, Vocab: 40, MaxDrafts: 1}, steps: 2},
 		{seed: 6, config: step.Config{Slots: 2, Vocab: 64, MaxDrafts: 0}, steps: 4},
 		{seed: 7, config: step.Config{Slots: 5, Vocab: 100, MaxDrafts: 4}, steps: 8, lossy: true},
 	}
 	faultyEngines = []engineKind{
-		{seed: 8, config: step.Config{Slots: 7, Vocab: 90, MaxDrafts: 4}, steps: 70, faulty: true},
+		{seed: 8, config: step.Config{Slots: 7, Vocab: 90, MaxDrafts: 4}, steps: 100, faulty: true},
 		{seed: 9, config: step.Config{Slots: 3, Vocab: 40, MaxDrafts: 70}, steps: 8, faulty: true},
 	}
 	wideEngines = []engineKind{

@@ -154,7 +154,7 @@ func (w *verifyWriter) growDrafts(round *stepRound, request *engineRequest, coun
 	taken := map[[2]int64]bool{}
 	for i := 0; i < count; {
 		parent := int64(i - 1)
-		if branches && (!isDeep || w.oneIn(3)) {
+		if branches && (!isDeep || w.oneIn(3+count/8)) {
 			parent = w.Int64N(int64(i+1)) - 1
 		}
 		token := int64(w.favourite(request))
@@ -193,8 +193,11 @@ func (w *verifyWriter) dropDraft(round *stepRound) {
 }
 
 func (w *verifyWriter) fillRows(round *stepRound, request *engineRequest) {
-	// A sure round keeps most of its drafts, however many it has.
+	// With a wide margin a round keeps most of its drafts, however many it has.
 	margin := pick[float32](w.source, 0, 0, 3, 25)
+	if len(round.drafts) > 32 && !w.oneIn(3) {
+		margin = 60
+	}
 	spoiledRow := -1
 	if round.fault == "" && (w.faulty && w.oneIn(4) || w.oneIn(25)) {
 		spoiledRow = w.IntN(1 + w.IntN(len(round.drafts)+1))
@@ -243,7 +246,7 @@ func (w *verifyWriter) maskAllowing(request *engineRequest, drafts []int32) []in
 		}
 	}
 	for _, token := range append(slices.Clone(drafts), w.favourite(request), w.favourite(request)) {
-		if token >= 0 && int(token/32) < len(words) && !w.oneIn(40) {
+		if token >= 0 && int(token/32) < len(words) && !w.oneIn(40+10*w.limit) {
 			words[token/32] |= 1 << (token % 32)
 		}
 	}
