@@ -22,6 +22,16 @@ def binary(tmp_path_factory):
     return str(path)
 
 
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    """The C library that Sampler loads, built from this checkout unless DRAFTGATE_LIBRARY names one."""
+    if not os.environ.get("DRAFTGATE_LIBRARY"):
+        path = tmp_path_factory.mktemp("lib") / "libdraftgate.so"
+        subprocess.run(["go", "build", "-buildmode=c-shared", "-o", path, "./libdraftgate"], cwd=REPOSITORY, check=True)
+        os.environ["DRAFTGATE_LIBRARY"] = str(path)
+    return os.environ["DRAFTGATE_LIBRARY"]
+
+
 class Server:
     def __init__(self, binary, flags, environment):
         command = [binary, "serve", "--json", "--exit-with-stdin", "--log-level", "warn", *map(str, flags)]
