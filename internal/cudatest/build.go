@@ -49,11 +49,8 @@ func libraryDirectory() (string, error) {
 
 // build compiles the driver and each module of kernels, and returns the path of the library that holds them all.
 var build = sync.OnceValues(func() (string, error) {
-	modules := []string{source("testdata/planted.cu")}
-	for _, pattern := range []string{"../../kernels/cuda/*.cu", "../../kernels/cuda/*/*.cu"} {
-		found, _ := filepath.Glob(source(pattern))
-		modules = append(modules, found...)
-	}
+	modules, _ := filepath.Glob(source("../../kernels/cuda/*/*.cu"))
+	modules = append(modules, source("testdata/planted.cu"))
 	objects := make([]string, 1+len(modules))
 	errs := make([]error, len(objects))
 	var compilers sync.WaitGroup

@@ -35,7 +35,7 @@ case $# in
 	for source in */*.cu; do
 		build_image "$(dirname "$source")"
 	done
-	compile -ptx -arch=compute_90 -o kernels.ptx kernels.cu
+	compile -ptx -arch=compute_80 -o rows/rows.ptx rows/rows.cu
 	;;
 1)
 	build_image "$1"

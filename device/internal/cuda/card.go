@@ -26,8 +26,6 @@ type card struct {
 	multiprocessors int
 	// capability is the compute capability times ten: 80 for an A100, 89 for an L4, 90 for an H100.
 	capability int
-	// clusterLimit is the most blocks that the card puts in a cluster.
-	clusterLimit int
 }
 
 // identify describes the card, and refuses one that cannot run the kernels.

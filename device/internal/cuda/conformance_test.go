@@ -5,6 +5,8 @@
 package cuda_test
 
 import (
+	"flag"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,15 +17,32 @@ import (
 	"github.com/draftgate/draftgate/internal/cudatest"
 )
 
+var wholeSuite = flag.Bool("whole-suite", false, "run every conformance check on the emulator, which takes some minutes")
+
+// slowChecks have too many rounds, or too wide, to emulate in every run. The other tests of this package have a few of each kind.
+var slowChecks = []string{
+	"frozen seeded tokens",
+	"sampling follows the filtered law",
+	"wide random rounds",
+	"ordinary chains at any offset",
+	"the same on wide rows",
+	"batch makeup changes nothing",
+	"wide steps on slots",
+}
+
 // Package conformance runs the same checks on a real card.
 func TestTheEmulatedGPUConforms(t *testing.T) {
 	cudatest.UseEmulator(t)
-	t.Setenv("EMULATED_CAPABILITY", "80")
 	before := cudatest.Counts()
 	d, err := device.Open("cuda:0", device.Options{})
 	require.NoError(t, err)
 	for _, check := range conformance.Checks() {
-		t.Run(check.Name, func(t *testing.T) { require.NoError(t, check.Run(d)) })
+		t.Run(check.Name, func(t *testing.T) {
+			if !*wholeSuite && slices.Contains(slowChecks, check.Name) {
+				t.Skip("runs only with -whole-suite")
+			}
+			require.NoError(t, check.Run(d))
+		})
 	}
 	require.NoError(t, d.Close())
 	assert.Equal(t, before.Live, cudatest.Counts().Live, "resources that were not released")

@@ -1,4 +1,11 @@
-// Package cuda runs the rules on an NVIDIA GPU, through the driver alone.
+// Package cuda runs rounds on an NVIDIA GPU, through the driver alone. docs/cuda.md is the guide.
+//
+//	Slots.Verify, Slots.Draft ─▶ step_*.go ──┐
+//	                                         ├─▶ kernels/cuda/step: a whole round in one launch
+//	Device.Verify, Device.Draft ─▶ whole*.go ┘
+//	    └─ what those kernels lack ─▶ package rules ─▶ runner.go ─▶ kernels/cuda/rows: one job in each block
+//
+// Beneath them, driver.go binds the driver, launch.go launches a kernel, and stream.go carries jobs and results.
 package cuda
 
 import (
@@ -25,18 +32,15 @@ type gpu struct {
 	modules []loadedModule
 
 	runJobs, readElements, applyBitmask, copyIn uintptr
-	walkChains, surveyChains, concludeChains    uintptr
-	walkGreedyChains, surveyGreedyChains        uintptr
 	step                                        stepKernels
 	// transfers is the stream of Read and Write, which may run beside a launch.
 	transfers uintptr
 	runner    runner
 	masker    streamMasker
-	lanes     [laneCount]lane
-	// left indexes the rounds of a call that the lanes leave to the runner.
-	left         []int
-	leftRounds   []kernels.Round
-	leftVerdicts []kernels.Verdict
+	whole     wholeRunner
+	// leftRounds and leftDrafts hold what whole leaves to the rules, which run on runner.
+	leftRounds subset[kernels.Round, kernels.Verdict]
+	leftDrafts subset[kernels.DraftInput, kernels.Draft]
 
 	pinsMu sync.RWMutex
 	pins   []pin
@@ -44,6 +48,7 @@ type gpu struct {
 
 var (
 	_ backend.Sharing      = (*gpu)(nil)
+	_ backend.Drafter      = (*gpu)(nil)
 	_ backend.StreamMasker = (*gpu)(nil)
 )
 
@@ -92,7 +97,10 @@ func (g *gpu) start() error {
 		return err
 	}
 	g.masker.launcher.driver = g.driver
-	return g.runner.open(g)
+	if err := g.runner.open(g); err != nil {
+		return err
+	}
+	return g.whole.open(&g.runner.stream)
 }
 
 func (g *gpu) loadKernels() error {
@@ -122,11 +130,8 @@ func (g *gpu) UUID() string        { return g.uuid }
 
 // Close also undoes an Open that failed half way.
 func (g *gpu) Close() error {
-	err := g.inContext(func() (err error) {
-		for i := range g.lanes {
-			err = errors.Join(err, g.lanes[i].close())
-		}
-		err = errors.Join(err, g.runner.close(), g.release(g.destroyStream, g.transfers))
+	err := g.inContext(func() error {
+		err := errors.Join(g.runner.close(), g.whole.close(), g.release(g.destroyStream, g.transfers))
 		for _, module := range g.modules {
 			err = errors.Join(err, g.call(g.unloadModule, module.handle))
 		}

@@ -22,7 +22,6 @@ const (
 	hostPortableAndMapped   = 1 | 2
 	hostRegisterReadOnly    = 8
 	ipcLazyEnablePeerAccess = 1
-	functionLargeClusters   = 14
 )
 
 // function is an entry point of the driver.
@@ -37,7 +36,7 @@ type driver struct {
 	deviceName, deviceUUID, deviceAttribute, deviceMemory               function
 	retainContext, releaseContext, pushContext, popContext, waitContext function
 	loadImage, unloadModule, moduleFunction, setAttribute               function
-	largestCluster, occupancy, launchKernel                             function
+	occupancy, launchKernel                                             function
 	createStream, destroyStream, queryStream, waitStream, isCapturing   function
 	createEvent, destroyEvent, recordEvent, queryEvent, waitEvent       function
 	alloc, free, allocAsync, freeAsync, upload, download, fill          function
@@ -75,7 +74,6 @@ func (d *driver) symbols() map[string]*function {
 		"cuFuncSetAttribute":  &d.setAttribute,
 		"cuLaunchKernelEx":    &d.launchKernel,
 
-		"cuOccupancyMaxPotentialClusterSize":          &d.largestCluster,
 		"cuOccupancyMaxActiveBlocksPerMultiprocessor": &d.occupancy,
 
 		"cuStreamCreate":      &d.createStream,

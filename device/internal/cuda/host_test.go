@@ -16,17 +16,6 @@ import (
 	cudakernels "github.com/draftgate/draftgate/kernels/cuda"
 )
 
-// sink is a device that drops what it is given.
-type sink struct{}
-
-func (sink) Alloc(int) (uint64, error)    { return 1 << 20, nil }
-func (sink) Free(uint64) error            { return nil }
-func (sink) Pinned([]byte) (uint64, bool) { return 0, false }
-func (sink) Start([]staging.Copy) error   { return nil }
-func (sink) Wait() error                  { return nil }
-
-func nowhere() *staging.Area { return staging.New(sink{}, make([]byte, 1<<12), 0) }
-
 func TestJobsHaveTheSizesThatTheKernelsAssert(t *testing.T) {
 	source, err := os.ReadFile("../../../kernels/cuda/rows/jobs.cuh")
 	require.NoError(t, err)
@@ -63,21 +52,6 @@ func TestOlderCardsAndDriversAreRefusedByName(t *testing.T) {
 	assert.ErrorContains(t, checkSupport("Tesla T4", 75, 13000), "Tesla T4 has compute capability 7.5, expected 8.0")
 	assert.ErrorContains(t, checkSupport("NVIDIA H100", 90, 12020), "CUDA 12.2, expected 12.4")
 	assert.NoError(t, checkSupport("NVIDIA A100", 80, 12040))
-}
-
-func TestGeometryIsOneThatTheKernelsAccept(t *testing.T) {
-	for _, c := range []card{{multiprocessors: 132, clusterLimit: 16}, {multiprocessors: 16, clusterLimit: 7}, {multiprocessors: 1, clusterLimit: 1}} {
-		for _, jobs := range []int{0, 1, 9, 72, 576, 100_000} {
-			for _, width := range []int{0, 1, 5000, 151_936, 1 << 24} {
-				for _, shape := range []geometry{c.geometry(jobs, 0, width), c.geometry(0, jobs, width), c.walkShape(jobs, width)} {
-					assert.Contains(t, []int{128, 256, 512, 1024}, shape.threads)
-					assert.Contains(t, []int{1, 2, 4, 8, 16}, shape.clusterBlocks)
-					assert.LessOrEqual(t, shape.clusterBlocks, c.clusterLimit)
-				}
-			}
-		}
-	}
-	assert.GreaterOrEqual(t, card{multiprocessors: 132, clusterLimit: 16}.geometry(1, 0, 151_936).clusterBlocks, 8, "a lone row is spread over the card")
 }
 
 func TestPinnedNeedsTheWholeRowWithinOneRange(t *testing.T) {

@@ -10,9 +10,8 @@ const (
 	jitErrorLog      = 5
 	jitErrorLogBytes = 6
 
-	launchCooperative      = 2
-	launchClusterDimension = 4
-	launchOverlapping      = 6
+	launchCooperative = 2
+	launchOverlapping = 6
 )
 
 // module is one .cu file's kernels, loaded on a card until the card is closed.
@@ -65,8 +64,7 @@ func (m module) kernel(name string) (uintptr, error) {
 type launchShape struct {
 	blocks, threads int
 	// sharedBytes is each block's dynamic shared memory.
-	sharedBytes   int
-	clusterBlocks int
+	sharedBytes int
 	// cooperative starts all the blocks together, so that they may wait for each other.
 	cooperative bool
 	// overlapping lets the kernel start before the one ahead of it has ended. It needs capability 90.
@@ -93,7 +91,7 @@ type launchAttribute struct {
 type launcher struct {
 	*driver
 	config     launchConfig
-	attributes [3]launchAttribute
+	attributes [2]launchAttribute
 	parameter  unsafe.Pointer
 	args       [4]uintptr
 }
@@ -106,9 +104,6 @@ func (l *launcher) launch(kernel, stream uintptr, shape launchShape, parameter u
 		sharedBytes: uint32(shape.sharedBytes),
 		stream:      stream,
 		attributes:  &l.attributes[0],
-	}
-	if shape.clusterBlocks > 1 {
-		l.addAttribute(launchAttribute{id: launchClusterDimension, value: [16]uint32{uint32(shape.clusterBlocks), 1, 1}})
 	}
 	if shape.cooperative {
 		l.addAttribute(launchAttribute{id: launchCooperative, value: [16]uint32{1}})

@@ -1,7 +1,7 @@
 // A stand-in for libcuda.so.1. These variables are read at each call:
 //
 //   EMULATED_CARDS        how many cards there are (1)
-//   EMULATED_CAPABILITY   their compute capability, times ten (90)
+//   EMULATED_CAPABILITY   their compute capability, times ten (80)
 //   EMULATED_PROCESSORS   how many multiprocessors each has (2)
 //   EMULATED_DRIVER       the version of CUDA that the driver reports (13000)
 
@@ -72,7 +72,7 @@ std::map<std::string, Kernel>& kernels() {
 }
 
 int setting(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
-int capability() { return setting("EMULATED_CAPABILITY", 90); }
+int capability() { return setting("EMULATED_CAPABILITY", 80); }
 int multiprocessors() { return setting("EMULATED_PROCESSORS", 2); }
 int blocks_per_multiprocessor(int threads) { return 1024 / threads; }
 int current_card() { return contexts.back() - cards; }
@@ -264,7 +264,6 @@ CALL_IN_CONTEXT(cuFuncSetAttribute, (Function* function, int attribute, int valu
   if (value > most_shared_bytes()) return InvalidValue;
   function->shared_limit = value;
 })
-CALL_IN_CONTEXT(cuOccupancyMaxPotentialClusterSize, (int* blocks, Function*, void*), *blocks = 1)
 CALL_IN_CONTEXT(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int* blocks, Function*, int threads, size_t), 
                 *blocks = blocks_per_multiprocessor(threads))
 

@@ -114,6 +114,8 @@ inline void run_next(void** from) {
   Thread* next = ready.back();
   ready.pop_back();
   if (next == running.thread) return;
+  // A block's stacks do not fit in the nearest cache, so the top of the one after is fetched meanwhile.
+  for (int line = 0; line < 4 && !ready.empty(); line++) __builtin_prefetch(static_cast<char*>(ready.back()->stack_pointer) + 64 * line);
   running.thread = next;
   threadIdx = next->index;
   switch_stack(from, next->stack_pointer);
