@@ -300,8 +300,8 @@ func TestPenalizeEqualsTheNorm(t *testing.T) {
 					want[at+i] = penalties.Apply(rowop.Flush(want[at+i]), rowop.Edit{Count: count})
 				}
 				seen = append(seen, token+int32(width), 1)
-				token = token + int32(width+Block)
-				at = at + width
+				token += int32(width + Block)
+				at += width
 			}
 			set.Penalize(values, runs, &seen[0], len(seen)/2, p[0], p[1], p[2], p[3])
 			same(t, canonical(want...), canonical(values...), p)
