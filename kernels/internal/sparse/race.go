@@ -11,8 +11,8 @@ func (k *Kernels) Race(p *Row, job *rowop.Race) {
 	k.groups = k.groups[:0]
 	for i, token := range p.ids {
 		group := groupOf(token)
-		if missing := group + 1 - len(k.groups); missing > 0 {
-			k.groups = append(k.groups, make([]uint64, missing)...)
+		for len(k.groups) <= group {
+			k.groups = append(k.groups, 0)
 		}
 		k.groups[group] += uint64(weights[i])
 	}

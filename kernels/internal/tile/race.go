@@ -1,6 +1,10 @@
 package tile
 
-import "github.com/draftgate/draftgate/kernels/rowop"
+import (
+	"slices"
+
+	"github.com/draftgate/draftgate/kernels/rowop"
+)
 
 // Field is the entrants of one level of a [rowop.Race]. A Field that is used again allocates nothing.
 type Field struct {
@@ -39,14 +43,11 @@ func (f *Field) AddBlock(block int32, weights *[Block]uint32) {
 	f.resize(held + int(n))
 }
 
-// resize keeps the entrants that fit.
+// resize keeps the entrants that fit. What it adds may hold anything.
 func (f *Field) resize(n int) {
-	if more := n - len(f.entrants); more > 0 {
-		f.entrants = append(f.entrants, make([]uint32, more)...)
-		f.scores = append(f.scores, make([]float32, more)...)
-	}
-	f.entrants = f.entrants[:n]
-	f.scores = f.scores[:n]
+	more := max(0, n-len(f.entrants))
+	f.entrants = slices.Grow(f.entrants, more)[:n]
+	f.scores = slices.Grow(f.scores, more)[:n]
 }
 
 // WinningGroup races the groups, given the sum of each one's weights. It returns -1 if none has any.
@@ -79,6 +80,7 @@ func (f *Field) winner(set *Set, job *rowop.Race) uint32 {
 		return f.entrants[0]
 	}
 	f.resize((n + EntrantMultiple - 1) / EntrantMultiple * EntrantMultiple)
+	clear(f.scores[n:])
 	set.RaceScores(f.scores, f.entrants, job.Key, job.Position)
 
 	var best uint32
