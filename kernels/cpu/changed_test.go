@@ -159,6 +159,13 @@ func TestNothingOfTheCallersStaysLive(t *testing.T) {
 	}
 }
 
+func liveBytes() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
 func TestEditsCostNoMemoryForEachRow(t *testing.T) {
 	const width, rows = 128_000, 32
 	k, err := New(InstructionSets()[0], nil)
@@ -169,15 +176,16 @@ func TestEditsCostNoMemoryForEachRow(t *testing.T) {
 	batch := &rowop.Batch{Laws: []*rowop.Law{law}}
 	require.NoError(t, k.Run(batch))
 
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
+	before := liveBytes()
 	for range rows {
 		law.Slot++
 		require.NoError(t, k.Run(batch))
 	}
-	runtime.ReadMemStats(&after)
+	perRow := (liveBytes() - before) / rows
+	runtime.KeepAlive(k)
+	runtime.KeepAlive(law)
 	// A row keeps a maximum and a list entry for each block. Its edits would be 1.5 MB, and its mask 16 kB.
-	assert.Less(t, (after.TotalAlloc-before.TotalAlloc)/rows, uint64(14_000))
+	assert.Less(t, perRow, 14_000)
 }
 
 // The rules build each row's list in scratch memory that they reuse.
