@@ -56,9 +56,9 @@ func (w *workspace) readSetting(field any, c col, cell column.Cell) {
 func (w *workspace) readCount(c col, cell column.Cell) int {
 	// Engines say "no limit" with their largest integer. JSON and pandas round
 	// it to a float, which from 2⁵³ on would not pass for a whole number.
-	const beyondReach = 1 << 53
+	const noLimit = 1 << 53
 	if c == colMaxTokens || c == colTopK {
-		if x := cell.Float(); x >= beyondReach && !math.IsInf(x, 1) {
+		if x := cell.Float(); x >= noLimit && !math.IsInf(x, 1) {
 			return kernels.Off
 		}
 	}

@@ -5,5 +5,6 @@
 //
 // Input is never trusted. A damaged file or record is an error of the call that
 // reads it; a fault in one row is that row's [Entry.Err] and touches no other.
+// A list is measured against its limit before it is copied or decompressed.
 // docs/formats.md describes every column.
 package arrowio

@@ -81,7 +81,7 @@ func (r *verdictReader) bind(record arrow.Record) error {
 			return fmt.Errorf("the verdict column %s is damaged: %w", field.Name, err)
 		}
 		r.views[c] = &view
-		r.allowance = r.allowance + size
+		r.allowance += size
 	}
 	if rows < 0 || rows > r.allowance {
 		return fmt.Errorf("a record of verdicts declares %d rows, more than its bytes can hold", rows)

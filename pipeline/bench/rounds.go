@@ -104,8 +104,8 @@ func streaming(rounds []kernels.Round, perCall int) trial {
 		for _, round := range rounds[:min(len(rounds), calls*perCall)] {
 			for _, rows := range [...][]kernels.Row{round.Logits, round.DraftLogits} {
 				for _, row := range rows {
-					zeros = zeros + bytes.Count(row.Bytes(), []byte{0})
-					size = size + len(row.Bytes())
+					zeros += bytes.Count(row.Bytes(), []byte{0})
+					size += len(row.Bytes())
 				}
 			}
 		}

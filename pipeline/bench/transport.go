@@ -93,6 +93,7 @@ func (r *runner) timeInline(name string, stage *pipeline.Stage, client flight.Cl
 	if err := cmp.Or(err, writer.Write(rounds)); err != nil {
 		return err
 	}
+	// The first message is the schema, and the second the batch.
 	exchange := func(message []byte) error { return cmp.Or(call.SendMsg(message), call.RecvMsg(new(flight.FlightData))) }
 	socket, closeSocket, err := plainSocket(messages[1], calls)
 	if err != nil {

@@ -123,7 +123,7 @@ type joiner struct {
 
 func (j *joiner) hold(row heldRow) {
 	j.held = append(j.held, row)
-	j.bytes = j.bytes + row.batch.Bytes/int64(len(row.batch.Entries))
+	j.bytes += row.batch.Bytes / int64(len(row.batch.Entries))
 }
 
 func (j *joiner) letGo() {

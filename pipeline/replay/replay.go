@@ -203,8 +203,8 @@ func (r *Replay) noteProgress() {
 	sized := true
 	for _, s := range r.sources {
 		done, size := s.reader.Progress()
-		read = read + done
-		total = total + size
+		read += done
+		total += size
 		sized = sized && size > 0
 	}
 	r.read.Store(read)

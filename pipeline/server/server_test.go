@@ -63,9 +63,9 @@ func TestMetricsHealthAndProfiles(t *testing.T) {
 	} {
 		assert.Contains(t, page, "\ndraftgate_"+line+"\n")
 	}
-	for token, want := range map[string]int{"secret": http.StatusOK, "guess": http.StatusUnauthorized} {
+	for token, expected := range map[string]int{"secret": http.StatusOK, "guess": http.StatusUnauthorized} {
 		code, _ := get(t, "http://"+s.Addresses().Pprof+"/debug/pprof/heap", token)
-		assert.Equal(t, want, code)
+		assert.Equal(t, expected, code)
 	}
 
 	conn, err := grpc.NewClient(strings.TrimPrefix(s.Addresses().Flight[0], "grpc://"),

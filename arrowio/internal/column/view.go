@@ -111,12 +111,20 @@ var layouts = map[arrow.Type]struct {
 	layout layout
 	width  int
 }{
-	arrow.NULL: {Null, noBuffers, 0}, arrow.BOOL: {Bool, bitmap, 0}, arrow.STRUCT: {Struct, fields, 0},
-	arrow.STRING: {Text, offsetBytes, 4}, arrow.LARGE_STRING: {Text, offsetBytes, 8}, arrow.STRING_VIEW: {Text, viewBytes, viewSize},
-	arrow.BINARY: {Binary, offsetBytes, 4}, arrow.LARGE_BINARY: {Binary, offsetBytes, 8},
-	arrow.BINARY_VIEW: {Binary, viewBytes, viewSize},
-	arrow.LIST:        {List, offsetList, 4}, arrow.LARGE_LIST: {List, offsetList, 8}, arrow.MAP: {List, offsetList, 4},
-	arrow.LIST_VIEW: {List, viewList, 4}, arrow.LARGE_LIST_VIEW: {List, viewList, 8},
+	arrow.NULL:            {Null, noBuffers, 0},
+	arrow.BOOL:            {Bool, bitmap, 0},
+	arrow.STRUCT:          {Struct, fields, 0},
+	arrow.STRING:          {Text, offsetBytes, 4},
+	arrow.LARGE_STRING:    {Text, offsetBytes, 8},
+	arrow.STRING_VIEW:     {Text, viewBytes, viewSize},
+	arrow.BINARY:          {Binary, offsetBytes, 4},
+	arrow.LARGE_BINARY:    {Binary, offsetBytes, 8},
+	arrow.BINARY_VIEW:     {Binary, viewBytes, viewSize},
+	arrow.LIST:            {List, offsetList, 4},
+	arrow.LARGE_LIST:      {List, offsetList, 8},
+	arrow.MAP:             {List, offsetList, 4},
+	arrow.LIST_VIEW:       {List, viewList, 4},
+	arrow.LARGE_LIST_VIEW: {List, viewList, 8},
 }
 
 func (v *View) chooseLayout(t arrow.DataType) bool {

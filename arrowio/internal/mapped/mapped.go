@@ -54,7 +54,7 @@ func (f *File) release(offset, length int) error {
 		return unix.Munmap(f.data)
 	}
 	if length > 0 {
-		f.released = f.released + length
+		f.released += length
 		f.low = min(f.low, offset)
 		f.high = max(f.high, offset+length)
 	}

@@ -107,13 +107,13 @@ func (c *Column) Bool(value bool) {
 // Uint32 appends the bits of a four-byte value.
 func (c *Column) Uint32(bits uint32) {
 	c.values = binary.LittleEndian.AppendUint32(c.values, bits)
-	c.length = c.length + 1
+	c.length++
 }
 
 // Uint64 appends the bits of an eight-byte value.
 func (c *Column) Uint64(bits uint64) {
 	c.values = binary.LittleEndian.AppendUint64(c.values, bits)
-	c.length = c.length + 1
+	c.length++
 }
 
 // Text appends a string.

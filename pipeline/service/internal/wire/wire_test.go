@@ -37,10 +37,10 @@ func FuzzCodecAgreesWithProtobuf(f *testing.F) {
 		require.NoError(t, NewCodec(allocator).Unmarshal(frames(data, int(frameBytes)+1), &got))
 		require.LessOrEqual(t, allocator.CurrentAlloc(), len(data))
 		body := got.TakeBody()
-		var want flight.FlightData
-		if proto.Unmarshal(data, &want) == nil && len(want.ProtoReflect().GetUnknown()) == 0 {
+		var expected flight.FlightData
+		if proto.Unmarshal(data, &expected) == nil && len(expected.ProtoReflect().GetUnknown()) == 0 {
 			require.NoError(t, got.Fault)
-			assert.True(t, bytes.Equal(want.DataHeader, got.DataHeader) && bytes.Equal(want.DataBody, body.Bytes()))
+			assert.True(t, bytes.Equal(expected.DataHeader, got.DataHeader) && bytes.Equal(expected.DataBody, body.Bytes()))
 		}
 		body.Release()
 		allocator.AssertSize(t, 0)
