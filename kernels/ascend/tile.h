@@ -1,188 +1,105 @@
-// One tile of a row in the unified buffer: its values, and their weights to the bit of kernels/rowop/arithmetic.go.
-// Every product and sum is an instruction of its own, so none is fused.
+// Loading one tile of a row, as the values that rowop.Law.Value defines. An invalid one becomes +inf.
 #pragma once
-#include "item.h"
+#include "edits.h"
 
 namespace draftgate {
 
-constexpr uint32_t kLimbs = 3;
+// TokensIn returns how many of a law's tokens lie in a tile, which may be none.
+DEVICE uint32_t TokensIn(const Law &law, uint32_t tile) {
+    uint32_t first = tile * kTileTokens;
+    return first < law.width ? Lesser(kTileTokens, law.width - first) : 0;
+}
 
-class Tile {
-public:
-    // A tile of so many tokens takes 41 bytes of the buffer for each, and 32 more.
-    __aicore__ inline Tile(TPipe &pipe, uint32_t capacity) {
-        pipe.InitBuffer(elements_, 2, 4 * capacity);
-        pipe.InitBuffer(masks_, 2, capacity / 8);
-        pipe.InitBuffer(results, 1, 4 * capacity);
-        pipe.InitBuffer(floats_, 7 * 4 * capacity);
-        pipe.InitBuffer(tests_, capacity / 8);
-        pipe.InitBuffer(reduced_, 32);
-        LocalTensor<float> all = floats_.Get<float>();
-        values = all;
-        weights = all[capacity];
-        spare = all[2 * capacity];
-        work_ = all[3 * capacity];
-        for (uint32_t i = 0; i < kLimbs; i++) {
-            limbs[i] = all[(4 + i) * capacity];
+// SizeOfTile returns those tokens, in whole vectors.
+DEVICE uint32_t SizeOfTile(const Law &law, uint32_t tile) { return RoundUp(TokensIn(law, tile), kVectorFloats); }
+
+// Widen reads count elements of any float type.
+DEVICE void Widen(Core &core, const Floats &to, uint64_t address, uint32_t type, uint32_t count) {
+    if (type == kFloat32) {
+        constexpr uint32_t kInFloats = kInBytes / sizeof(float);
+        for (uint32_t first = 0; first < count; first += kInFloats) {
+            uint32_t part = Lesser(kInFloats, count - first);
+            Floats given = Fetch<float>(core.in, address + first * sizeof(float), part);
+            Adds(to[first], given, 0.0f, part);
+            core.in.FreeTensor(given);
         }
-        test = tests_.Get<uint8_t>();
+        return;
     }
-
-    // Size sets how many tokens the steps below work on. Comparisons need whole vectors.
-    __aicore__ inline void Size(uint32_t tokens) { size = (tokens + kUnitTokens - 1) / kUnitTokens * kUnitTokens; }
-
-    // Load fills values: flushed, masked and edited, with +inf for one that is invalid.
-    __aicore__ inline void Load(const Record &law) {
-        uint32_t count = law.Word(kCount), kind = law.Word(kKind);
-        Duplicate(values, kind == kProbs ? 0.0f : -kInfinity, size);
-        if (count == 0) {
-            return;
-        }
-        Widen(law.Address(kValues), law.Word(kType), count);
-        CompareScalar(test, values, kMaxFloat, CMPMODE::LE, size);
-        Keep(values, test, values, kind == kLenientLogits ? -kInfinity : kInfinity, size);
-        Flush(values);
-        if (kind == kProbs) {
-            KeepFrom(values, 0.0f, values, kInfinity);
-        }
-        Mask(law.Address(kMask), count);
-        Mask(law.Address(kAllowed), count);
-        Patch(values, law.Address(kPatches), law.Word(kPatchCount), law.Word(kFirst));
+    LocalTensor<uint16_t> given = Fetch<uint16_t>(core.in, address, count);
+    if (type == kFloat16) {
+        Cast(to, given.ReinterpretCast<half>(), RoundMode::CAST_NONE, count);
+    } else {
+        Cast(to, given.ReinterpretCast<bfloat16_t>(), RoundMode::CAST_NONE, count);
     }
+    core.in.FreeTensor(given);
+}
 
-    // Patch writes a list of (token, number) over a tile. The host has worked the numbers out.
-    __aicore__ inline void Patch(const LocalTensor<float> &to, uint64_t list, uint32_t count, uint32_t first) {
-        for (uint32_t i = 0; i < count; i++) {
-            Record patch(At(list), 2 * i);
-            to.SetValue(patch.Word(0) - first, patch.Number(1));
-        }
+// ApplyMask makes the values absent that a row's mask forbids. The mask may be missing.
+DEVICE void ApplyMask(Core &core, const Floats &to, const Law &law, uint32_t tile, uint64_t mask) {
+    if (mask == 0) {
+        return;
     }
+    uint32_t count = TokensIn(law, tile);
+    LocalTensor<uint8_t> bits = FetchBits(core.in, mask + tile * (kTileTokens / 8), count);
+    Keep(to, bits, to, -kInfinity, count);
+    core.in.FreeTensor(bits);
+}
 
-    // Weigh sets to the weights of values, not yet rounded to integers.
-    __aicore__ inline void Weigh(const LocalTensor<float> &to, const Record &law) {
-        if (law.Word(kKind) == kProbs) {
-            Muls(to, values, law.Number(kScale), size);
-            return;
-        }
-        LocalTensor<float> fraction = limbs[0], whole = limbs[1];
-        Adds(fraction, values, -law.Number(kTop), size);
-        Flush(fraction);
-        Muls(fraction, fraction, law.Number(kScale), size);
-        Maxs(fraction, fraction, -32.0f, size);
-        RoundTo(whole, fraction, 0x1.8p23f);
-        Sub(fraction, fraction, whole, size);
-        Muls(to, fraction, 0x1.5bba14p20f, size);
-        Adds(to, to, 0x1.3cea88p23f, size);
-        MultiplyThenAdd(to, fraction, 0x1.c6b752p25f);
-        MultiplyThenAdd(to, fraction, 0x1.ebf9bcp27f);
-        MultiplyThenAdd(to, fraction, 0x1.62e42ap29f);
-        MultiplyThenAdd(to, fraction, 0x1p30f);
-        // The bits of 2^n are the integer (n + 127) * 2^23.
-        Adds(whole, whole, 127.0f, size);
-        Muls(whole, whole, 0x1p23f, size);
-        Cast(fraction.ReinterpretCast<int32_t>(), whole, RoundMode::CAST_RINT, size);
-        Mul(to, to, fraction, size);
-        KeepFrom(to, law.Number(kCutoff), to, 0.0f);
-    }
-
-    // Split rounds weights to integers, as three limbs of 11 bits at most. There is no wide integer
-    // sum, but up to 8,192 limbs add up exactly in float, and so in any order.
-    __aicore__ inline void Split(const LocalTensor<float> &from) {
-        RoundTo(limbs[0], from, 0x1.8p43f);
-        Sub(limbs[2], from, limbs[0], size);
-        RoundTo(limbs[1], limbs[2], 0x1.8p33f);
-        Sub(limbs[2], limbs[2], limbs[1], size);
-        RoundTo(limbs[2], limbs[2], 0x1.8p23f);
-    }
-
-    __aicore__ inline void Round(const LocalTensor<float> &to, const LocalTensor<float> &from) {
-        Split(from);
-        Add(to, limbs[0], limbs[1], size);
-        Add(to, to, limbs[2], size);
-    }
-
-    // KeepFrom copies the elements whose token has at least this value, and leaves that comparison in test.
-    __aicore__ inline void KeepFrom(const LocalTensor<float> &to, float least, const LocalTensor<float> &from, float otherwise) {
-        CompareScalar(test, values, least, CMPMODE::GE, size);
-        Keep(to, test, from, otherwise, size);
-    }
-
-    __aicore__ inline float Sum(const LocalTensor<float> &of) {
-        LocalTensor<float> result = reduced_.Get<float>();
-        ReduceSum(result, of, work_, static_cast<int32_t>(size));
-        return result.GetValue(0);
-    }
-
-    // Largest also gives the lowest index that has the value. The 950's ReduceMax starts from the lowest finite number,
-    // and so cannot tell that from -inf. A second reduction, over whether each value is finite, settles it.
-    __aicore__ inline float Largest(const LocalTensor<float> &of, uint32_t &index) {
-        float largest = Reduce(of, index);
-        if (largest != -kMaxFloat) {
-            return largest;
-        }
-        CompareScalar(test, of, -kMaxFloat, CMPMODE::GE, size);
-        Duplicate(limbs[0], 1.0f, size);
-        Keep(limbs[0], test, limbs[0], 0.0f, size);
-        return Reduce(limbs[0], index) > 0.0f ? -kMaxFloat : -kInfinity;
-    }
-
-    __aicore__ inline float Reduce(const LocalTensor<float> &of, uint32_t &index) {
-        LocalTensor<float> result = reduced_.Get<float>();
-        ReduceMax(result, of, work_, static_cast<int32_t>(size), true);
-        index = result.ReinterpretCast<uint32_t>().GetValue(1);
-        return result.GetValue(0);
-    }
-
-    TQue<TPosition::VECOUT, 1> results;
-    LocalTensor<float> values, weights, spare, limbs[kLimbs];
-    LocalTensor<uint8_t> test;
-    uint32_t size = 0;
-
-private:
-    __aicore__ inline void Widen(uint64_t address, uint32_t type, uint32_t count) {
-        if (type == kFloat32) {
-            LocalTensor<float> raw = Fetch<float>(elements_, address, count);
-            Adds(values, raw, 0.0f, count);
-            elements_.FreeTensor(raw);
-            return;
-        }
-        LocalTensor<uint16_t> raw = Fetch<uint16_t>(elements_, address, count);
-        if (type == kFloat16) {
-            Cast(values, raw.ReinterpretCast<half>(), RoundMode::CAST_NONE, count);
+// FirstPatch returns the index of the first patch whose token is at least this one.
+DEVICE uint32_t FirstPatch(uint64_t patches, uint32_t count, uint32_t token) {
+    uint32_t low = 0;
+    uint32_t high = count;
+    while (low < high) {
+        uint32_t middle = (low + high) / 2;
+        if (Read<Patch>(patches, middle).token < token) {
+            low = middle + 1;
         } else {
-            Cast(values, raw.ReinterpretCast<bfloat16_t>(), RoundMode::CAST_NONE, count);
-        }
-        elements_.FreeTensor(raw);
-    }
-
-    __aicore__ inline void Mask(uint64_t address, uint32_t count) {
-        if (address != 0) {
-            LocalTensor<uint8_t> bits = FetchBits(masks_, address, count);
-            Keep(values, bits, values, -kInfinity, count);
-            masks_.FreeTensor(bits);
+            high = middle;
         }
     }
+    return low;
+}
 
-    // Flush makes subnormals and -0 into +0, whether or not the chip does so by itself.
-    __aicore__ inline void Flush(const LocalTensor<float> &x) {
-        Abs(work_, x, size);
-        CompareScalar(test, work_, kLeastNormal, CMPMODE::GE, size);
-        Keep(x, test, x, 0.0f, size);
+// ApplyPatches writes over a tensor that holds size tokens from the first on.
+DEVICE void ApplyPatches(const Floats &to, uint32_t first, uint32_t size, uint64_t patches, uint32_t count) {
+    uint32_t end = FirstPatch(patches, count, first + size);
+    for (uint32_t i = FirstPatch(patches, end, first); i < end; i++) {
+        Patch patch = Read<Patch>(patches, i);
+        to.SetValue(patch.token - first, patch.number);
+    }
+}
+
+// LoadTile fills size elements, of which those past the law's width have no weight. Late leaves out Law::early.
+DEVICE void LoadTile(Core &core, const Floats &to, const Law &law, uint32_t tile, uint32_t size, bool late) {
+    bool probs = law.sampling.kind == kProbs;
+    uint32_t count = Lesser(TokensIn(law, tile), size);
+    // A slot's edits may lie past the end of a row that is narrow, or has a narrow mask.
+    uint32_t filled = law.buckets != 0 ? kTileTokens : size;
+    if (count < filled) {
+        uint32_t lastBlock = count / kBlockFloats * kBlockFloats;
+        Duplicate(to[lastBlock], probs ? 0.0f : -kInfinity, filled - lastBlock);
+    }
+    if (count == 0) {
+        return;
+    }
+    Widen(core, to, law.values + uint64_t{tile} * kTileTokens * SizeOf(law.type), law.type, count);
+
+    // A NaN fails every comparison, and so goes the way of +inf.
+    float invalid = law.sampling.lenient != 0 ? -kInfinity : kInfinity;
+    core.Test(to, CMPMODE::LE, kMaxFloat, size);
+    Keep(to, core.bits, to, invalid, size);
+    core.Flush(to, size);
+    if (probs) {
+        core.Test(to, CMPMODE::GE, 0.0f, size);
+        Keep(to, core.bits, to, invalid, size);
     }
 
-    // RoundTo rounds to the spacing of floats near shift, ties to even.
-    __aicore__ inline void RoundTo(const LocalTensor<float> &to, const LocalTensor<float> &from, float shift) {
-        Adds(to, from, shift, size);
-        Adds(to, to, -shift, size);
+    ApplyMask(core, to, law, tile, law.mask);
+    ApplyMask(core, to, law, tile, law.allowed);
+    ApplyMask(core, to, law, tile, late ? 0 : law.early);
+    if (law.buckets != 0) {
+        Editor(core, law, to).Edit(tile);
     }
-
-    __aicore__ inline void MultiplyThenAdd(const LocalTensor<float> &x, const LocalTensor<float> &factor, float term) {
-        Mul(x, x, factor, size);
-        Adds(x, x, term, size);
-    }
-
-    TQue<TPosition::VECIN, 1> elements_, masks_;
-    TBuf<TPosition::VECCALC> floats_, tests_, reduced_;
-    LocalTensor<float> work_;
-};
+    ApplyPatches(to, tile * kTileTokens, count, law.bans, law.banCount);
+}
 }  // namespace draftgate

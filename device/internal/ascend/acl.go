@@ -22,8 +22,9 @@ const (
 	deviceToHost          = 2
 	hugePagesFirst        = 0
 	capabilityVectorCores = 1
-	infoBufferBytes       = 204
 	threadLevel           = 0
+	eventTracksProgress   = 2
+	eventComplete         = 1
 )
 
 // function is an entry point of ACL, or of the compiled kernels.
@@ -39,10 +40,10 @@ type acl struct {
 
 	init, deviceCount, setDevice, resetDevice, capability function
 	getContext, setContext, lastError                     function
-	createStream, destroyStream, waitStream               function
+	createStream, destroyStream, waitStream, waitDevice   function
 	malloc, free, mallocHost, freeHost, copy, copyAsync   function
-	// deviceInfo has no address before CANN 8.2.
-	deviceInfo         function
+	createEvent, destroyEvent, recordEvent, queryEvent    function
+
 	errorText, socName func() string
 }
 
@@ -96,30 +97,34 @@ func openRuntime(home string) (uintptr, error) {
 func (a *acl) bind(library uintptr) error {
 	var errorText, socName function
 	err := bind(library, "CANN", map[string]*function{
-		"aclInit":                &a.init,
-		"aclGetDeviceCapability": &a.capability,
-		"aclGetRecentErrMsg":     &errorText,
-		"aclrtGetLastError":      &a.lastError,
-		"aclrtGetSocName":        &socName,
-		"aclrtGetDeviceCount":    &a.deviceCount,
-		"aclrtSetDevice":         &a.setDevice,
-		"aclrtResetDevice":       &a.resetDevice,
-		"aclrtGetCurrentContext": &a.getContext,
-		"aclrtSetCurrentContext": &a.setContext,
-		"aclrtCreateStream":      &a.createStream,
-		"aclrtDestroyStream":     &a.destroyStream,
-		"aclrtSynchronizeStream": &a.waitStream,
-		"aclrtMalloc":            &a.malloc,
-		"aclrtFree":              &a.free,
-		"aclrtMallocHost":        &a.mallocHost,
-		"aclrtFreeHost":          &a.freeHost,
-		"aclrtMemcpy":            &a.copy,
-		"aclrtMemcpyAsync":       &a.copyAsync,
+		"aclInit":                    &a.init,
+		"aclGetDeviceCapability":     &a.capability,
+		"aclGetRecentErrMsg":         &errorText,
+		"aclrtGetLastError":          &a.lastError,
+		"aclrtGetSocName":            &socName,
+		"aclrtGetDeviceCount":        &a.deviceCount,
+		"aclrtSetDevice":             &a.setDevice,
+		"aclrtResetDevice":           &a.resetDevice,
+		"aclrtGetCurrentContext":     &a.getContext,
+		"aclrtSetCurrentContext":     &a.setContext,
+		"aclrtCreateStream":          &a.createStream,
+		"aclrtDestroyStream":         &a.destroyStream,
+		"aclrtSynchronizeStream":     &a.waitStream,
+		"aclrtSynchronizeDevice":     &a.waitDevice,
+		"aclrtCreateEventExWithFlag": &a.createEvent,
+		"aclrtDestroyEvent":          &a.destroyEvent,
+		"aclrtRecordEvent":           &a.recordEvent,
+		"aclrtQueryEventStatus":      &a.queryEvent,
+		"aclrtMalloc":                &a.malloc,
+		"aclrtFree":                  &a.free,
+		"aclrtMallocHost":            &a.mallocHost,
+		"aclrtFreeHost":              &a.freeHost,
+		"aclrtMemcpy":                &a.copy,
+		"aclrtMemcpyAsync":           &a.copyAsync,
 	})
 	if err != nil {
 		return err
 	}
-	_ = bind(library, "CANN", map[string]*function{"aclrtGetDeviceInfo": &a.deviceInfo}) // It is optional.
 	purego.RegisterFunc(&a.errorText, errorText.addr)
 	purego.RegisterFunc(&a.socName, socName.addr)
 	return nil

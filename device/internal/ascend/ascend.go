@@ -1,5 +1,9 @@
-// Package ascend runs the rules on a Huawei Ascend NPU, through ACL. It has been
-// tested under emulation only: see docs/ascend.md.
+// Package ascend runs the rules and the step call on a Huawei Ascend NPU, through
+// ACL. It has been tested under emulation only: see docs/ascend.md.
+//
+// One set of row kernels has two callers. The [runner] writes their records on the
+// host, for the rules, and waits for each batch. In the step call of [slots] a kernel
+// writes those records, and another turns the results into tokens, so nobody waits.
 package ascend
 
 import (
@@ -11,6 +15,7 @@ import (
 
 	"github.com/draftgate/draftgate/device/internal/backend"
 	"github.com/draftgate/draftgate/device/internal/staging"
+	"github.com/draftgate/draftgate/internal/step"
 	"github.com/draftgate/draftgate/kernels"
 )
 
@@ -19,16 +24,22 @@ type npu struct {
 	*acl
 	name, description string
 	ordinal           uintptr
-	chip              chip
+	cores             int
 	context           uintptr
-	launchers         launchers
+	kernels           launchers
 
-	stream   stream
-	runner   runner
-	verifier *staging.Verifier
+	// These serve the calls that wait, one at a time, on a stream of the device's own.
+	ownStream uintptr
+	runner    runner
+	verifier  *staging.Verifier
 }
 
-var _ backend.Memory = (*npu)(nil)
+var _ interface {
+	backend.Memory
+	backend.Drafter
+	backend.Stepper
+	backend.StreamMasker
+} = (*npu)(nil)
 
 // Count returns the number of NPUs.
 func Count() (int, error) {
@@ -40,15 +51,14 @@ func Count() (int, error) {
 	defer runtime.UnlockOSThread()
 	var count uint32
 	status := a.deviceCount.status(uintptr(unsafe.Pointer(&count)))
-	if err := a.check(a.deviceCount, status); status == errNoDevice {
+	err = a.check(a.deviceCount, status)
+	if status == errNoDevice {
 		return 0, fmt.Errorf("%w: CANN finds no NPU (%w)", backend.ErrNoDriver, err)
-	} else if err != nil {
-		return 0, err
 	}
-	return int(count), nil
+	return int(count), err
 }
 
-// Open returns the NPU with this ordinal, once it has agreed with the CPU on a few rounds.
+// Open returns the NPU with this ordinal, once it has agreed with the CPU on a few rows.
 func Open(ordinal int) (backend.Backend, error) {
 	count, err := Count()
 	if err != nil {
@@ -58,20 +68,22 @@ func Open(ordinal int) (backend.Backend, error) {
 		return nil, fmt.Errorf("%w: there is no NPU %d, as CANN finds %d", backend.ErrNoDriver, ordinal, count)
 	}
 	n := &npu{name: fmt.Sprint("ascend:", ordinal), ordinal: uintptr(ordinal)}
-	n.acl, _ = loadedACL()
-	if err := n.onThread(func() error {
-		return cmp.Or(n.call(n.setDevice, n.ordinal), n.call(n.getContext, uintptr(unsafe.Pointer(&n.context))))
-	}); err != nil {
+	n.acl, _ = loadedACL() // Count has reported any error.
+	if err := n.onThread(n.findContext); err != nil {
 		return nil, err
 	}
-	if err = n.inContext(n.start); err == nil {
-		err = n.selfTest()
-	}
-	if err != nil {
+	if err := n.inContext(n.start); err != nil {
 		_ = n.Close() // The first error says more.
 		return nil, err
 	}
 	return n, nil
+}
+
+func (n *npu) findContext() error {
+	if err := n.call(n.setDevice, n.ordinal); err != nil {
+		return err
+	}
+	return n.call(n.getContext, uintptr(unsafe.Pointer(&n.context)))
 }
 
 func (n *npu) start() error {
@@ -80,36 +92,36 @@ func (n *npu) start() error {
 	if err != nil {
 		return err
 	}
-	var cores, bufferBytes int64
+	var cores int64
 	if err := n.call(n.capability, n.ordinal, capabilityVectorCores, uintptr(unsafe.Pointer(&cores))); err != nil {
 		return err
 	}
-	// Only the 950 reports its buffer. The others all have the least.
-	if n.deviceInfo.addr == 0 || n.call(n.deviceInfo, n.ordinal, infoBufferBytes, uintptr(unsafe.Pointer(&bufferBytes))) != nil || bufferBytes == 0 {
-		bufferBytes = leastBufferBytes
+	if cores < 1 {
+		return fmt.Errorf("%s reports %d vector cores, expected some", soc, cores)
 	}
-	if cores < 1 || bufferBytes < leastBufferBytes {
-		return fmt.Errorf("%s reports %d vector cores with %d bytes of buffer, expected some with at least %d", soc, cores, bufferBytes, leastBufferBytes)
-	}
-	n.chip = chip{cores: int(cores), bufferBytes: int(bufferBytes)}
-	n.description = fmt.Sprintf("%s, %d vector cores, %d KiB of buffer each", soc, cores, bufferBytes>>10)
-	if n.launchers, err = loadKernels(n.home, arch); err != nil {
+	n.cores = int(cores)
+	n.description = fmt.Sprintf("%s, %d vector cores", soc, cores)
+	if err := n.kernels.load(n.home, arch); err != nil {
 		return err
 	}
-	if err := n.stream.open(n); err != nil {
+	if err := n.call(n.createStream, uintptr(unsafe.Pointer(&n.ownStream))); err != nil {
 		return err
 	}
-	n.runner.stream = &n.stream
-	n.verifier = staging.NewVerifier(n.name, &n.runner, n.stream.area)
-	return nil
+	if err := n.runner.open(stream{npu: n, id: n.ownStream}); err != nil {
+		return err
+	}
+	n.verifier = staging.NewVerifier(n.name, &n.runner, n.runner.area)
+	return n.selfTest()
 }
 
 // onThread runs work on one thread, and gives that thread back the context that an embedder had set on it.
 func (n *npu) onThread(work func() error) (err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	// A thread that has no context gets an error here, and has none to be given back.
 	var previous uintptr
-	if n.call(n.getContext, uintptr(unsafe.Pointer(&previous))) == nil && previous != 0 && previous != n.context {
+	_ = n.call(n.getContext, uintptr(unsafe.Pointer(&previous)))
+	if previous != 0 && previous != n.context {
 		defer func() { err = cmp.Or(err, n.call(n.setContext, previous)) }()
 	}
 	return work()
@@ -124,6 +136,8 @@ func (n *npu) inContext(work func() error) error {
 	})
 }
 
+func (n *npu) streamOf(callers step.Stream) stream { return stream{npu: n, id: uintptr(callers)} }
+
 func (n *npu) Name() string        { return n.name }
 func (n *npu) Description() string { return n.description }
 
@@ -131,36 +145,18 @@ func (n *npu) Verify(rounds []kernels.Round, verdicts []kernels.Verdict) error {
 	return n.inContext(func() error { return n.verifier.Verify(rounds, verdicts) })
 }
 
+func (n *npu) Draft(inputs []kernels.DraftInput, drafts []kernels.Draft) error {
+	return n.inContext(func() error { return n.verifier.Draft(inputs, drafts) })
+}
+
 // Close also undoes an Open that failed half way.
 func (n *npu) Close() error {
-	return n.inContext(func() error { return errors.Join(n.stream.close(), n.call(n.resetDevice, n.ordinal)) })
-}
-
-func (n *npu) Alloc(bytes int) (addr uint64, err error) {
-	err = n.inContext(func() error { return n.call(n.malloc, uintptr(unsafe.Pointer(&addr)), uintptr(bytes), hugePagesFirst) })
-	return addr, err
-}
-
-func (n *npu) Free(addr uint64) error {
-	return n.inContext(func() error { return n.call(n.free, uintptr(addr)) })
-}
-
-func (n *npu) Write(addr uint64, data []byte) error {
-	if len(data) == 0 {
-		return nil
-	}
-	size := uintptr(len(data))
 	return n.inContext(func() error {
-		return n.call(n.copy, uintptr(addr), size, uintptr(unsafe.Pointer(&data[0])), size, hostToDevice)
-	})
-}
-
-func (n *npu) Read(data []byte, addr uint64) error {
-	if len(data) == 0 {
-		return nil
-	}
-	size := uintptr(len(data))
-	return n.inContext(func() error {
-		return n.call(n.copy, uintptr(unsafe.Pointer(&data[0])), size, uintptr(addr), size, deviceToHost)
+		var err error
+		if n.ownStream != 0 {
+			_ = n.runner.Wait() // A failure has been reported by the call that met it.
+			err = errors.Join(n.runner.close(), n.call(n.destroyStream, n.ownStream))
+		}
+		return errors.Join(err, n.call(n.resetDevice, n.ordinal))
 	})
 }

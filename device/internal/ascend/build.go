@@ -22,8 +22,15 @@ const (
 	arch950  = "dav-3510"
 )
 
-// launchers are the entry points of the compiled kernels.
-type launchers struct{ pass, gather, bitmask function }
+// launchers are the entry points of the kernels in kernels/ascend/kernels.asc. Each takes a number of blocks, a stream
+// and the address of its argument.
+type launchers struct {
+	surveyTiles, shortlistTiles, summariseRows function
+	totalTiles, pickTokens, answerQueries      function
+	planRounds, concludeRounds                 function
+	planDrafts, concludeDrafts                 function
+	applyBitmask, readElements, copyPieces     function
+}
 
 // architecture returns the compiler's name for a chip.
 func architecture(soc string) (string, error) {
@@ -38,25 +45,40 @@ func architecture(soc string) (string, error) {
 }
 
 func findCompiler(home string) (string, error) {
-	for _, path := range []string{filepath.Join(home, "bin/bisheng"), filepath.Join(home, "tools/bisheng_compiler/bin/bisheng"), "bisheng"} {
+	places := []string{filepath.Join(home, "bin/bisheng"), filepath.Join(home, "tools/bisheng_compiler/bin/bisheng"), "bisheng"}
+	for _, path := range places {
 		if found, err := exec.LookPath(path); err == nil {
 			return found, nil
 		}
 	}
-	return "", fmt.Errorf("the compiler bisheng is neither under %s nor on the PATH, expected the whole CANN toolkit and not only its runtime", home)
+	return "", fmt.Errorf(
+		"the compiler bisheng is neither under %s nor on the PATH, expected the whole CANN toolkit and not only its runtime", home)
 }
 
-func loadKernels(home, arch string) (l launchers, err error) {
+func (l *launchers) load(home, arch string) error {
 	path, err := cachedLibrary(home, arch)
 	if err != nil {
-		return l, err
+		return err
 	}
 	library, err := openLibrary(path, false)
 	if err != nil {
-		return l, fmt.Errorf("the compiled kernels cannot be loaded; delete the file to compile them again: %w", err)
+		return fmt.Errorf("the compiled kernels cannot be loaded; delete the file to compile them again: %w", err)
 	}
-	err = bind(library, path, map[string]*function{"launch_pass": &l.pass, "launch_gather": &l.gather, "launch_bitmask": &l.bitmask})
-	return l, err
+	return bind(library, path, map[string]*function{
+		"launch_survey_tiles":    &l.surveyTiles,
+		"launch_shortlist_tiles": &l.shortlistTiles,
+		"launch_summarise_rows":  &l.summariseRows,
+		"launch_total_tiles":     &l.totalTiles,
+		"launch_pick_tokens":     &l.pickTokens,
+		"launch_answer_queries":  &l.answerQueries,
+		"launch_plan_rounds":     &l.planRounds,
+		"launch_conclude_rounds": &l.concludeRounds,
+		"launch_plan_drafts":     &l.planDrafts,
+		"launch_conclude_drafts": &l.concludeDrafts,
+		"launch_apply_bitmask":   &l.applyBitmask,
+		"launch_read_elements":   &l.readElements,
+		"launch_copy_pieces":     &l.copyPieces,
+	})
 }
 
 // cachedLibrary compiles the kernels, unless this compiler has done so for this source and chip.
@@ -80,6 +102,7 @@ func cachedLibrary(home, arch string) (string, error) {
 	return path, compile(compiler, arch, path)
 }
 
+// libraryName changes with the source, the chip and the compiler.
 func libraryName(compiler, arch string) (string, error) {
 	resolved, err := filepath.EvalSymlinks(compiler)
 	if err != nil {

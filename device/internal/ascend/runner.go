@@ -1,118 +1,164 @@
 package ascend
 
 import (
-	"math"
+	"errors"
 
 	"github.com/draftgate/draftgate/device/internal/staging"
-	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
-// runner is the [rowop.Device]. Each step is one launch over the tiles of all the batch's rows, which the host then joins.
-type runner struct {
-	*stream
-	slots []*placedLaw
+// bounceBytes is the pinned memory through which host rows and records pass.
+const bounceBytes = 16 << 20
 
-	// The rest is scratch for one batch.
-	laws      []*placedLaw
-	items     []item
-	reads     []*rowop.Read
-	addresses []uint64
-	best      rowop.List
-	draws     []placedDraw
+// runner is the [rowop.Device]. It writes a batch's jobs as records, queues the passes that they need, and waits once,
+// for all their results. Its methods need the context to be current.
+type runner struct {
+	link
+	// area holds what must last for a whole call of the rules: host rows, edits, and what is known of each law's tiles.
+	area   *staging.Area
+	bounce []byte
+	// results and scratch hold what the kernels write in one batch: for the host, and for later passes.
+	results mirror
+	scratch arena
+
+	// placed has an entry for each law of the call, by its Slot.
+	placed  []placedLaw
+	buckets bucketPlacer
+
+	// The rest is the current batch. Each list of records has what to do with each one's result beside it.
+	laws       []lawRecord
+	jobs       []jobRecord
+	jobTargets []jobTarget
+	queries    []queryRecord
+	addresses  []uint64
+	// tiles is the most in any of its rows.
+	tiles int
+
+	patches []patchRecord
+	zeros   []byte
+	best    rowop.List
 }
+
+var _ rowop.Extended = (*runner)(nil)
+
+// open leaves a runner that can be closed, even if it fails.
+func (r *runner) open(on stream) error {
+	r.stream = on
+	var err error
+	r.bounce, err = r.allocPinned(bounceBytes)
+	if err != nil {
+		return err
+	}
+	r.area = staging.New(&r.link, r.bounce, uint64(hostAddr(r.bounce)))
+	return nil
+}
+
+// close needs the stream to be idle.
+func (r *runner) close() error {
+	if r.area == nil {
+		return nil
+	}
+	return errors.Join(r.area.Reset(0), r.results.free(r.npu), r.scratch.free(r.npu), r.freePinned(r.bounce))
+}
+
+// Features implements [rowop.Extended].
+func (r *runner) Features() rowop.Features { return rowop.Races | rowop.Ranks | rowop.FilterOrders }
 
 // Run implements [rowop.Device].
 func (r *runner) Run(batch *rowop.Batch) error {
-	r.laws, r.items, r.reads = r.laws[:0], r.items[:0], append(r.reads[:0], batch.Reads...)
+	if err := r.begin(batch); err != nil {
+		return err
+	}
 	for _, law := range batch.Laws {
-		r.laws = append(r.laws, r.place(law, len(batch.Laws)))
+		r.addLaw(law)
 	}
-	for _, step := range [...]func(*rowop.Batch) error{r.gather, r.survey, r.filter, r.findTops, r.draw} {
-		if err := step(batch); err != nil {
-			return err
-		}
+	laws := placeBatch(r, r.laws)
+	for i, law := range batch.Laws {
+		r.addTotal(law, addressOf[lawRecord](laws.records, i))
 	}
-	return nil
-}
-
-func (r *runner) placed(law *rowop.Law) *placedLaw {
-	l := r.slots[law.Slot]
-	l.Law = law
-	return l
-}
-
-func (r *runner) gather(*rowop.Batch) error {
-	const share = 64
-	if len(r.reads) == 0 {
+	for _, draw := range batch.Draws {
+		r.addDraw(draw)
+	}
+	for _, race := range batch.Races {
+		r.addRace(race)
+	}
+	r.addQueries(batch)
+	reads := r.placeReads(batch.Reads)
+	if r.results.used == 0 {
 		return nil
 	}
-	r.addresses = r.addresses[:0]
-	for _, read := range r.reads {
-		r.addresses = append(r.addresses, read.Addr|uint64(read.Size/4))
-	}
-	count := len(r.reads)
-	words, err := r.run(r.launchers.gather, ceilDiv(count, share), staging.Bytes(r.addresses), count, uintptr(count), share)
-	for i := 0; err == nil && i < count; i++ {
-		r.reads[i].Bits = words[i]
-	}
-	return err
-}
 
-// found reads one of a survey's results.
-func (l *placedLaw) found(tile int, words []uint32) rowop.TokenValue {
-	first, _ := l.tiling.span(tile)
-	return rowop.TokenValue{Token: int32(first) + int32(words[1]), Value: math.Float32frombits(words[0])}
-}
-
-// survey finds each law's maximum, or its first invalid value.
-func (r *runner) survey(*rowop.Batch) error {
-	for _, l := range r.laws {
-		r.applyEdits(l)
-		for tile := range l.tiling.tiles {
-			r.items = append(r.items, item{p: l.tile(tile), repeats: 1})
-		}
-	}
-	got, err := r.runPass(surveyPass, 2)
-	if err != nil {
+	if err := r.launchAll(laws, &reads); err != nil {
 		return err
 	}
-	for _, l := range r.laws {
-		l.Summary, l.peaks = rowop.Summary{Invalid: -1, Max: rowop.Absent, Cutoff: rowop.Absent}, l.peaks[:0]
-		for tile := range l.tiling.tiles {
-			best := l.found(tile, got.next())
-			if l.peaks = append(l.peaks, best.Value); best.Value > l.Max {
-				l.Max, l.Argmax = best.Value, best.Token
-			}
-		}
-		if l.Max == invalid {
-			l.Summary = rowop.Summary{Invalid: l.Argmax}
-		}
+	if err := r.download(r.results.pinned[:r.results.used], r.results.addr); err != nil {
+		return err
 	}
+	r.takeSummaries(batch.Laws)
+	r.takeOutcomes()
+	r.takeAnswers(batch)
+	r.takeReads(batch.Reads, &reads)
 	return nil
 }
 
-func (r *runner) findTops(batch *rowop.Batch) error {
+// begin forgets the last batch, and makes room for all that this one may write.
+func (r *runner) begin(batch *rowop.Batch) error {
+	r.laws = r.laws[:0]
+	r.jobs = r.jobs[:0]
+	r.jobTargets = r.jobTargets[:0]
+	r.queries = r.queries[:0]
+	r.tiles = 0
+
+	// A law has a job for its total, and a draw may have a second.
+	jobs := len(batch.Laws) + 2*len(batch.Draws) + len(batch.Races)
+	results := len(batch.Laws)*sizeOf[summaryRecord]() + jobs*sizeOf[outcomeRecord]() + readResultBytes(batch.Reads)
 	for _, top := range batch.Tops {
-		l := r.placed(top.Law)
-		for tile := range l.tiling.tiles {
-			r.items = append(r.items, item{p: l.tile(tile), repeats: uint32(top.N)})
+		results += tilesOf(top.Law.Values.Len()) * top.N * sizeOf[bestRecord]()
+	}
+	for _, rank := range batch.Ranks {
+		results += tilesOf(rank.Law.Values.Len()) * sizeOf[uint64]()
+	}
+	scratch := 0
+	for _, law := range batch.Laws {
+		if needsShortlists(law) {
+			scratch += tilesOf(law.Values.Len()) * shortlistBytes
 		}
 	}
-	got, err := r.runPass(surveyPass, 2*kernels.MaxLogprobs)
-	if err != nil {
+	for _, draw := range batch.Draws {
+		scratch += tilesOf(draw.P.Values.Len()) * totalsBytes
+	}
+	for _, race := range batch.Races {
+		scratch += tilesOf(race.P.Values.Len()) * totalsBytes
+	}
+	if err := r.results.restart(r.npu, results); err != nil {
 		return err
 	}
-	for _, top := range batch.Tops {
-		l := r.placed(top.Law)
-		r.best.Reset()
-		for tile := range l.tiling.tiles {
-			for words, i := got.next(), 0; i < top.N; i++ {
-				best := l.found(tile, words[2*i:])
-				r.best.Add(best.Token, best.Value)
-			}
-		}
-		r.best.Top(top)
+	return r.scratch.restart(r.npu, scratch)
+}
+
+// placeBatch puts records on the device. It comes after all their laws have been placed.
+func placeBatch[Record any](r *runner, records []Record) batchArgument {
+	return batchArgument{records: place(r.area, records...), count: uint32(len(records)), tiles: uint32(r.tiles)}
+}
+
+func place[Record any](area *staging.Area, records ...Record) uint64 {
+	return area.Place(staging.Bytes(records), 8)
+}
+
+func (r *runner) launchAll(laws batchArgument, reads *readsArgument) error {
+	jobs := placeBatch(r, r.jobs)
+	queries := placeBatch(r, r.queries)
+	if err := r.area.Flush(); err != nil {
+		return err
 	}
-	return nil
+	if err := r.summarise(laws, r.anyLawNeedsShortlists()); err != nil {
+		return err
+	}
+	if err := r.pick(jobs, r.anyJobNeedsTotals()); err != nil {
+		return err
+	}
+	if err := r.overTiles(r.kernels.answerQueries, queries); err != nil {
+		return err
+	}
+	return launchOn(r.stream, r.kernels.readElements, ceilDiv(int(reads.count), readsAtOnce), reads)
 }

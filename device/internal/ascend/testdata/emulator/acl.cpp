@@ -74,11 +74,13 @@ void Copy(Npu &npu, void *to, const void *from, size_t bytes, int kind) {
 
 void RunBlocks(Npu &npu, uint32_t blocks, const std::function<void()> &kernel) {
     if (npu.Has(kCoreException)) return;
+    npu.Scribble();
     std::vector<int64_t> order(blocks);
     std::iota(order.begin(), order.end(), 0);
     std::shuffle(order.begin(), order.end(), npu.random);
     core.blocks = blocks;
     core.bufferBytes = BufferBytes();
+    core.memory = npu.coreMemory.data();
     core.is950 = Is950();
     core.sumOrder = npu.random();
     core.roundsBadly = Setting("EMULATED_FAULT", 0) == kWrongSums;
@@ -150,6 +152,13 @@ void emulatorTakeCounters(int ordinal, Counters *counters) {
     *counters = std::exchange(npus[ordinal].counters, {});
 }
 
+// emulatorScribble is no part of ACL either. From now on these floats of NPU 0 are overwritten before each launch.
+void emulatorScribble(uint64_t address, uint64_t floats) {
+    std::lock_guard<std::mutex> held(npus[0].lock);
+    npus[0].scribbled = address;
+    npus[0].scribbledFloats = floats;
+}
+
 int aclInit(const char *) {
     static bool called;
     return std::exchange(called, true) ? Error(kRepeatedInit, "repeated init") : 0;
@@ -181,21 +190,14 @@ int aclGetDeviceCapability(uint32_t id, int what, int64_t *value) {
     return 0;
 }
 
-#ifndef OLD_RELEASE
-int aclrtGetDeviceInfo(uint32_t, int what, int64_t *value) {
-    constexpr int kBufferBytes = 204;
-    if (what != kBufferBytes || !Is950()) return Error(kUnsupported, "unsupported");
-    *value = BufferBytes();
-    return 0;
-}
-#endif
-
 int aclrtSetDevice(int32_t id) {
     if (id < 0 || id > 1) return Error(kBadDevice, "no such device");
     current = &npus[id];
     return InContext([&](Npu &npu) {
         npu.ordinal = id;
         npu.users++;
+        // The null handle names the context's default stream.
+        npu.streams.try_emplace(nullptr, std::make_shared<Stream>());
         return 0;
     });
 }
@@ -203,7 +205,7 @@ int aclrtSetDevice(int32_t id) {
 int aclrtResetDevice(int32_t) {
     return InContext([](Npu &npu) {
         npu.users--;
-        size_t held = npu.memory.size() + npu.pinned.size() + npu.streams.size() + npu.events.size();
+        size_t held = npu.memory.size() + npu.pinned.size() + npu.streams.size() - 1 + npu.events.size();
         if (npu.users == 0 && held > 0) Fail("memory, a stream or an event is left at reset");
         return 0;
     });
@@ -246,6 +248,49 @@ int aclrtSynchronizeStream(void *handle) {
     });
 }
 
+int aclrtSynchronizeDevice() {
+    return InContext([](Npu &npu) {
+        for (auto &[handle, stream] : npu.streams) stream->RunUntil(stream->Queued());
+        return Waited(npu);
+    });
+}
+
+// Only an event that is made with this flag is promised to follow its stream's progress.
+int aclrtCreateEventExWithFlag(void **handle, uint32_t flag) {
+    constexpr uint32_t kCaptureStreamProgress = 2;
+    return InContext([&](Npu &npu) {
+        if (flag != kCaptureStreamProgress) return Error(kUnsupported, "no such event is emulated");
+        auto event = std::make_unique<Event>();
+        *handle = event.get();
+        npu.events[*handle] = std::move(event);
+        return 0;
+    });
+}
+
+int aclrtDestroyEvent(void *handle) {
+    return OnEvent(handle, [&](Npu &npu, Event &) {
+        npu.events.erase(handle);
+        return 0;
+    });
+}
+
+int aclrtRecordEvent(void *handle, void *stream) {
+    return OnEvent(handle, [&](Npu &npu, Event &event) {
+        auto found = npu.streams.find(stream);
+        if (found == npu.streams.end()) return Error(kForeignStream, "the stream is another context's");
+        event = Event{found->second, found->second->Queued()};
+        return 0;
+    });
+}
+
+// The status is 1 for complete, which is the opposite of a stream's.
+int aclrtQueryEventStatus(void *handle, int32_t *status) {
+    return OnEvent(handle, [&](Npu &, Event &event) {
+        *status = event.Complete() ? 1 : 0;
+        return 0;
+    });
+}
+
 // A device address is one that the host cannot touch, and the memory behind it starts as rubbish.
 int aclrtMalloc(void **address, size_t bytes, int) {
     return InContext([&](Npu &npu) {
@@ -260,12 +305,12 @@ int aclrtMalloc(void **address, size_t bytes, int) {
     });
 }
 
+// Freeing waits for no stream. Work that is still pending then fails as it touches the memory, whose addresses are
+// never given out again.
 int aclrtFree(void *address) {
     return InContext([&](Npu &npu) {
         auto found = npu.memory.find(reinterpret_cast<uint64_t>(address));
         if (found == npu.memory.end()) return Error(kBadArgument, "no such allocation");
-        if (npu.Busy()) Fail("memory is freed while work is pending");
-        munmap(address, found->second.bytes + 4096);
         npu.memory.erase(found);
         return 0;
     });
@@ -281,7 +326,6 @@ int aclrtMallocHost(void **address, size_t bytes) {
 
 int aclrtFreeHost(void *address) {
     return InContext([&](Npu &npu) {
-        if (npu.Busy()) Fail("memory is freed while work is pending");
         if (npu.pinned.erase(reinterpret_cast<uint64_t>(address)) == 0) return Error(kBadArgument, "no such allocation");
         free(address);
         return 0;

@@ -42,7 +42,7 @@ void DataCopyPad(const LocalTensor<T> &to, const GlobalTensor<T> &from, const Da
     uint64_t bytes = CopiedElements(to, extent, TPosition::VECIN, Buffer::Allocated) * sizeof(T);
     if (!to.buffer->copies.empty()) Fail("DataCopyPad: two copies into one buffer need a barrier");
     to.buffer->copies.push_back([=] {
-        memcpy(to.buffer->data.get() + to.offset, emulator::Global(from.address, bytes, false), bytes);
+        memcpy(to.buffer->data + to.offset, emulator::Global(from.address, bytes, false), bytes);
         memset(&to.buffer->written[to.offset], 1, bytes);
     });
 }
@@ -53,7 +53,7 @@ void DataCopyPad(const GlobalTensor<T> &to, const LocalTensor<T> &from, const Da
     uint64_t bytes = count * sizeof(T);
     from.CheckWritten("DataCopyPad", count);
     from.buffer->copies.push_back(
-        [=] { memcpy(emulator::Global(to.address, bytes, true), from.buffer->data.get() + from.offset, bytes); });
+        [=] { memcpy(emulator::Global(to.address, bytes, true), from.buffer->data + from.offset, bytes); });
 }
 
 template <typename T>

@@ -32,6 +32,8 @@ struct Core {
     int64_t block;
     int64_t blocks;
     uint32_t bufferBytes;
+    // memory has the unified buffer, and then as many bytes for the emulator to mark which of those are written.
+    uint8_t *memory;
     bool is950;
     // sumOrder differs from launch to launch.
     uint64_t sumOrder;

@@ -3,6 +3,8 @@
 //   EMULATED_FAULT                 one of the faults below
 #pragma once
 #include <algorithm>
+#include <cfloat>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -48,7 +50,7 @@ inline bool Is950() { return strstr(Soc(), "950") != nullptr; }
 // The 950's size is the one that its runtime reports.
 inline uint32_t BufferBytes() { return Is950() ? 221184 : 196608; }
 
-// A Stream does its work as late as it may: only when the host, or another stream, waits for it.
+// A Stream does its work as late as it may: only when the host waits for it.
 struct Stream {
     uint64_t Queued() const { return finished + work.size(); }
 
@@ -70,10 +72,6 @@ struct Stream {
 struct Event {
     bool Complete() const { return stream == nullptr || stream->finished >= mark; }
 
-    void Finish() const {
-        if (stream != nullptr) stream->RunUntil(mark);
-    }
-
     std::shared_ptr<Stream> stream;
     uint64_t mark = 0;
 };
@@ -89,8 +87,19 @@ struct Npu {
         return ordinal == 0 && received > kBytesBeforeFault && Setting("EMULATED_FAULT", 0) == fault;
     }
 
-    bool Busy() const {
-        return std::any_of(streams.begin(), streams.end(), [](const auto &entry) { return !entry.second->work.empty(); });
+    // Scribble stands for an engine that rewrites a row during its round. Most launches find some run of it changed, to
+    // ordinary logits or to one awkward value.
+    void Scribble() {
+        if (scribbledFloats == 0 || random() % 4 == 0) return;
+        const float awkward[] = {-INFINITY, -INFINITY, INFINITY, NAN, FLT_MAX, -FLT_MAX, 50.0f, -1.0f};
+        auto *floats = reinterpret_cast<float *>(Behind(scribbled, scribbledFloats * sizeof(float)));
+        uint64_t kind = random() % (2 * std::size(awkward));
+        uint64_t first = random() % scribbledFloats;
+        uint64_t end = first + random() % (scribbledFloats - first);
+        for (uint64_t i = 0; i < scribbledFloats; i++) {
+            bool isAwkward = kind < std::size(awkward) && first <= i && i <= end;
+            floats[i] = isAwkward ? awkward[kind] : static_cast<float>((i * 7919 + first) % 1000) / 100;
+        }
     }
 
     uint8_t *Behind(uint64_t address, uint64_t bytes) {
@@ -114,7 +123,10 @@ struct Npu {
     int ordinal = 0;
     int users = 0;
     uint64_t received = 0;
+    uint64_t scribbled = 0;
+    uint64_t scribbledFloats = 0;
     Counters counters{};
+    std::vector<uint8_t> coreMemory = std::vector<uint8_t>(2 * BufferBytes());
     // memory and pinned are keyed by their first address, and streams and events by their handle.
     std::map<uint64_t, Allocation> memory;
     std::map<uint64_t, uint64_t> pinned;

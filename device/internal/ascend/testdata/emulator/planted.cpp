@@ -126,7 +126,7 @@ const struct {
     {"AddressSanitizer: stack-buffer-overflow", KERNEL(float few[2], *volatile past = few; past[2] = c.x.GetValue(0))},
     {"signed integer overflow", KERNEL(volatile int32_t most = INT32_MAX; c.x.SetValue(0, most + 1))},
     {"AddressSanitizer: SEGV", [] { *static_cast<volatile float *>(memory) = 1; }},
-    {"freed while work is pending", [] { emulator::Launch(stream, 1, [] {}); aclrtFree(memory); }},
+    {"bytes overrun global memory", [] { emulator::Launch(stream, 1, [] { Core().Read(8); }); aclrtFree(memory); aclrtSynchronizeStream(stream); }},
     {"destroyed while work is pending", [] { emulator::Launch(stream, 1, [] {}); aclrtDestroyStream(stream); }},
     {"not pinned", [] { aclrtMemcpyAsync(memory, 8, &stream, 8, 1, stream); }},
     {"left at reset", [] { aclrtResetDevice(0); }},

@@ -9,9 +9,11 @@ namespace AscendC {
 // Reduced checks a reduction's operands, and leaves rubbish in its work tensor.
 inline const float *Reduced(const char *what, const LocalTensor<float> &from, const LocalTensor<float> &work,
                             int32_t count) {
-    if (Overlap(work, count, from, count)) Fail("%s: the work tensor overlaps the source", what);
+    // The first round keeps two words for each vector, and the later rounds far fewer. This bounds them all.
+    int32_t workCount = count / 16 + 64;
+    if (Overlap(work, workCount, from, count)) Fail("%s: the work tensor overlaps the source", what);
     Issue(count * sizeof(float));
-    Spoil(what, work, count);
+    Spoil(what, work, workCount);
     return from.Reading(what, count);
 }
 

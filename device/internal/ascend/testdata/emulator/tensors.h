@@ -27,10 +27,13 @@ inline int64_t GetBlockNum() { return emulator::CurrentCore().blocks; }
 
 enum class TPosition { VECIN, VECOUT, VECCALC };
 
-// Buffer is an allocation of its own, so that AddressSanitizer guards its ends too.
+// A Buffer is a part of the unified buffer. Every use of one is checked against its ends.
 struct Buffer {
     enum State { Free, Allocated, Queued, Dequeued };
-    Buffer(TPosition at, uint32_t size) : position(at), bytes(size), data(new uint8_t[size]), written(size) {}
+    Buffer(TPosition at, uint32_t size, uint8_t *start, uint8_t *marks)
+        : position(at), bytes(size), data(start), written(marks) {
+        memset(written, 0, bytes);
+    }
 
     // Only the unit that holds a queue's buffer may touch it.
     bool HeldByCompute() const {
@@ -46,9 +49,9 @@ struct Buffer {
     TPosition position;
     State state = Free;
     uint32_t bytes;
-    std::unique_ptr<uint8_t[]> data;
+    uint8_t *data;
     // written is 1 for each byte that holds something.
-    std::vector<uint8_t> written;
+    uint8_t *written;
     // copies run only at the hand-off that orders them on the chip.
     std::vector<std::function<void()>> copies;
 };
@@ -81,7 +84,7 @@ public:
         if (count == 0) Fail("%s: a count of 0 is no guaranteed no-op", what);
         if (aligned && offset % 32 != 0) Fail("%s: an operand is not aligned to 32 bytes", what);
         if (offset + count * sizeof(T) > buffer->bytes) Fail("%s: an operand overruns its buffer", what);
-        return reinterpret_cast<T *>(buffer->data.get() + offset);
+        return reinterpret_cast<T *>(buffer->data + offset);
     }
     void CheckWritten(const char *what, uint64_t count) const {
         if (memchr(&buffer->written[offset], 0, count * sizeof(T)))
@@ -140,7 +143,7 @@ public:
             next_ = (next_ + 1) % buffers.size();
             if (buffer->state == Buffer::Free) {
                 buffer->state = Buffer::Allocated;
-                memset(buffer->written.data(), 0, buffer->bytes);
+                memset(buffer->written, 0, buffer->bytes);
                 return {buffer, 0};
             }
         }
@@ -213,7 +216,9 @@ private:
         uint32_t limit = emulator::CurrentCore().bufferBytes - 8192;
         if (used_ > limit) Fail("InitBuffer: more than %u KiB of unified buffer", limit >> 10);
         if (count_ > 64) Fail("InitBuffer: more than 64 buffers");
-        return std::make_unique<Buffer>(position, bytes);
+        // The cores of an NPU take turns, under its lock, so they can all use the same memory.
+        uint8_t *start = emulator::CurrentCore().memory + (used_ - bytes);
+        return std::make_unique<Buffer>(position, bytes, start, start + emulator::CurrentCore().bufferBytes);
     }
 
     uint64_t used_ = 0;
