@@ -32,7 +32,8 @@ class Sampler:
     def __init__(self, runner: Any, rule: str) -> None:
         self._original = runner.sampler
         self._rule = rule
-        self._adaptive = runner.adaptive_verification is not None
+        speculation = runner.speculative_config
+        self._adaptive = speculation is not None and speculation.enable_adaptive_verification
         self.drafts = runner.num_speculative_steps
         slots = runner.max_num_reqs
         device = "cpu" if runner.device.type == "cpu" else str(runner.device)
