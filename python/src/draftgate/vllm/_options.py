@@ -53,7 +53,8 @@ def check_version() -> None:
 def configure(config: Any) -> None:
     """Name our worker and scheduler in a `VllmConfig`, or raise a ValueError that names what is in the way."""
     options = Options.of(config)
-    refuse([*_conflicts(config), *([] if options.record else _sampling_conflicts(config, options))])
+    own_conflicts = _sampling_conflicts(config, options) if options.record is None else _recording_conflicts(config)
+    refuse([*_conflicts(config), *own_conflicts])
     config.parallel_config.worker_cls = _WORKERS[config.parallel_config.worker_cls]
     if options.record is None:
         scheduler = "AsyncScheduler" if config.scheduler_config.async_scheduling else "Scheduler"
@@ -95,3 +96,8 @@ def _sampling_conflicts(config: Any, options: Options) -> Iterator[str]:
     speculation = config.speculative_config
     if speculation is not None and speculation.rejection_sample_method not in ("standard", options.rule):
         yield f"rejection_sample_method {speculation.rejection_sample_method}, since its own rule is {options.rule}"
+
+
+def _recording_conflicts(config: Any) -> Iterator[str]:
+    if config.parallel_config.data_parallel_size > 1:
+        yield "data_parallel_size above 1, whose engines would share one recording"

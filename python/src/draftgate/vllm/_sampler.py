@@ -57,11 +57,11 @@ class Sampler:
     def start(self, slot: int, request: Any) -> None:
         """Start a slot with a request that is new, or back from preemption. vLLM's `add_request` came first."""
         params = request.sampling_params
-        prompt = request.prefill_token_ids[: request.prompt_len]
-        output = request.prefill_token_ids[request.prompt_len :]
+        prompt, output = _settings.split_tokens(request)
         # vLLM has picked a seed for a request without one, and every rank has picked the same.
         seed = int(self._original.sampling_states.seeds.np[slot])
         settings = _settings.sampling_settings(params, seed, self._rule, output)
+        settings["filter_drafts"] = True
 
         self._stock_edits[slot] = self._stock.claimed[slot] or _settings.needs_stock_edits(params)
         if not self._stock_edits[slot]:

@@ -7,6 +7,12 @@ _MAX_LOGPROBS = 20
 _MAX_BAD_WORD_TOKENS = 64
 
 
+def split_tokens(request: Any) -> tuple[Sequence[int], Sequence[int]]:
+    """Return a new request's prompt, and the output that it already has if it is back from preemption."""
+    tokens = request.prefill_token_ids
+    return tokens[: request.prompt_len], tokens[request.prompt_len :]
+
+
 def sampling_settings(params: Any, seed: int, rule: str, output: Sequence[int]) -> dict[str, Any]:
     """What every request needs. vLLM's scheduler ends the output itself, so its limits are left out."""
     # vLLM's top_k of 1 draws among the tokens that tie for the best, as min_p 1 does. Ours would take the first.
@@ -18,7 +24,6 @@ def sampling_settings(params: Any, seed: int, rule: str, output: Sequence[int]) 
         "top_k": 0 if only_best else params.top_k,
         "top_p": params.top_p,
         "min_p": 1 if only_best else params.min_p,
-        "filter_drafts": True,
         "append_tokens": output,
     }
 
