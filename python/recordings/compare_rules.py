@@ -1,113 +1,125 @@
-"""Print the tokens per round of each rule on a real decode of GPT-2 with DistilGPT-2.
+"""Print the tokens a round for each way of drafting and verifying, on real models.
 
-Every rule that shares a drafter is run on the same rounds, so their differences
-are not those of different texts. The chain is the tree's first branch. Rounds of
-one text are not independent, so the intervals come from the spread between texts.
+    python python/recordings/compare_rules.py [TARGET DRAFTER]
+
+The target writes some texts. At places along them every way drafts a round and verifies it, so that the differences
+are not those of different texts. Places of one text are not independent, so the intervals come from the spread
+between texts. Two more figures come from single rows at temperature 1: how many drafts the race keeps, and how often a
+little noise in the logits changes a token.
 """
 
 import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Literal
+from typing import Any
 
-from decode import Decode, Engine, Plan, Row
-from piped import Rows, verifier
+import numpy as np
+import torch
+from drafting import TREE, Drafting, SideBySide, chain, decode
+from models import DRAFTER, PROMPTS, TARGET, Scorer, load
+from numpy.typing import NDArray
+from transformers import AutoTokenizer
 
-PROMPTS = [
-    "The history of the bicycle begins in",
-    "Once upon a time, in a small village by the sea,",
-    "The study, published on Monday, found that",
-    "To install the program, first",
-    "Dear neighbours, I am writing to",
-    "The final minutes of the match were",
-    "A good soup starts with",
-    "The central bank said on Friday that",
-    "She opened the letter and",
-    "Scientists have long wondered why",
-    "The best way to learn a new language is",
-    "Police are asking anyone who",
-    "In this tutorial, we will",
-    "The band's third album was",
-    "When the storm finally passed,",
-    "The court ruled that the company",
-]
+import draftgate
+
 # Student's t for a 95% interval over that many texts.
 T_95 = {16: 2.131}[len(PROMPTS)]
-ROUNDS = 25
-# Several seeds on each round take most of the verifier's own noise out of the mean.
-SEEDS = 4
-TREE = [-1, -1, -1, -1, 0, 0, 0, 1, 1, 2, 3, 4, 4, 5, 7, 11]
-FIRST_BRANCH = [0, 4, 11, 15]
+PLACES = 4
+TOKENS_BETWEEN_PLACES = 7
+# At each place, every way runs as many rounds as make about so many drafts.
+DRAFTS_A_PLACE = 32
+SEEDS_A_ROW = 64
+NOISE = 0.03
 
-CHAIN_SHAPE = "chain of 4"
-TREE_SHAPE = "tree of 16"
-# The rule that the others of each drafter are compared with.
-BASELINE: dict[Literal["logits", "best"], str] = {"logits": "token", "best": "target-only"}
-SAMPLED_DRAFTS: dict[str, Row] = {"token": {"rule": "token"}, "block": {"rule": "block"}}
-BEST_DRAFTS: dict[str, Row] = {
-    "target-only": {},
-    "greedy": {"temperature": 0},
-    "thresholds 0.5 (lossy)": {"threshold_single": 0.5, "threshold_acc": 0.5},
+PRESETS: dict[str, dict[str, Any]] = {
+    "temp": {},
+    "nucleus": {"temperature": 0.6, "top_p": 0.9},
+    "top-k": {"temperature": 0.7, "top_k": 20, "top_p": 0.8},
+}
+FILTERED = {"filter_drafts": True}
+WAYS: dict[str, tuple[dict[str, Any], tuple[int, ...]]] = {
+    "The drafter's best tokens": ({"draft_temperature": 0}, chain(3)),
+    "Sampled, `token`": ({"rule": "token"}, chain(3)),
+    "Sampled, `block`": ({}, chain(3)),
+    "`filter_drafts`, `block`": (FILTERED, chain(3)),
+    "`filter_drafts`, `invariant`": (FILTERED | {"rule": "invariant"}, chain(3)),
+    "A tree of 16, `filter_drafts`, `block`": (FILTERED, TREE),
+    "A tree of 16, `filter_drafts`, `invariant`": (FILTERED | {"rule": "invariant"}, TREE),
 }
 
 
-def first_branch(tree: Row) -> Row:
-    rows = [0] + [index + 1 for index in FIRST_BRANCH]
-    chain = {
-        "draft_tokens": [tree["draft_tokens"][i] for i in FIRST_BRANCH],
-        "logits": [tree["logits"][i] for i in rows],
+def seeded_slots(slots: int, vocab: int, settings: Any, first_seed: int) -> draftgate.Sampler:
+    sampler = draftgate.Sampler(slots, vocab, threads=1)
+    for slot in range(slots):
+        sampler.start(slot, settings | {"seed": first_seed + slot})
+    return sampler
+
+
+def first_tokens(logits: NDArray[np.float32], rule: str, first_seed: int) -> NDArray[np.int32]:
+    """Return the token that each of many seeds draws from one row."""
+    with seeded_slots(SEEDS_A_ROW, len(logits), {"rule": rule}, first_seed) as sampler:
+        step = sampler.verify(np.arange(SEEDS_A_ROW), [], 0, np.tile(logits, (SEEDS_A_ROW, 1)))
+        return np.array(step.tolist())[:, 0]
+
+
+def row_figures(p_logits: NDArray[np.float32], q_logits: NDArray[np.float32], seed: int) -> dict[str, float]:
+    noise = np.random.default_rng(seed).normal(0, NOISE, len(p_logits)).astype(np.float32)
+    p, q = (torch.from_numpy(logits).double().softmax(0) for logits in (p_logits, q_logits))
+
+    def agreement(other: NDArray[np.float32], rule: str) -> float:
+        first_seed = seed * SEEDS_A_ROW
+        return float(np.mean(first_tokens(p_logits, rule, first_seed) == first_tokens(other, rule, first_seed)))
+
+    return {
+        "Drafts kept by the best lossless rule": float(torch.minimum(p, q).sum()),
+        "Drafts kept by the race": agreement(q_logits, "invariant"),
+        f"Tokens changed by noise of {NOISE}, in the race": 1 - agreement(p_logits + noise, "invariant"),
+        f"Tokens changed by noise of {NOISE}, in the other rules' draw": 1 - agreement(p_logits + noise, "token"),
     }
-    if "draft_logits" in tree:
-        chain["draft_logits"] = [tree["draft_logits"][i] for i in rows[:-1]]
-    return chain
 
 
-def variants(tree: Row) -> dict[tuple[str, str], Row]:
-    rules = SAMPLED_DRAFTS if "draft_logits" in tree else BEST_DRAFTS
-    shapes = {CHAIN_SHAPE: first_branch(tree), TREE_SHAPE: tree}
-    found = {(rule, shape): row | settings for rule, settings in rules.items() for shape, row in shapes.items()}
-    if "draft_logits" in tree:
-        found["magicmtp (lossy)", CHAIN_SHAPE] = shapes[CHAIN_SHAPE] | {"rule": "magicmtp"}
-    return found
+def measure_text(target: Scorer, drafter: Scorer, text: list[int], preset: str, index: int) -> dict[str, float]:
+    """Write one text, and return the mean of each figure over its places."""
+    figures: dict[str, list[float]] = defaultdict(list)
+    vocab = target.rows(text, [], []).shape[1]
+    for place in range(PLACES):
+        seed = index * PLACES + place
+        settings = PRESETS[preset] | {"seed": seed}
+        for way, (own, parents) in WAYS.items():
+            rounds = DRAFTS_A_PLACE // len(parents)
+            with seeded_slots(rounds, vocab, settings | own, seed * DRAFTS_A_PLACE) as sampler:
+                trial = SideBySide(sampler, rounds, text, parents)
+                trial.sample(drafter.rows)
+                figures[way] += map(len, trial.verify(target.rows))
+        if preset == "temp":
+            [p_logits], [q_logits] = target.rows(text, [], []), drafter.rows(text, [], [])
+            for name, figure in row_figures(p_logits, q_logits, seed).items():
+                figures[name].append(figure)
+        plain = decode(target.rows, drafter.rows, vocab, text, settings, Drafting(), TOKENS_BETWEEN_PLACES)
+        text = text + [token for [token] in plain]
+    return {name: statistics.fmean(values) for name, values in figures.items()}
 
 
-def tokens_per_round(decode: Decode, verify: Callable[[Rows], Rows]) -> dict[tuple[str, str], float]:
-    """Decode one text, and return the mean of each rule and shape over its rounds."""
-    emitted: dict[tuple[str, str], list[int]] = defaultdict(list)
-    while not decode.done:
-        tree = decode.next_round()
-        first_seed = (decode.plan.settings["seed"] * ROUNDS + decode.round + 1) * 1000
-        seeds = range(first_seed, first_seed + SEEDS)
-        for key, row in variants(tree).items():
-            trials = [row | {"request_id": f"trial-{s}", "round": 0, "last": True, "seed": s} for s in seeds]
-            for verdict in verify(trials):
-                if verdict["error"] is not None:
-                    raise RuntimeError(f"{key}: {verdict['error']}")
-                emitted[key].append(len(verdict["tokens"]))
-        decode.commit(verify([tree])[0])
-    return {key: statistics.fmean(counts) for key, counts in emitted.items()}
-
-
-def interval(values: list[float], sign: str = "") -> str:
-    return f"{statistics.fmean(values):{sign}.2f} ± {T_95 * statistics.stdev(values) / len(values) ** 0.5:.2f}"
+def interval(values: list[float], digits: int) -> str:
+    half_width = T_95 * statistics.stdev(values) / len(values) ** 0.5
+    return f"{statistics.fmean(values):.{digits}f} ± {half_width:.{digits}f}"
 
 
 def main() -> None:
-    engine = Engine()
-    with verifier() as verify:
-        for drafter, baseline in BASELINE.items():
-            texts = []
-            for seed, prompt in enumerate(PROMPTS):
-                plan = Plan(f"{drafter}-{seed}", prompt, ROUNDS, {"seed": seed}, TREE, drafter, undrafted=())
-                decode = Decode(engine, plan)
-                texts.append(tokens_per_round(decode, verify))
-                print(f"{plan.name}: {len(decode.text) - len(decode.prompt)} tokens", file=sys.stderr)
-            for rule, shape in texts[0]:
-                means = [text[rule, shape] for text in texts]
-                gains = [text[rule, shape] - text[baseline, shape] for text in texts]
-                gain = "" if rule == baseline else f"{interval(gains, '+')} against {baseline}"
-                print(f"{rule:24}{shape}  {interval(means)}  {gain}".rstrip(), flush=True)
+    target_name, drafter_name = sys.argv[1:] or (TARGET, DRAFTER)
+    target, drafter = load(target_name), load(drafter_name)
+    tokenizer = AutoTokenizer.from_pretrained(target_name)
+    cells: dict[str, list[str]] = defaultdict(list)
+    for preset in PRESETS:
+        texts = [
+            measure_text(Scorer(target), Scorer(drafter), tokenizer.encode(prompt), preset, index)
+            for index, prompt in enumerate(PROMPTS)
+        ]
+        for name in texts[0]:
+            cells[name].append(interval([text[name] for text in texts], digits=2 if name in WAYS else 3))
+    print(f"| | {' | '.join(PRESETS)} |")
+    for name, row in cells.items():
+        print(f"| {name} | {' | '.join(row)} |")
 
 
 if __name__ == "__main__":

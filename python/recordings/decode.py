@@ -90,7 +90,7 @@ class Decode:
         if drafts and plan.drafter != "best":
             rows = [laws.get(i) for i in range(max(laws) + 1)]
             row |= self._columns(f"draft_{plan.drafter}", "draft_ids", rows)
-        row |= self._columns("logits", "logit_ids", list(self._target.rows(self.text, drafts, parents)))
+        row |= self._columns("logits", "logit_ids", list(self._target.rounded_rows(self.text, drafts, parents)))
         if plan.schema is not None:
             row["mask"] = [self._mask(drafts, parents, i) for i in range(len(drafts) + 1)]
         return row
@@ -113,7 +113,7 @@ class Decode:
         for parent in parents:
             at = parent + 1
             if at >= len(scored):
-                scored = self._drafter.rows(self.text, drafts, parents)
+                scored = self._drafter.rounded_rows(self.text, drafts, parents)
             if at not in laws:
                 laws[at] = self._law(scored[at], self._mask(drafts, parents, at))
             chance = self._chances(laws[at])

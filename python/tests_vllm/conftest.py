@@ -69,3 +69,9 @@ def start(target):
 def stock(start):
     with start() as engine:
         yield engine
+
+
+@pytest.fixture(scope="session")
+def stock_processed(start):
+    with start(logprobs_mode="processed_logprobs") as engine:
+        yield engine

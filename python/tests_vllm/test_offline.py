@@ -77,19 +77,17 @@ def test_logprobs_and_ranks_are_stock_vllms(ours, stock, requests):
     assert_same_logprobs(ours.generate(requests), stock.generate(requests))
 
 
-def test_processed_logprobs_are_stock_vllms(start, speculation):
+def test_processed_logprobs_are_stock_vllms(start, speculation, stock_processed):
     # Only the best token passes this top_p, so the text is known although it is sampled.
     certain = {"temperature": 0.7, "top_p": 0.001}
     batches = [
         greedy({"logprobs": 0, "repetition_penalty": 2}, {"logprobs": 0} | certain),
         greedy({"logprobs": 3, "repetition_penalty": 2}, {"logprobs": 3} | certain),
     ]
-    with start(logprobs_mode="processed_logprobs") as engine:
-        expected = [engine.generate(batch) for batch in batches]
     plugged = {"additional_config": {"draftgate": {"rule": "token"}}, "speculative_config": speculation["model"]}
     with start(logprobs_mode="processed_logprobs", **plugged) as engine:
-        for batch, stock_result in zip(batches, expected, strict=True):
-            assert_same_logprobs(engine.generate(batch), stock_result)
+        for batch in batches:
+            assert_same_logprobs(engine.generate(batch), stock_processed.generate(batch))
 
 
 def target_law(target, prompt, length, temperature, top_k, repetition_penalty):

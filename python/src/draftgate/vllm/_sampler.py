@@ -142,7 +142,7 @@ class Sampler:
             tokens = self._drafter.withdraw(tokens, batch)
             draft_logits = self._drafter.rows
         # The results are new for each step, since vLLM copies them out while the next one runs.
-        out = self._slots.outputs(batch.num_reqs, drafts, logprobs=alternatives, token_type="int64")
+        out = self._slots.outputs(batch.num_reqs, drafts, logprobs=alternatives, token_type="int64", like=logits)
         return self._slots.verify(
             batch.idx_mapping,
             tokens,
