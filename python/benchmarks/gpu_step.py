@@ -5,6 +5,7 @@ Times are µs. "Waited" runs from a graph's launch until the host has seen its e
 """
 
 import argparse
+import importlib
 import statistics
 import time
 from collections import Counter
@@ -44,7 +45,7 @@ def verifier(
     """Return the call as an engine makes it: every argument is on the card, and the results are reused."""
     requests, drafts = batch.drafts.shape
     counts = torch.full((requests,), drafts, dtype=torch.int32)
-    options: dict[str, Any] = {"out": sampler.outputs(requests, drafts, logprobs=logprobs)}
+    options: dict[str, Any] = {"out": sampler.outputs(requests, drafts, logprobs=logprobs, like=slots)}
     for name, tensor in ("draft_logits", batch.draft_logits), ("mask", batch.mask), ("draft_parents", batch.parents):
         if tensor is not None:
             options[name] = tensor.flatten(0, 1)
@@ -165,7 +166,9 @@ def time_draft(options: argparse.Namespace) -> None:
         with open_sampler(requests, rows.shape[1], preset.drafts) as sampler:
             for slot in range(requests):
                 sampler.start(slot, NUCLEUS | {"filter_drafts": True, "rule": rule, "seed": slot})
-            steps: list[Work] = [partial(sampler.draft, slots, batch, out=drafts) for batch in rows.split(requests)]
+            steps: list[Work] = [
+                partial(sampler.draft, slots, batch, out=drafts) for batch in torch.split(rows, requests)
+            ]
             (timing,) = time_together(Graphs(steps))
             assert bool((drafts >= 0).all()), "a draft was not made"
         print(f"{rule:10}{timing.waited:9.1f}{timing.queued:9.1f}", flush=True)
@@ -208,7 +211,7 @@ def time_host(options: argparse.Namespace) -> None:
     with open_sampler(ROUNDS, VOCAB, rounds.drafts.shape[1]) as sampler:
         traffics = {requests: Traffic(sampler, rounds.batches(requests, 1)[0]) for requests in options.requests}
         # A default device sends every call of a tensor's methods through Python, which no engine pays for.
-        torch.set_default_device(None)  # type: ignore[no-untyped-call]
+        torch.set_default_device(None)
         for requests, traffic in traffics.items():
             traffic.run(100)
             stream.synchronize()
@@ -238,10 +241,12 @@ def main() -> None:
     if not all(1 <= requests <= ROUNDS // 2 for requests in options.requests):
         parser.error(f"--requests takes numbers from 1 to {ROUNDS // 2}")
 
+    if not options.alone:
+        importlib.import_module("vllm_peer")  # vLLM must not meet the default device while it is being imported.
     print(torch.cuda.get_device_name())
     sections = dict(zip(SECTIONS, (time_presets, time_standard, time_tree, time_draft, time_host), strict=True))
     for name in options.sections:
-        torch.set_default_device("cuda:0")  # type: ignore[no-untyped-call]
+        torch.set_default_device("cuda:0")
         sections[name](options)
 
 

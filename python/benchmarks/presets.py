@@ -70,7 +70,7 @@ def synthetic(count: int, preset: Preset, branches: int = 1) -> Rounds:
     by_rank = 20 - preset.steepness * torch.arange(1, VOCAB + 1).log()
     logits = torch.empty(count * (preset.drafts + 1), VOCAB, dtype=preset.dtype)
     best = torch.empty(len(logits), branches, dtype=torch.int32)
-    for rows, best_of_rows in zip(logits.split(256), best.split(256), strict=True):
+    for rows, best_of_rows in zip(torch.split(logits, 256), torch.split(best, 256), strict=True):
         exact = by_rank[torch.rand(rows.shape).argsort(-1)]
         rows.copy_(exact)
         best_of_rows.copy_((exact + 0.7 * torch.randn_like(exact)).topk(branches).indices)
