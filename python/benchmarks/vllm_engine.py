@@ -15,7 +15,7 @@ import multiprocessing
 import os
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -141,8 +141,8 @@ def engine_arguments(name: str, drafter: str, extra: dict[str, Any]) -> dict[str
         "skip_tokenizer_init": True,
         "max_model_len": 2048,
         "max_num_seqs": max(STEPS),
-        "gpu_memory_utilization": 0.25,
-        "kv_cache_memory_bytes": 4500 << 20,
+        "gpu_memory_utilization": 0.2,
+        "kv_cache_memory_bytes": 6 << 30,
         "enable_prefix_caching": False,
     }
     speculation |= extra.get("speculative_config", {})
@@ -166,8 +166,13 @@ def main() -> None:
         target = save_config(Path(folder, "target"), layers=36)
         drafter = save_config(Path(folder, "drafter"), layers=1)
         starts = [processes[name].submit(start, target, engine_arguments(name, drafter, extra)) for name in ENGINES]
-        for started in starts:
-            started.result()
+        try:
+            for started in as_completed(starts):
+                started.result()
+        except BaseException:
+            for child in multiprocessing.active_children():
+                child.kill()
+            raise
     print(f"| Preset | Requests | {' | '.join(ENGINES)} | draftgate, tokens a second | ÷ default | ÷ best options |")
     for requests, steps in reversed(STEPS.items()):
         for preset in PRESETS:
