@@ -137,9 +137,14 @@ func (w *wholeRunner) addSlot(request *kernels.Request, settings *plan.Settings,
 	}
 }
 
-// locate describes the first tokens of a dense row, and starts to copy it if it is on the host.
-func (w *wholeRunner) locate(row *kernels.Row, vocab int) tableRow {
-	return tableRow{addr: w.stream.area.Locate(row), width: uint32(min(row.Len(), vocab)), dtype: row.Type()}
+// locate describes up to limit elements of a dense row, and starts to copy it if it is on the host.
+// It is quickest for a row on the card that has the likely type.
+func (w *wholeRunner) locate(row *kernels.Row, limit int, likely kernels.DType) tableRow {
+	addr, length := row.AddrOn(w.stream.name, likely)
+	if addr != 0 {
+		return tableRow{addr: addr, width: uint32(min(length, limit)), dtype: likely}
+	}
+	return tableRow{addr: w.stream.area.Locate(row), width: uint32(min(row.Len(), limit)), dtype: row.Type()}
 }
 
 // launch sends the inputs, and enqueues a kernel whose parameter starts with this grid.

@@ -78,7 +78,7 @@ func (w *wholeRunner) fillDrafts(inputs []kernels.DraftInput, next int) (stopped
 		mostVocab = max(mostVocab, vocab)
 		w.addSlot(input.Request, &d.plan.Settings, vocab)
 		d.indices = append(d.indices, next)
-		d.logits = append(d.logits, w.locate(&input.Logits, d.plan.Vocab))
+		d.logits = append(d.logits, w.locate(&input.Logits, d.plan.Vocab, input.Logits.Type()))
 		d.earlierCounts = append(d.earlierCounts, int32(len(input.Earlier)))
 	}
 	return next, mostVocab

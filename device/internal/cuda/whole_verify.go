@@ -13,9 +13,10 @@ import (
 const (
 	// partsInFlight is how many launches are enqueued before the host waits for the first.
 	partsInFlight = 8
-	// wholeHostBytes bounds the host rows of a round that runs whole, which are all copied.
-	// The rules copy only those that they come to, and that pays for a large tree.
-	wholeHostBytes = 8 << 20
+	// All the host rows of a round that runs whole are copied, while the rules copy only those that they
+	// come to. That pays for a round with more than fewNodes, whose host rows have more than fewHostBytes.
+	fewNodes     = 9
+	fewHostBytes = 8 << 20
 )
 
 // wholeVerifying is the scratch of [wholeRunner.verify].
@@ -76,7 +77,7 @@ func (s *partShape) cover(round *plan.Round) {
 func runsWhole(round *plan.Round) bool {
 	return wholeFeatures.Covers(round.Needs) && round.Method != plan.Nothing &&
 		round.Vocab <= stepMaxVocab && len(round.Nodes)-1 <= step.MaxTreeDrafts &&
-		staging.RoundBytes(round.Input) <= wholeHostBytes
+		(len(round.Nodes) <= fewNodes || staging.RoundBytes(round.Input) <= fewHostBytes)
 }
 
 // verify writes the verdicts of the rounds that run whole, and returns the indices of the others.
@@ -138,18 +139,21 @@ func (w *wholeRunner) fill(p *part, rounds []kernels.Round, next, share int) int
 // addRows gives each node an entry in each array. A dropped one is a draft of -1, whose rows no kernel looks at.
 func (w *wholeRunner) addRows(round *plan.Round) {
 	v := &w.verifying
+	var logitType, draftType kernels.DType
 	for i := range round.Nodes {
 		node := &round.Nodes[i]
 		var logits, mask, draftRow tableRow
 		token, parent := int32(kernels.Padding), int32(-1)
 		if node.Parent != plan.Dropped {
 			token, parent = node.Token, node.Parent-1
-			logits = w.locate(&round.Input.Logits[i], round.Vocab)
+			logits = w.locate(&round.Input.Logits[i], round.Vocab, logitType)
+			logitType = logits.dtype
 			if len(round.Input.Mask) > 0 {
 				mask = w.locateMask(&round.Input.Mask[i])
 			}
 			if len(round.DraftRows) > 0 && node.FirstChild != 0 {
-				draftRow = w.locate(&round.DraftRows[i], round.Vocab)
+				draftRow = w.locate(&round.DraftRows[i], round.Vocab, draftType)
+				draftType = draftRow.dtype
 			}
 		}
 		v.logits = append(v.logits, logits)
@@ -163,13 +167,15 @@ func (w *wholeRunner) addRows(round *plan.Round) {
 }
 
 func (w *wholeRunner) locateMask(mask *kernels.Row) tableRow {
-	if mask.IsNull() {
+	row := w.locate(mask, kernels.MaxVocab/32, kernels.MaskWord)
+	if row.dtype != kernels.MaskWord {
 		return tableRow{}
 	}
+	// Of a mask's type, the kernels use only the size.
+	row.dtype = kernels.Float32
 	// A mask without words forbids every token, so it needs some address: a null one would allow them all.
-	row := tableRow{addr: w.inputsAddr, width: maskWords(mask.Len()), dtype: kernels.Float32}
-	if row.width > 0 {
-		row.addr = w.stream.area.Locate(mask)
+	if row.width == 0 {
+		row.addr = w.inputsAddr
 	}
 	return row
 }
