@@ -51,12 +51,14 @@ func measureHistory(request *kernels.Request) int64 {
 
 func (f footprint) total() int64 { return f.settings + f.history }
 
-// inUse is the part that verifying reads and a state holds: the history counts only under a penalty.
+// inUse estimates the part that verifying reads and a state holds. The token counts are in it only under a penalty.
 func (f footprint) inUse(request *kernels.Request) int64 {
-	if request.Settings.HasPenalty() {
-		return f.total()
+	const bytesPerCount = 4 // A token and its count, as varints.
+	if !request.Settings.HasPenalty() {
+		return f.settings
 	}
-	return f.settings
+	counts, _ := request.History.Counts()
+	return f.settings + bytesPerCount*int64(len(counts))
 }
 
 // workOf estimates the cost of verifying a round, in values of a dense row.

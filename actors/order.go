@@ -115,7 +115,7 @@ func (a *requestActor) repeat(round *round) {
 		round.refusal = a.notAResend("comes too late to be compared with it")
 	default:
 		round.role = repeating
-		round.before = latest.before
+		round.before = latest.startOfLatest()
 		if latest.failedByCircumstance() {
 			round.failure = latest.failure
 		}
@@ -166,7 +166,7 @@ func (a *requestActor) conclude(round *round) {
 	} else if round.role != withdrawn {
 		round.depth = longestPath(round)
 	}
-	if round.hasStateRoom && round.refusal == nil {
+	if round.stateBytes > 0 && round.refusal == nil {
 		verdict.State = stateAfter(round)
 	}
 	if round.usesNumber() {

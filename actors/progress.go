@@ -28,8 +28,9 @@ type progress struct {
 	// number is that of the latest round, and starts is the directory's count when it came.
 	number int64
 	starts uint64
-	// before is the request that the round started from. Request is the one that it was verified
-	// under or, if it failed, the same. Both are nil once an ended request has given up its memory.
+	// before is the request that the round started from, or nil for a new one, which need not be kept.
+	// Request is the one that it was verified under or, if it failed, the one that it started from.
+	// Both are nil once an ended request has given up its memory.
 	before, request *kernels.Request
 	// length is the output's length without the round's tokens.
 	length int
@@ -61,11 +62,15 @@ func (p *progress) after(round *round) progress {
 	} else if round.entry.Last || verdict.Finish != "" {
 		status = ended
 	}
+	before := round.before
+	if round.role == starting && round.entry.State == nil {
+		before = nil
+	}
 	return progress{
 		status:        status,
 		number:        round.entry.Round,
 		starts:        round.starts,
-		before:        round.before,
+		before:        before,
 		request:       request,
 		length:        request.History.Len(),
 		settingsBytes: size.settings,
@@ -78,6 +83,14 @@ func (p *progress) after(round *round) progress {
 		generator:     verdict.Generator,
 		failure:       round.failure,
 	}
+}
+
+// startOfLatest returns the request as it was before the latest round.
+func (p *progress) startOfLatest() *kernels.Request {
+	if p.before == nil {
+		return kernels.NewRequest(p.generator.Seed)
+	}
+	return p.before
 }
 
 // isCommitted tells from the request itself whether the latest tokens are in it, so no panic can
@@ -175,7 +188,7 @@ func stateAfter(round *round) []byte {
 		request = round.request.Clone()
 		request.Commit(&round.verdict.Verdict)
 	}
-	return request.AppendState(nil, round.entry.Round+1)
+	return request.AppendState(make([]byte, 0, round.stateBytes), round.entry.Round+1)
 }
 
 // checkVerdict refuses ids that no row has. A device can come to one if a row changes between two passes over it.

@@ -41,7 +41,7 @@ func (r *room) reserveState(round *round, bytes int64) *kernels.Error {
 	b := round.batch
 	limit := r.system.limits.StateBytes
 	switch {
-	case round.hasStateRoom:
+	case round.stateBytes > 0:
 		return nil
 	case limit > 0 && b.stateBytes > 0 && b.stateBytes+bytes > int64(limit):
 		return tooManyStates("the batch's verdicts", b.stateBytes+bytes, limit)
@@ -50,7 +50,7 @@ func (r *room) reserveState(round *round, bytes int64) *kernels.Error {
 	}
 	b.stateBytes += bytes
 	r.states.used += bytes
-	round.hasStateRoom = true
+	round.stateBytes = bytes
 	return nil
 }
 

@@ -54,8 +54,8 @@ type round struct {
 	failedOnDevice bool
 	// resent is set if the round proved equal to the request's latest.
 	resent bool
-	// hasStateRoom is set once the room has set memory aside for the verdict's state.
-	hasStateRoom bool
+	// stateBytes is the memory that the room has set aside for the verdict's state, or 0.
+	stateBytes int64
 
 	// place names the device whose memory holds rows of the round, and is empty for the host.
 	place string

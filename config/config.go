@@ -82,7 +82,7 @@ func Default() Config {
 			BatchBytes:    2 * GiB,
 			BytesInFlight: 256 * MiB,
 			LiveBytes:     GiB,
-			StateBytes:    64 * MiB,
+			StateBytes:    32 * MiB,
 		},
 		Serve: defaultServe(),
 	}

@@ -41,13 +41,13 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"[Limits]\r\nBatch_Bytes = '1.5 gb'\r\nrequests = 1e3\r\nlive_bytes = 0\r\n"
 	got, err := Load(Sources{File: file(t, text)})
 	require.NoError(t, err)
-	want := Default()
-	want.Devices = []string{"cpu", "cuda:0"}
-	want.Timeouts.Join = 2 * time.Second
-	want.Limits.BatchBytes = 1_500_000_000
-	want.Limits.Requests = 1000
-	want.Limits.LiveBytes = 0
-	assert.Equal(t, want, got)
+	expected := Default()
+	expected.Devices = []string{"cpu", "cuda:0"}
+	expected.Timeouts.Join = 2 * time.Second
+	expected.Limits.BatchBytes = 1_500_000_000
+	expected.Limits.Requests = 1000
+	expected.Limits.LiveBytes = 0
+	assert.Equal(t, expected, got)
 }
 
 func TestEveryFaultIsNamedAtOnce(t *testing.T) {

@@ -32,8 +32,10 @@ func ExampleStage_Verify() {
 		{Name: "draft_tokens", Type: arrow.ListOf(arrow.PrimitiveTypes.Int32)},
 		{Name: "logits", Type: arrow.ListOf(arrow.FixedSizeListOf(3, arrow.PrimitiveTypes.Float32))},
 	}, nil)
-	rounds, _, err := array.RecordFromJSON(memory.DefaultAllocator, schema, strings.NewReader(
-		`[{"request_id": "a", "round": 0, "temperature": 0, "draft_tokens": [1, 1], "logits": [[0, 9, 0], [0, 0, 9], [9, 0, 0]]}]`))
+	rounds, _, err := array.RecordFromJSON(memory.DefaultAllocator, schema, strings.NewReader(`[{
+		"request_id": "a", "round": 0, "temperature": 0,
+		"draft_tokens": [1, 1], "logits": [[0, 9, 0], [0, 0, 9], [9, 0, 0]]
+	}]`))
 	defer must(rounds, err).Release()
 
 	verdicts := must(stage.Verify(context.Background(), rounds))

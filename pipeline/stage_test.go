@@ -51,12 +51,13 @@ func seedSeven(t *testing.T, stage *pipeline.Stage, between []string, neighbours
 
 func TestSeededTokensDependOnNothingElse(t *testing.T) {
 	fresh := func() *pipeline.Stage { return fixture.Stage(t, fixture.Config()) }
-	want := seedSeven(t, fresh(), nil, 0)
-	assert.Greater(t, len(slices.CompactFunc(slices.Clone(want), slices.Equal)), 4, "the rounds must differ")
+	expected := seedSeven(t, fresh(), nil, 0)
+	assert.Greater(t, len(slices.CompactFunc(slices.Clone(expected), slices.Equal)), 4, "the rounds must differ")
 
-	assert.Equal(t, want, seedSeven(t, fresh(), []string{undrafted, rowless}, 0), "zero-draft rounds")
-	assert.Equal(t, want, seedSeven(t, fresh(), []string{`"draft_tokens": [0], "logits": [[NaN, NaN, NaN], [0, 0, 0]]`}, 0), "failed rounds")
-	assert.Equal(t, want, seedSeven(t, fresh(), []string{undrafted}, 30), "unseeded neighbours")
+	assert.Equal(t, expected, seedSeven(t, fresh(), []string{undrafted, rowless}, 0), "zero-draft rounds")
+	const failing = `"draft_tokens": [0], "logits": [[NaN, NaN, NaN], [0, 0, 0]]`
+	assert.Equal(t, expected, seedSeven(t, fresh(), []string{failing}, 0), "failed rounds")
+	assert.Equal(t, expected, seedSeven(t, fresh(), []string{undrafted}, 30), "unseeded neighbours")
 
 	used := fresh()
 	for batch := range 20 {
@@ -66,16 +67,20 @@ func TestSeededTokensDependOnNothingElse(t *testing.T) {
 		}
 		fixture.Verify(t, used, lines...)
 	}
-	assert.Equal(t, want, seedSeven(t, used, nil, 0), "after 1,000 other requests")
+	assert.Equal(t, expected, seedSeven(t, used, nil, 0), "after 1,000 other requests")
 
 	cfg := fixture.Config()
-	cfg.Devices, cfg.Threads = []string{"cpu:portable", "cpu"}, 3
-	assert.Equal(t, want, seedSeven(t, fixture.Stage(t, cfg), nil, 5), "other devices")
+	cfg.Devices = []string{"cpu:portable", "cpu"}
+	cfg.Threads = 3
+	assert.Equal(t, expected, seedSeven(t, fixture.Stage(t, cfg), nil, 5), "other devices")
 }
 
 func TestOrderAndErrors(t *testing.T) {
 	cfg := fixture.Config()
-	cfg.Limits.Drafts, cfg.Limits.Vocabulary, cfg.Limits.History, cfg.Limits.Requests = 2, 3, 50, 2
+	cfg.Limits.Drafts = 2
+	cfg.Limits.Vocabulary = 3
+	cfg.Limits.History = 50
+	cfg.Limits.Requests = 2
 	stage := fixture.Stage(t, cfg)
 	for _, step := range []struct {
 		line    string
@@ -97,7 +102,8 @@ func TestOrderAndErrors(t *testing.T) {
 		{line("a", 8, drafted), kernels.Finished, "ended with round 7"},
 		{line("a", 0, drafted), "", ""},
 	} {
-		if v := fixture.Verify(t, stage, step.line)[0]; step.code == "" {
+		v := fixture.Verify(t, stage, step.line)[0]
+		if step.code == "" {
 			assert.Nil(t, v.Err, step.line)
 		} else if assert.NotNil(t, v.Err, step.line) {
 			assert.Equal(t, step.code, v.Err.Code, step.line)
@@ -110,11 +116,10 @@ func TestOrderAndErrors(t *testing.T) {
 func TestStateMovesARequest(t *testing.T) {
 	first, second := fixture.Stage(t, fixture.Config()), fixture.Stage(t, fixture.Config())
 	saved := fixture.Verify(t, first, line("a", 0, drafted, `"frequency_penalty": 1, "top_k": 2, "return_state": true`))[0]
-	state := strings.SplitAfter(fixture.JSON([]arrowio.Verdict{saved})[0], `"error":null,`)[1]
 	for round := 1; round < 9; round++ {
 		moved := line("a", round, drafted)
 		if round == 1 {
-			moved = line("a", round, drafted, strings.TrimSuffix(state, "}"))
+			moved = line("a", round, drafted, stateOf(saved))
 		}
 		assert.Equal(t, fixture.Verify(t, first, line("a", round, drafted)), fixture.Verify(t, second, moved))
 	}
@@ -131,32 +136,35 @@ func TestThreeStreamsInAnyOrderEqualOne(t *testing.T) {
 	for round, p := range parts {
 		whole = append(whole, line("a", round, p[:]...))
 	}
-	want := fixture.JSON(fixture.Verify(t, fixture.Stage(t, fixture.Config()), whole...))
-	require.Contains(t, want[1], "logits holds null at position 1")
-	require.Contains(t, want[2], `"error":null`)
+	expected := fixture.JSON(fixture.Verify(t, fixture.Stage(t, fixture.Config()), whole...))
+	require.Contains(t, expected[1], "logits holds null at position 1")
+	require.Contains(t, expected[2], `"error":null`)
 
 	for seed := range uint64(10) {
-		session, err := fixture.Stage(t, fixture.Config()).Open(t.Context(), pipeline.SessionOptions{Separate: arrowio.Targets | arrowio.Masks})
+		stage := fixture.Stage(t, fixture.Config())
+		session, err := stage.Open(t.Context(), pipeline.SessionOptions{Separate: arrowio.Targets | arrowio.Masks})
 		require.NoError(t, err)
 		drafts := 0
 		for _, i := range rand.New(rand.NewPCG(seed, 0)).Perm(3 * len(parts)) {
 			stream, round := i%3, i/3
 			if stream == 0 {
-				round, drafts = drafts, drafts+1
+				round = drafts
+				drafts++
 			}
 			require.NoError(t, session.Put(t.Context(), 1<<stream, fixture.Record(t, line("a", round, parts[round][stream]))))
 		}
 		for round := range parts {
 			answer, err := session.NextAnswer(t.Context())
 			require.NoError(t, err)
-			assert.Equal(t, want[round], fixture.JSON(answer.Verdicts)[0])
+			assert.Equal(t, expected[round], fixture.JSON(answer.Verdicts)[0])
 		}
 		session.Close()
 	}
 }
 
 func TestACancelledContextAndAClosedStageRefuse(t *testing.T) {
-	stage, record := fixture.Stage(t, fixture.Config()), fixture.Record(t, line("a", 0, drafted))
+	stage := fixture.Stage(t, fixture.Config())
+	record := fixture.Record(t, line("a", 0, drafted))
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	_, err := stage.Verify(ctx, record)

@@ -1,13 +1,19 @@
 package main
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/draftgate/draftgate/config"
+	"github.com/draftgate/draftgate/pipeline"
+	"github.com/draftgate/draftgate/pipeline/replay"
 )
 
 const (
@@ -36,7 +42,8 @@ func TestEqualRunsWriteEqualBytes(t *testing.T) {
 }
 
 func TestABadRoundFailsAlone(t *testing.T) {
-	got := invocation{stdin: `{"request_id":"\u001b[2J","round":0,"draft_tokens":[5],"logits":[[0],[0]]}` + "\n" + goodRound}.run(t, "run", "-")
+	const badRound = `{"request_id":"\u001b[2J","round":0,"draft_tokens":[5],"logits":[[0],[0]]}` + "\n"
+	got := invocation{stdin: badRound + goodRound}.run(t, "run", "-")
 	assert.Equal(t, exitFailures, got.status)
 	assert.Contains(t, got.stdout, "bad_value: draft_tokens holds 5")
 	assert.Contains(t, got.stdout, "1 of 1")
@@ -65,6 +72,28 @@ func TestABadFileGivesOneLineAndNoOutput(t *testing.T) {
 		require.NoError(t, err)
 		assert.Empty(t, left)
 	}
+}
+
+func TestRunPrintsRanksAndChosenLogprobs(t *testing.T) {
+	const round = `{"request_id":"a","round":0,"temperature":0,"draft_tokens":[],"logits":[[0,1]],"logprob_token_ids":[0]}`
+	assert.Contains(t, succeed(t, "run", tempFile(t, "in.jsonl", round)), "logprob of 1: -0.3133, rank 1, chosen 0:-1.3133")
+}
+
+func TestAnInterruptedRunDoesNotWaitForItsLaunch(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	launchEnds := make(chan struct{})
+	defer close(launchEnds)
+	stuck := pipeline.WithObserver(pipeline.Observer{Launch: func(string, int, time.Duration) {
+		interrupt()
+		<-launchEnds
+	}})
+	cfg := config.Default()
+	cfg.Devices = []string{"cpu"}
+	recording, err := replay.Open(replay.Input{Path: tempFile(t, "in.jsonl", goodRound)}, cfg, stuck)
+	require.NoError(t, err)
+	_, err = recording.Run(ctx, func(pipeline.Answer) error { return nil })
+	require.ErrorIs(t, err, context.Canceled)
+	closeReplay(ctx, recording)
 }
 
 func TestWrongUsage(t *testing.T) {
