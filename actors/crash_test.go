@@ -157,10 +157,13 @@ func needCrashPoints(t *testing.T) {
 
 // eventfulLife takes requests down most of the actors' paths, one event at a time, and returns all that a client could see.
 func eventfulLife(t *testing.T) (seen []string) {
-	var fault atomic.Pointer[func() error]
+	var hangs, fails atomic.Bool
 	flaky := func([]kernels.Round) error {
-		if fail := fault.Load(); fail != nil {
-			return (*fail)()
+		if hangs.Load() {
+			time.Sleep(time.Hour)
+		}
+		if fails.Load() {
+			return errors.New("fell off the bus")
 		}
 		return nil
 	}
@@ -188,10 +191,10 @@ func eventfulLife(t *testing.T) (seen []string) {
 	send("b", 1, sampled)
 	send("c", 1, sampled)
 
-	fault.Store(new(func() error { time.Sleep(time.Hour); return nil }))
-	time.AfterFunc(time.Second, func() { fault.Store(nil) })
+	hangs.Store(true)
+	time.AfterFunc(time.Second, func() { hangs.Store(false) })
 	send("a", 7, sampled, counted)
-	fault.Store(new(func() error { return errors.New("fell off the bus") }))
+	fails.Store(true)
 	send("a", 8, sampled, counted)
 
 	session := r.open(arrowio.Targets)

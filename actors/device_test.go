@@ -194,10 +194,10 @@ func TestObserverThatPanicsCostsNoRound(t *testing.T) {
 
 func TestALockstepCallerRunsOneSmallLaunchOnAnIdleCPU(t *testing.T) {
 	for _, c := range []struct {
-		name   string
-		isHost bool
-		rounds int
-		lends  bool
+		name     string
+		isHost   bool
+		rounds   int
+		onCaller bool
 	}{
 		{"cores", true, maxCallerRounds, true},
 		{"cores", true, maxCallerRounds + 1, false},
@@ -220,7 +220,7 @@ func TestALockstepCallerRunsOneSmallLaunchOnAnIdleCPU(t *testing.T) {
 				returned <- struct{}{}
 			}()
 			synctest.Wait()
-			require.Equal(t, c.lends, len(returned) == 0, "whether Put is inside the launch")
+			require.Equal(t, c.onCaller, len(returned) == 0, "whether Put is inside the launch")
 
 			// The caller is not kept for a round that came meanwhile.
 			other := r.open(0)

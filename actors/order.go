@@ -39,6 +39,7 @@ func (a *requestActor) begin(round *round) {
 func (a *requestActor) place(round *round) {
 	entry := round.entry
 	latest := &a.progress
+	round.role = stray
 	switch {
 	case entry.State != nil:
 		a.resume(round)

@@ -26,7 +26,7 @@ func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
 	var unknown []string
 	got, err := Load(Sources{
 		File:    file(t, "threads = 1\nseed = 1\n[limits]\ndrafts = 1"),
-		Environ: []string{"DRAFTGATE_THREADS=2", "DRAFTGATE_LIMITS_DRAFTS=2", "DRAFTGATE_THREDS=9", "HOME=/"},
+		Environ: []string{"DRAFTGATE_THREADS=2", "DRAFTGATE_LIMITS_DRAFTS=2", "DRAFTGATE_THREDS=9", "DRAFTGATE_LIBRARY=x", "HOME=/"},
 		Flags:   map[string]string{"threads": "3"},
 		Unknown: func(name string) { unknown = append(unknown, name) },
 	})

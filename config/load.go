@@ -20,9 +20,10 @@ import (
 const (
 	envPrefix    = "DRAFTGATE_"
 	maxFileBytes = MiB
-	// clientVariable tells the Python package where this program is.
-	clientVariable = envPrefix + "BINARY"
 )
+
+// pythonVariables name no option. They tell the Python package where this program and the C library are.
+var pythonVariables = []string{envPrefix + "BINARY", envPrefix + "LIBRARY"}
 
 // Sources are the places that options come from. Each beats those before it.
 type Sources struct {
@@ -147,7 +148,7 @@ func (l *loader) setVariables(environ []string, unknown func(string)) {
 		name, text, _ := strings.Cut(variable, "=")
 		key, known := keys[name]
 		switch {
-		case text == "" || name == clientVariable:
+		case text == "" || slices.Contains(pythonVariables, name):
 		case known:
 			l.set(name, key, text)
 		case unknown != nil && strings.HasPrefix(name, envPrefix):
