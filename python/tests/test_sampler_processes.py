@@ -67,6 +67,15 @@ print(sampler.verify([0], [7], [1], [[0, 1, float("nan")]] * 2).errors, token(sa
 """) == ["[2] [[2]]"]
 
 
+def test_importing_is_light_and_every_name_is_there():
+    assert output_of("""
+import sys
+print("numpy" in sys.modules, token(draftgate.Sampler(1, 3)), "pyarrow" in sys.modules)
+from draftgate import *
+print(set(draftgate.__all__) <= set(dir(draftgate)), hasattr(draftgate, "absent"))
+""") == ["False [[2]] False", "True False"]
+
+
 def test_a_missing_library_says_what_to_do(tmp_path):
     [message] = output_of(
         """

@@ -4,8 +4,9 @@ import ctypes
 import functools
 import os
 import struct
-from pathlib import Path
 from typing import NoReturn
+
+from . import _bundled
 
 ABI_VERSION = 1
 _LIBRARY_VARIABLE = "DRAFTGATE_LIBRARY"
@@ -66,11 +67,12 @@ class Room(ctypes.Structure):
 @functools.cache
 def load() -> ctypes.CDLL:
     """The library itself refuses a forked child, a closed sampler, and calls that overlap."""
-    path = os.environ.get(_LIBRARY_VARIABLE) or Path(__file__).with_name("libdraftgate.so")
+    path = os.environ.get(_LIBRARY_VARIABLE) or _bundled.LIBRARY
     if not os.path.isfile(path):
         raise FileNotFoundError(
-            f"there is no library at {path}, and Sampler needs it. Install one of draftgate's wheels for Linux, or "
-            f"install from source where Go and a C compiler are on the PATH, or name a build with {_LIBRARY_VARIABLE}"
+            f"there is no library at {path}, and Sampler needs it.{_bundled.why_missing()} "
+            "Install one of draftgate's wheels for Linux, or install from source where Go and a C compiler "
+            f"are on the PATH, or name a build with {_LIBRARY_VARIABLE}."
         )
     library = ctypes.CDLL(os.path.abspath(path))
     sampler, slot, stream, packed = ctypes.c_uint64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p

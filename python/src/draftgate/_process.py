@@ -10,6 +10,8 @@ import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
 
+from . import _bundled
+
 _BINARY_VARIABLE = "DRAFTGATE_BINARY"
 # The driver may have to compile the kernels first.
 _START_SECONDS = 120
@@ -18,12 +20,12 @@ _STOP_SECONDS = 60
 
 
 def _find_program(binary: str | os.PathLike[str] | None) -> str:
-    name = os.fspath(binary or os.environ.get(_BINARY_VARIABLE) or "pipeline")
+    name = os.fspath(binary or os.environ.get(_BINARY_VARIABLE) or _bundled.program() or "pipeline")
     path = shutil.which(name)
     if path is None:
         raise FileNotFoundError(
             f"no program {name!r}: run `go install github.com/draftgate/draftgate/cmd/pipeline@latest`, "
-            f"and put it on the PATH, or name it with binary= or {_BINARY_VARIABLE}"
+            f"and put it on the PATH, or name it with binary= or {_BINARY_VARIABLE}.{_bundled.why_missing()}"
         )
     return path
 
