@@ -141,10 +141,14 @@ class NativeParts(BuildHookInterface):  # type: ignore[misc]
     def _build(self, scratch: Path, package: Path, build_data: dict[str, Any]) -> None:
         toolchain = Toolchain(self.arch)
         toolchain.build_program(scratch / "pipeline")
-        write_notices(package / "THIRD_PARTY_NOTICES.txt", toolchain.notice_files() | (zig_notice() if self.arch else {}))
+        write_notices(
+            package / "THIRD_PARTY_NOTICES.txt", toolchain.notice_files() | (zig_notice() if self.arch else {})
+        )
         build_data["shared_scripts"][str(scratch / "pipeline")] = "pipeline"
         build_data["pure_python"] = False
-        system = f"manylinux_{GLIBC.replace('.', '_')}_{MACHINES[self.arch]}" if self.arch else f"linux_{platform.machine()}"
+        system = (
+            f"manylinux_{GLIBC.replace('.', '_')}_{MACHINES[self.arch]}" if self.arch else f"linux_{platform.machine()}"
+        )
         build_data["tag"] = f"py3-none-{system}"
 
         # Go writes a header of its own beside the library, which is not the public one.

@@ -86,7 +86,7 @@ def test_every_setting_of_the_client_is_taken():
         ({"top_p": 1.5, "temperature": float("nan")}, "temperature is NaN.*top_p is 1.5"),
         ({"stop_token_ids": [1]}, "called stop_tokens here"),
         ({"top_k": np.float32(1.9)}, "top_k"),
-        ({"seed": 2**64}, "seed is too large"),
+        ({"seed": 2**64}, "seed is 18446744073709551616"),
         ({"stop_tokens": [3]}, "stop_tokens holds 3"),
         ({"stop_tokens": [2**32]}, "stop_tokens is"),
         ({"append_tokens": np.array([2**32])}, "append_tokens holds a number beyond 32 bits"),

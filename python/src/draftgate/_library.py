@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import operator
 import os
 import struct
 from typing import NoReturn
@@ -94,8 +95,9 @@ def raise_failure(status: int) -> NoReturn:
 
 def checked_integer(name: str, value: int, bits: int = 64) -> int:
     """Refuse a number that ctypes would cut down to its field without a word."""
-    if not -(2 ** (bits - 1)) <= value < 2 ** (bits - 1):
-        raise ValueError(f"{name} is {value}, expected at most {bits} bits")
+    value = operator.index(value)
+    if value.bit_length() >= bits:
+        raise ValueError(f"{name} is {value}, expected a number that fits {bits} bits")
     return value
 
 

@@ -26,6 +26,7 @@ _VECTORS = ("counts", "errors", "finish")
 _FLOATS = ("logprobs", "top_logprobs", "chosen_logprobs")
 # These have a row for each token, where the others have one for each round.
 _BY_TOKEN = ("top_tokens", "top_logprobs", "chosen_logprobs")
+_TYPE_NAMES = {INT32: "int32", INT64: "int64", FLOAT32: "float32"}
 
 
 class _Result:
@@ -175,12 +176,20 @@ def _head(out: Step, place: Place, rounds: int, room: int, width: int) -> Step:
     return _checked_step(place, views, first_rounds)
 
 
+class _Part(NamedTuple):
+    """Where one result lies in its block, in elements of its own type."""
+
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    type_name: str
+
+
 class _Block(NamedTuple):
     """How all the results lie in one allocation of int32 words."""
 
     words: int
-    # For each result that is present, its first word, the word after its last, its shape and its type.
-    parts: dict[str, tuple[int, int, tuple[int, ...], int]]
+    parts: dict[str, _Part]
     # The fields of the views, with offsets in place of addresses, and where those are.
     fields: list[int]
     addresses: list[int]
@@ -204,15 +213,16 @@ def _plan_block(rounds: int, width: int, alternatives: int, chosen: int, token_t
         if shape is None:
             fields += ABSENT
             continue
-        # The tokens come first, so they are aligned for int64.
+        # The tokens come first, so as int64 they are aligned, and their offset is 0 in either unit.
         code = token_type if name == "tokens" else FLOAT32 if name in _FLOATS else INT32
-        end = words + math.prod(shape) * (2 if code == INT64 else 1)
-        parts[name] = (words, end, shape, code)
+        strides = tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))
+        parts[name] = _Part(words, shape, strides, _TYPE_NAMES[code])
         row_width = shape[-1] if len(shape) > 1 else 1
         addresses.append(len(fields))
         fields += (4 * words, rounds * width if name in _BY_TOKEN else rounds, row_width, row_width, code)
-        words = end
-    return _Block(words, parts, fields, addresses)
+        words += math.prod(shape) * (2 if code == INT64 else 1)
+    # Only an even number of words can be viewed as int64.
+    return _Block(words + words % 2, parts, fields, addresses)
 
 
 def new_step(
@@ -235,9 +245,9 @@ def new_step(
 def _part_of(memory: Array, block: _Block, name: str) -> Array:
     if name not in block.parts:
         return None
-    first, end, shape, code = block.parts[name]
-    part = memory[first:end]
-    if code != INT32:
-        type_name = "float32" if code == FLOAT32 else "int64"
-        part = part.view(getattr(sys.modules["torch"], type_name) if hasattr(part, "data_ptr") else type_name)
-    return part.reshape(shape) if len(shape) > 1 else part
+    offset, shape, strides, type_name = block.parts[name]
+    if not hasattr(memory, "data_ptr"):
+        return memory.view(type_name)[offset : offset + math.prod(shape)].reshape(shape)
+    if type_name != "int32":
+        memory = memory.view(getattr(sys.modules["torch"], type_name))
+    return memory.as_strided(shape, strides, offset)

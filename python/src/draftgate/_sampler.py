@@ -1,6 +1,5 @@
 """Drafting and verifying inside the engine's own process. docs/sampler.md is the guide."""
 
-import operator
 import weakref
 from typing import Any, Literal
 
@@ -58,7 +57,7 @@ class Sampler:
 
         `state`, from a stage's verdict, holds a whole request, which the settings may then change.
         """
-        slot = checked_integer("slot", operator.index(slot))
+        slot = checked_integer("slot", slot)
         request = make_request(settings, state, generator, resumed)
         self._place.refuse_capture("start")
         room = _library.Room()
@@ -208,7 +207,7 @@ class Sampler:
 
     def generator(self, slot: int) -> Generator:
         """Wait for the stream, and return where a slot's draws stand, for `start`."""
-        slot = checked_integer("slot", operator.index(slot))
+        slot = checked_integer("slot", slot)
         self._place.refuse_capture("generator")
         fields = _library.GeneratorFields()
         status = self._library.draftgate_get_generator(self._handle, slot, fields, self._place.stream())

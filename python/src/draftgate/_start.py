@@ -10,10 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._library import GeneratorFields, Request
-from ._settings import normalize, oversized
-
-# These may be as long as a model's context, so they go as arrays and not as JSON.
-_TEXTS = ("prompt_tokens", "append_tokens")
+from ._settings import normalize
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
@@ -31,12 +28,10 @@ def make_request(
 ) -> Request:
     """The structure keeps alive all that it points to."""
     given = dict(settings or {})
-    prompt, appended = (_token_bytes(name, given.pop(name, None)) for name in _TEXTS)
-    normalized = normalize(given)
-    too_large = oversized(normalized)
-    if too_large:
-        raise ValueError(f"bad_value: {too_large}")
-    request = Request(_to_json(normalized), prompt, len(prompt) // 4, appended, len(appended) // 4)
+    # These two may be as long as a model's context, so they go as arrays and not as JSON.
+    prompt = _token_bytes("prompt_tokens", given.pop("prompt_tokens", None))
+    appended = _token_bytes("append_tokens", given.pop("append_tokens", None))
+    request = Request(_to_json(normalize(given)), prompt, len(prompt) // 4, appended, len(appended) // 4)
     request.resumed = bool(resumed)
     if state is not None:
         state = memoryview(state).tobytes()
