@@ -11,14 +11,14 @@ package main
 /*
 #include "draftgate.h"
 
-typedef struct { char text[1024]; } draftgate_message;
+// This takes over the text, which is from malloc.
+void draftgate_keep_error(char *allocated);
 */
 import "C"
 
 import (
 	"errors"
 	"math"
-	"strings"
 	"unsafe"
 
 	"github.com/draftgate/draftgate/device"
@@ -29,32 +29,25 @@ import (
 
 func main() {}
 
-type (
-	status  = C.draftgate_status
-	handle  = C.draftgate_sampler
-	message = C.draftgate_message
-)
-
 //export draftgateGoOpen
-func draftgateGoOpen(config *C.draftgate_config, opened *C.draftgate_sampler, why *C.draftgate_message) C.draftgate_status {
+func draftgateGoOpen(config *C.draftgate_config, opened *C.draftgate_sampler) C.draftgate_status {
 	if version := config.abi_version; version < 1 || version > C.DRAFTGATE_ABI_VERSION {
-		return report(misusef("abi_version is %d, and this library serves versions 1 to %d", version, C.DRAFTGATE_ABI_VERSION), why)
+		return report(misusef("abi_version is %d, and this library serves versions 1 to %d", version, C.DRAFTGATE_ABI_VERSION))
 	}
 	sizes := step.Config{Slots: int(config.slots), Vocab: int(config.vocab_size), MaxDrafts: int(config.max_drafts)}
 	id, err := openSampler(C.GoString(config.device), int(config.threads), sizes)
-	*opened = handle(id)
-	return report(err, why)
+	*opened = C.draftgate_sampler(id)
+	return report(err)
 }
 
 //export draftgateGoClose
-func draftgateGoClose(id C.draftgate_sampler, why *C.draftgate_message) C.draftgate_status {
-	return report(closeSampler(uint64(id)), why)
+func draftgateGoClose(id C.draftgate_sampler) C.draftgate_status {
+	return report(closeSampler(uint64(id)))
 }
 
 //export draftgateGoStart
 func draftgateGoStart(
-	id C.draftgate_sampler, slot C.int64_t, given *C.draftgate_request, room *C.draftgate_room,
-	stream C.uintptr_t, why *C.draftgate_message,
+	id C.draftgate_sampler, slot C.int64_t, given *C.draftgate_request, room *C.draftgate_room, stream C.uintptr_t,
 ) C.draftgate_status {
 	return report(useSlots(uint64(id), func(s *sampler) error {
 		parts, err := partsOf(given)
@@ -72,7 +65,7 @@ func draftgateGoStart(
 			*room = roomFor(&built.Settings)
 		}
 		return nil
-	}), why)
+	}))
 }
 
 func partsOf(given *C.draftgate_request) (*request.Parts, error) {
@@ -112,9 +105,7 @@ func roomFor(settings *kernels.Settings) C.draftgate_room {
 }
 
 //export draftgateGoGenerator
-func draftgateGoGenerator(
-	id C.draftgate_sampler, slot C.int64_t, out *C.draftgate_generator, stream C.uintptr_t, why *C.draftgate_message,
-) C.draftgate_status {
+func draftgateGoGenerator(id C.draftgate_sampler, slot C.int64_t, out *C.draftgate_generator, stream C.uintptr_t) C.draftgate_status {
 	return report(useSlots(uint64(id), func(s *sampler) error {
 		generator, err := s.slots.Generator(int(slot), step.Stream(stream))
 		if err != nil {
@@ -124,13 +115,11 @@ func draftgateGoGenerator(
 		out.draft_rounds = C.uint64_t(generator.DraftRounds)
 		out.plain_rounds = C.uint64_t(generator.PlainRounds)
 		return nil
-	}), why)
+	}))
 }
 
 //export draftgateGoDraft
-func draftgateGoDraft(
-	id C.draftgate_sampler, call *C.draftgate_draft_call, stream C.uintptr_t, why *C.draftgate_message,
-) C.draftgate_status {
+func draftgateGoDraft(id C.draftgate_sampler, call *C.draftgate_draft_call, stream C.uintptr_t) C.draftgate_status {
 	return report(useSlots(uint64(id), func(s *sampler) error {
 		s.draft = step.Draft{
 			Slots:         arrayOf(&call.slots),
@@ -142,13 +131,11 @@ func draftgateGoDraft(
 			Errors:        arrayOf(&call.errors),
 		}
 		return s.slots.Draft(&s.draft, step.Stream(stream))
-	}), why)
+	}))
 }
 
 //export draftgateGoVerify
-func draftgateGoVerify(
-	id C.draftgate_sampler, call *C.draftgate_verify_call, stream C.uintptr_t, why *C.draftgate_message,
-) C.draftgate_status {
+func draftgateGoVerify(id C.draftgate_sampler, call *C.draftgate_verify_call, stream C.uintptr_t) C.draftgate_status {
 	return report(useSlots(uint64(id), func(s *sampler) error {
 		s.verify = step.Verify{
 			Slots:             arrayOf(&call.slots),
@@ -180,17 +167,15 @@ func draftgateGoVerify(
 			s.verify.Drafts = step.Array{Width: 1, Type: step.Int32}
 		}
 		return s.slots.Verify(&s.verify, step.Stream(stream))
-	}), why)
+	}))
 }
 
 //export draftgateGoBitmask
-func draftgateGoBitmask(
-	id C.draftgate_sampler, call *C.draftgate_bitmask_call, stream C.uintptr_t, why *C.draftgate_message,
-) C.draftgate_status {
+func draftgateGoBitmask(id C.draftgate_sampler, call *C.draftgate_bitmask_call, stream C.uintptr_t) C.draftgate_status {
 	return report(use(uint64(id), func(s *sampler) error {
 		s.bitmask = step.Bitmask{Logits: arrayOf(&call.logits), Mask: arrayOf(&call.mask), Rows: arrayOf(&call.rows)}
 		return step.ApplyBitmask(s.device, &s.bitmask, step.Stream(stream))
-	}), why)
+	}))
 }
 
 func arrayOf(a *C.draftgate_array) step.Array {
@@ -205,25 +190,18 @@ func arrayOf(a *C.draftgate_array) step.Array {
 }
 
 // report returns the status for an error, which may be nil, and leaves its text for draftgate_last_error.
-func report(err error, why *message) status {
+func report(err error) C.draftgate_status {
 	if err == nil {
 		return C.DRAFTGATE_OK
 	}
-	buffer := unsafe.Slice((*byte)(unsafe.Pointer(&why.text)), len(why.text))
-	text := err.Error()
-	if len(text) >= len(buffer) {
-		text = strings.ToValidUTF8(text[:len(buffer)-1], "")
-	}
-	end := copy(buffer, text)
-	buffer[end] = 0
-
+	C.draftgate_keep_error(C.CString(err.Error()))
 	fault, isFault := errors.AsType[*kernels.Error](err)
 	_, isMisuse := errors.AsType[misuse](err)
 	switch {
 	case isMisuse:
 		return C.DRAFTGATE_MISUSE
 	case isFault && fault.Code != kernels.DeviceFailed:
-		return status(step.CodeOf(fault))
+		return C.draftgate_status(step.CodeOf(fault))
 	case errors.Is(err, device.ErrBadName):
 		return C.DRAFTGATE_BAD_VALUE
 	}

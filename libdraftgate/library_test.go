@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/draftgate/draftgate/internal/cudatest"
 )
 
 func run(t *testing.T, program string, arguments ...string) string {
@@ -23,10 +25,11 @@ func TestCPrograms(t *testing.T) {
 	folder := t.TempDir()
 	run(t, "go", "build", "-buildmode=c-shared", "-o", filepath.Join(folder, "libdraftgate.so"), ".")
 	compiler := strings.Fields(run(t, "go", "env", "CC"))
-	compile := func(t *testing.T, source string) string {
+	compile := func(t *testing.T, source string, libraries ...string) string {
 		program := filepath.Join(folder, filepath.Base(source)+".out")
 		flags := []string{"-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-I.", "-o", program, source}
 		flags = append(flags, "-L"+folder, "-ldraftgate", "-Wl,-rpath,"+folder)
+		flags = append(flags, libraries...)
 		run(t, compiler[0], append(compiler[1:], flags...)...)
 		return program
 	}
@@ -37,5 +40,12 @@ func TestCPrograms(t *testing.T) {
 	})
 	t.Run("mistakes are refused", func(t *testing.T) {
 		assert.Empty(t, run(t, compile(t, "testdata/mistakes.c")))
+	})
+	t.Run("a graph on the emulated GPU serves other requests", func(t *testing.T) {
+		cudatest.UseEmulator(t)
+		driver := cudatest.LibraryPath(t)
+		program := compile(t, "testdata/on_card.c", "-L"+driver, "-l:libcuda.so.1")
+		t.Setenv("LD_LIBRARY_PATH", driver)
+		assert.Equal(t, "2 0\n1 -1\n2 -1\n", run(t, program))
 	})
 }

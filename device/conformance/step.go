@@ -97,9 +97,6 @@ func scriptOf(kind engineKind) *script {
 
 func (s *script) play(d *device.Device) error {
 	slots, err := step.Open(d, s.kind.config)
-	if errors.Is(err, errors.ErrUnsupported) {
-		return nil
-	}
 	if err != nil {
 		return err
 	}

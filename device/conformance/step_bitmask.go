@@ -14,9 +14,6 @@ import (
 func streamBitmasks(d *device.Device) (err error) {
 	// Asking a slot for its generator is the way to wait for the stream.
 	slots, err := step.Open(d, step.Config{Slots: 1, Vocab: 1})
-	if errors.Is(err, errors.ErrUnsupported) {
-		return nil
-	}
 	if err != nil {
 		return err
 	}
@@ -44,11 +41,7 @@ func maskOnStream(d *device.Device, slots step.Slots, s source, dtype kernels.DT
 	defer func() { err = errors.Join(err, placed.close()) }()
 	relocated := *call
 	placed.relocate(bitmaskArrays(&relocated))
-	err = step.ApplyBitmask(d, &relocated, 0)
-	if errors.Is(err, errors.ErrUnsupported) {
-		return nil
-	}
-	if err != nil {
+	if err := step.ApplyBitmask(d, &relocated, 0); err != nil {
 		return err
 	}
 	if _, err := slots.Generator(0, 0); err != nil {

@@ -68,12 +68,13 @@ func (w *verifyWriter) chooseSlots() []int64 {
 		slots = append(slots, int64(slot))
 	}
 	at := w.IntN(len(slots) + 1)
-	switch {
-	case w.faulty && w.oneIn(5):
+	if w.faulty && w.oneIn(5) {
 		return slices.Insert(slots, at, w.badSlot())
-	case w.faulty && w.oneIn(5):
+	}
+	if w.faulty && w.oneIn(5) {
 		return slices.Insert(slots, at, pick(w.source, slots...))
-	case w.oneIn(4):
+	}
+	if w.oneIn(4) {
 		return slices.Insert(slots, at, step.NoSlot)
 	}
 	return slots
