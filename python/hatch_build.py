@@ -73,9 +73,9 @@ class Toolchain:
     def notice_files(self) -> dict[str, Path]:
         """Return, by title, the licences and notices of Go and of every package that the builds link."""
         root = Path(self.go("env", "GOROOT"))
-        # Debian and Fedora move Go's licence out of its root.
-        places = (root / "LICENSE", root.parent / "LICENSE", Path("/usr/share/licenses/golang/LICENSE"))
-        places += tuple(Path("/usr/share/doc").glob("golang-*-go/copyright"))
+        # Some systems' packages move Go's licence out of its root.
+        places = [root / "LICENSE", root.parent / "LICENSE", Path("/usr/share/licenses/golang/LICENSE")]
+        places += Path("/usr/share/doc").glob("golang-*-go/copyright")
         files = {"Go: LICENSE": next((path for path in places if path.is_file()), places[0])}
         template = "{{with .Module}}{{if not .Main}}{{.Path}} {{.Version}}\t{{.Dir}}\t{{$.Dir}}{{end}}{{end}}"
         listing = self.go("list", "-deps", "-f", template, PROGRAM)
