@@ -15,6 +15,7 @@ import (
 
 	"github.com/draftgate/draftgate/device/internal/staging"
 	"github.com/draftgate/draftgate/internal/cudatest"
+	"github.com/draftgate/draftgate/internal/step"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
@@ -52,13 +53,21 @@ func TestAFileThatShrankFailsOnlyItsRound(t *testing.T) {
 	g := openGPU(t)
 	file, data := mappedFile(t, make([]float32, 5000), unix.PROT_READ|unix.PROT_WRITE)
 	require.NoError(t, file.Truncate(0))
-	gone, sound := kernels.BytesRow(kernels.Float32, data), greedyRound(kernels.Float32Row([]float32{0, 2, 1}))
+	gone := kernels.BytesRow(kernels.Float32, data)
+	good := greedyRound(kernels.Float32Row([]float32{0, 2, 1}))
 
-	verdicts := verified(t, g, sound, greedyRound(gone), sound)
+	verdicts := verified(t, g, good, greedyRound(gone), good)
 	require.NotNil(t, verdicts[1].Err)
 	assert.Equal(t, kernels.Incomplete, verdicts[1].Err.Code)
 	assert.Equal(t, []int32{1}, verdicts[0].Tokens)
 	assert.Equal(t, []int32{1}, verdicts[2].Tokens)
+
+	drafts := make([]kernels.Draft, 2)
+	inputs := []kernels.DraftInput{{Request: good.Request, Logits: gone}, {Request: good.Request, Logits: good.Logits[0]}}
+	require.NoError(t, g.Draft(inputs, drafts))
+	require.NotNil(t, drafts[0].Err)
+	assert.Equal(t, kernels.Incomplete, drafts[0].Err.Code)
+	assert.Equal(t, kernels.Draft{Token: 1}, drafts[1])
 
 	assert.ErrorContains(t, g.ApplyBitmask(rowop.Bitmask{
 		Logits: kernels.Matrix{Data: gone, Rows: 1, Width: 5000},
@@ -79,7 +88,8 @@ func TestPinnedRowsAtEveryAlignment(t *testing.T) {
 			row[best] = 0x3f80
 			placed := data[offset:][:2*width]
 			copy(placed, staging.Bytes(row))
-			assert.Equal(t, []int32{int32(best)}, verified(t, g, greedyRound(kernels.BytesRow(kernels.BFloat16, placed)))[0].Tokens, "offset %d", offset)
+			round := greedyRound(kernels.BytesRow(kernels.BFloat16, placed))
+			assert.Equal(t, []int32{int32(best)}, verified(t, g, round)[0].Tokens, "offset %d", offset)
 		}
 	}
 	require.NoError(t, g.Unpin(data))
@@ -93,9 +103,13 @@ func TestRowsPastFourGigabytes(t *testing.T) {
 	addr, err := g.Alloc(2 * width * (row + 1))
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, g.Free(addr)) }()
-	logits := kernels.Matrix{Data: kernels.DeviceRow(g.name, addr, kernels.BFloat16, width*(row+1)), Rows: 2, Width: width, Stride: width * row}
-	values, words := make([]uint16, width), make([]int32, 2*width/32)
-	values[7], values[100_000], words[(width+100_000)/32] = 0x4000, 0x3f80, -1
+	memory := kernels.DeviceRow(g.name, addr, kernels.BFloat16, width*(row+1))
+	logits := kernels.Matrix{Data: memory, Rows: 2, Width: width, Stride: width * row}
+	values := make([]uint16, width)
+	values[7] = 0x4000
+	values[100_000] = 0x3f80
+	words := make([]int32, 2*width/32)
+	words[(width+100_000)/32] = -1
 	require.NoError(t, g.Write(logits.Row(1).Addr(), staging.Bytes(values)))
 	assert.Equal(t, []int32{7}, verified(t, g, greedyRound(logits.Row(1)))[0].Tokens)
 
@@ -111,10 +125,22 @@ func TestVerifyDoesNotAllocate(t *testing.T) {
 	g := openGPU(t)
 	host := kernels.Float32Row([]float32{0, 2, 1, 3})
 	request := kernels.NewRequest(1)
-	request.Settings.TopP, request.Settings.Logprobs, request.Settings.PresencePenalty = 0.9, 2, 1
-	rounds := []kernels.Round{{Request: request, Drafts: []int32{3}, Logits: []kernels.Row{host, resident(t, g, host, 1)}, DraftLogits: []kernels.Row{host}}}
+	request.Settings.TopP = 0.9
+	request.Settings.Logprobs = 2
+	request.Settings.PresencePenalty = 1
+	whole := kernels.Round{
+		Request:     request,
+		Drafts:      []int32{3},
+		Logits:      []kernels.Row{host, resident(t, g, host, 1)},
+		DraftLogits: []kernels.Row{host},
+	}
+	lossy := whole
+	lossy.Request = new(*request)
+	lossy.Request.Settings.Rule = kernels.MagicMTP
+	rounds := []kernels.Round{whole, lossy}
 	verdicts := verified(t, g, rounds...)
 	require.Nil(t, verdicts[0].Err)
+	require.Nil(t, verdicts[1].Err)
 	assert.Zero(t, testing.AllocsPerRun(20, func() { assert.NoError(t, g.Verify(rounds, verdicts)) }))
 }
 
@@ -196,4 +222,37 @@ func TestTwoCardsPinOneRangeOnce(t *testing.T) {
 	live = cudatest.Counts().Live
 	require.NoError(t, second.Unpin(data))
 	assert.Equal(t, live-1, cudatest.Counts().Live)
+}
+
+func TestEachSupportedArchitectureOpensAndAnOlderOneIsRefused(t *testing.T) {
+	cudatest.UseEmulator(t)
+	for _, capability := range []string{"80", "89", "90", "100", "120"} {
+		t.Setenv("EMULATED_CAPABILITY", capability)
+		// The largest tree needs the most shared memory, of which the cards have different amounts.
+		round := newSource(1).chain(9, step.MaxTreeDrafts)
+		g := openGPU(t)
+		assert.Nil(t, verified(t, g, round)[0].Err, capability)
+		assert.Empty(t, g.whole.left, capability)
+	}
+	t.Setenv("EMULATED_CAPABILITY", "75")
+	_, err := Open(0)
+	assert.ErrorContains(t, err, "compute capability 7.5, expected 8.0")
+}
+
+func TestABitmaskOnAStreamOnlyEnqueues(t *testing.T) {
+	cudatest.UseEmulator(t)
+	g := openGPU(t)
+	logits := resident(t, g, kernels.Float32Row([]float32{1, 2}), 0)
+	mask := resident(t, g, kernels.MaskRow([]int32{0b10}), 0)
+	counts := cudatest.Counts()
+	require.NoError(t, g.EnqueueBitmask(&step.Bitmask{
+		Logits: step.Array{Addr: logits.Addr(), Rows: 1, Width: 2, Stride: 2, Type: step.Float32},
+		Mask:   step.Array{Addr: mask.Addr(), Rows: 1, Width: 1, Stride: 1, Type: step.Int32},
+	}, step.Stream(g.transfers)))
+	counts.Launches++
+	assert.Equal(t, counts, cudatest.Counts())
+
+	masked := make([]float32, 2)
+	require.NoError(t, g.Read(staging.Bytes(masked), logits.Addr()))
+	assert.Equal(t, []float32{rowop.Absent, 2}, masked)
 }

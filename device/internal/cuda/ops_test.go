@@ -49,11 +49,13 @@ type source struct{ *rand.Rand }
 
 func pick[T any](s source, choices ...T) T { return choices[s.IntN(len(choices))] }
 
-// row returns logits, or their like as probabilities, in one of the shapes that take different paths through the kernels.
+// row returns logits, or their like as probabilities, with ties, holes, invalid values or extreme scales.
 func (s source) row(width int, probs bool) kernels.Row {
 	dtype := pick(s, kernels.Float32, kernels.Float16, kernels.BFloat16, kernels.BFloat16)
-	spread, offset := pick(s, 0, 1e-6, 0.02, 1, 3, 3, 40), pick(s, 0, 0, 0, 9, -100, -250, 250.0)
-	holes, rubbish := pick(s, 0, 0, 0, 0.5, 0.9999), pick(s, 0, 0, 0, 0, 0, 0, 0, 2/float64(width))
+	spread := pick(s, 0, 1e-6, 0.02, 1, 3, 3, 40)
+	offset := pick(s, 0, 0, 0, 9, -100, -250, 250.0)
+	holes := pick(s, 0, 0, 0, 0.5, 0.9999)
+	rubbish := pick(s, 0, 0, 0, 0, 0, 0, 0, 2/float64(width))
 	anyBits := s.IntN(12) == 0
 	var data []byte
 	for range width {
@@ -93,7 +95,8 @@ func nearHalf(bits uint32) uint16 {
 }
 
 func (s source) mask(width int) kernels.Row {
-	words, thinning := make([]int32, max(0, ceilDiv(width, 32)+pick(s, 0, 0, 0, 3, -1))), pick(s, 0, 1, 1, 8)
+	words := make([]int32, max(0, ceilDiv(width, 32)+pick(s, 0, 0, 0, 3, -1)))
+	thinning := pick(s, 0, 1, 1, 8)
 	for i := range words {
 		words[i] = -1
 		for range thinning {
@@ -114,15 +117,19 @@ func (s source) tokens(width, count int) []int32 {
 }
 
 func (s source) law(width int) *rowop.Law {
-	l := &rowop.Law{Kind: pick(s, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Greedy, rowop.Probs), Floor: rowop.Absent}
-	l.Values, l.Scale = s.row(width, l.Kind == rowop.Probs), pick[float32](s, 1.44, 1.44, 1.8, 0.5, 0.01, 30, 0x1p-126, math.MaxFloat32)
+	l := &rowop.Law{Floor: rowop.Absent}
+	l.Kind = pick(s, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Logits, rowop.Greedy, rowop.Probs)
+	l.Values = s.row(width, l.Kind == rowop.Probs)
+	l.Scale = pick[float32](s, 1.44, 1.44, 1.8, 0.5, 0.01, 30, 0x1p-126, math.MaxFloat32)
 	l.Lenient = l.Kind == rowop.Logits && s.IntN(8) == 0
 	if l.Lenient || l.Kind == rowop.Probs {
 		return l
 	}
-	l.Mask, l.Allowed = pick(s, kernels.Row{}, s.mask(width)), pick(s, kernels.Row{}, kernels.Row{}, kernels.Row{}, s.mask(width))
+	l.Mask = pick(s, kernels.Row{}, s.mask(width))
+	l.Allowed = pick(s, kernels.Row{}, kernels.Row{}, kernels.Row{}, s.mask(width))
 	if s.IntN(4) == 0 {
-		l.Edits.Penalties = rowop.Penalties{Repetition: 1.3, InverseRepetition: 1 / 1.3, Frequency: pick[float32](s, 0, 0.3), Presence: -0.2}
+		l.Edits.Penalties = rowop.Penalties{Repetition: 1.3, InverseRepetition: 1 / 1.3, Presence: -0.2}
+		l.Edits.Frequency = pick[float32](s, 0, 0.3)
 		for _, token := range s.tokens(width, pick(s, 0, 10, 3000)) {
 			l.Edits.Seen = append(l.Edits.Seen, kernels.TokenCount{Token: token, Count: s.Int32N(3)})
 		}
@@ -185,14 +192,17 @@ func (s source) followUps(laws *twins) *twins {
 			value, _ := p.ValueAt(token)
 			want.Fixed = append(want.Fixed, rowop.TokenWeight{Token: token, Weight: p.Weight(value) / pick[uint32](s, 1, 3, 1<<31)})
 		}
+		j := s.IntN(len(laws.want.Laws))
+		q := laws.want.Laws[j]
+		want.Beta = pick[float32](s, 1, 0.37, 2.9, 1e-3, math.MaxFloat32)
 		got := want
 		got.P = laws.got.Laws[i]
-		j := s.IntN(len(laws.want.Laws))
-		if q := laws.want.Laws[j]; usable(q) && q.Values.Len() <= p.Values.Len() {
-			want.Q, want.Beta = q, pick[float32](s, 1, 0.37, 2.9, 1e-3, math.MaxFloat32)
-			got.Q, got.Beta = laws.got.Laws[j], want.Beta
+		if usable(q) && q.Values.Len() <= p.Values.Len() {
+			want.Q = q
+			got.Q = laws.got.Laws[j]
 		}
-		next.want.Draws, next.got.Draws = append(next.want.Draws, &want), append(next.got.Draws, &got)
+		next.want.Draws = append(next.want.Draws, &want)
+		next.got.Draws = append(next.got.Draws, &got)
 		seed := s.Uint64()
 		newSource(seed).addSingleLawJobs(&next.want, p, p)
 		newSource(seed).addSingleLawJobs(&next.got, got.P, p)
@@ -219,9 +229,11 @@ func compareWithPlain(t *testing.T, g *gpu, s source, count, width int) {
 		want := s.law(pick(s, width, width, width, 1+s.IntN(width)))
 		got := *want
 		if s.IntN(4) != 0 {
-			got.Values, got.Mask = resident(t, g, got.Values, s.IntN(9)), resident(t, g, got.Mask, s.IntN(3))
+			got.Values = resident(t, g, got.Values, s.IntN(9))
+			got.Mask = resident(t, g, got.Mask, s.IntN(3))
 		}
-		laws.want.Laws, laws.got.Laws = append(laws.want.Laws, want), append(laws.got.Laws, &got)
+		laws.want.Laws = append(laws.want.Laws, want)
+		laws.got.Laws = append(laws.got.Laws, &got)
 	}
 	laws.run(t, g)
 	for i, got := range laws.got.Laws {
@@ -230,7 +242,8 @@ func compareWithPlain(t *testing.T, g *gpu, s source, count, width int) {
 	next := s.followUps(&laws)
 	next.run(t, g)
 	for i, got := range next.got.Draws {
-		want, about := next.want.Draws[i], "p: "+describe(got.P)
+		want := next.want.Draws[i]
+		about := "p: " + describe(got.P)
 		if got.Q != nil {
 			about += "\nq: " + describe(got.Q)
 		}

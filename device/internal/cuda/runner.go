@@ -97,7 +97,8 @@ func (r *runner) launchJobs(room, results mapped) error {
 	}
 	copy(staging.Bytes(room.words), staging.Bytes(r.jobs))
 	r.jobsAddr = room.addr
-	return r.enqueue(r.runJobs, launchShape{blocks: len(r.jobs), threads: threadsFor(r.widest, threadTokens)}, unsafe.Pointer(&r.jobsAddr))
+	shape := launchShape{blocks: len(r.jobs), threads: threadsFor(r.widest, threadTokens)}
+	return r.enqueue(r.runJobs, shape, unsafe.Pointer(&r.jobsAddr))
 }
 
 func (r *runner) launchReads(reads []*rowop.Read, addresses, results mapped) error {

@@ -67,7 +67,8 @@ func (s source) disturb(round *kernels.Round, width int) {
 	set := &round.Request.Settings
 	token := int32(s.IntN(width))
 	rows := pick(s, &round.Logits, &round.Mask, &round.DraftLogits, &round.DraftProbs)
-	row, draft := new(kernels.Row), new(int32)
+	row := new(kernels.Row)
+	draft := new(int32)
 	if len(*rows) > 0 {
 		row = &(*rows)[s.IntN(len(*rows))]
 	}

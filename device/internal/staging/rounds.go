@@ -108,7 +108,8 @@ func (v *Verifier) use(work func() error) (faulted bool, err error) {
 }
 
 func memoryGone() *kernels.Error {
-	return kernels.Errorf(kernels.Incomplete, "a row lies in host memory that is no longer there, expected a mapped file to keep its size")
+	return kernels.Errorf(kernels.Incomplete,
+		"a row lies in host memory that is no longer there, expected a mapped file to keep its size")
 }
 
 // Use runs work that places host data on the device, and forgets that data afterwards.

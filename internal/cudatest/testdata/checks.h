@@ -45,7 +45,9 @@ inline std::string source_of(const void* instruction) {
   Dl_info library;
   dladdr(instruction, &library);
   char text[4200];
-  snprintf(text, sizeof text, "addr2line -i -s -e '%s' %#tx", library.dli_fname, static_cast<const char*>(instruction) - __ehdr_start - 1);
+  // The address is the one that a call returns to, so the call itself lies just before it.
+  const ptrdiff_t offset = static_cast<const char*>(instruction) - __ehdr_start - 1;
+  snprintf(text, sizeof text, "addr2line -i -s -e '%s' %#tx", library.dli_fname, offset);
   std::string lines;
   if (FILE* output = popen(text, "r")) {
     while (fgets(text, sizeof text, output)) lines += " " + std::string(text, strcspn(text, " \n"));
@@ -106,7 +108,8 @@ __attribute__((always_inline)) inline void check_race(size_t offset, size_t byte
 __attribute__((noinline)) void check_slowly(const char* at, size_t bytes, Access access, const void* instruction) {
   const Region* region = region_of(at, bytes);
   if (!region || (region->card >= 0 && region->card != running.launch->card)) {
-    fault("%s of %zu bytes at %p is outside the card's memory, at%s", AccessNames[access], bytes, at, source_of(instruction).c_str());
+    fault("%s of %zu bytes at %p is outside the card's memory, at%s", AccessNames[access], bytes, at,
+          source_of(instruction).c_str());
   }
   static unsigned turn;
   recent[turn++ % std::size(recent)] = *region;
@@ -132,7 +135,9 @@ __attribute__((always_inline)) inline void check(const void* address, size_t byt
   check_slowly(at, bytes, access, instruction);
 }
 
-void check_atomic(const volatile void* at, size_t bytes) { check(const_cast<const void*>(at), bytes, Atomic, __builtin_return_address(0)); }
+void check_atomic(const volatile void* at, size_t bytes) {
+  check(const_cast<const void*>(at), bytes, Atomic, __builtin_return_address(0));
+}
 
 struct SourceLocation {
   const char* file;
@@ -150,7 +155,9 @@ struct SourceLocation {
 CHECKS_OF_SIZE(1) CHECKS_OF_SIZE(2) CHECKS_OF_SIZE(4) CHECKS_OF_SIZE(8) CHECKS_OF_SIZE(16)
 
 #define UNDEFINED(name, what) \
-  extern "C" void __ubsan_handle_##name(const emulator::SourceLocation* at) { emulator::fault(what ", at %s:%u", at->file, at->line); }
+  extern "C" void __ubsan_handle_##name(const emulator::SourceLocation* at) { \
+    emulator::fault(what ", at %s:%u", at->file, at->line); \
+  }
 
 UNDEFINED(type_mismatch_v1, "an access is misaligned")
 UNDEFINED(out_of_bounds, "an index is outside its array")

@@ -18,20 +18,44 @@ using namespace emulator;
 namespace {
 
 enum Status {
-  Success = 0, InvalidValue = 1, OutOfMemory = 2, InvalidDevice = 101, InvalidImage = 200, InvalidContext = 201,
-  InvalidHandle = 400, IllegalState = 401, NotFound = 500, NotReady = 600, IllegalAddress = 700, AlreadyRegistered = 712,
-  NotRegistered = 713, CooperativeLaunchTooLarge = 720,
-  NotSupported = 801, CaptureUnsupported = 900, CaptureInvalidated = 901, CaptureIsolation = 905,
+  Success = 0,
+  InvalidValue = 1,
+  OutOfMemory = 2,
+  InvalidDevice = 101,
+  InvalidImage = 200,
+  InvalidContext = 201,
+  InvalidHandle = 400,
+  IllegalState = 401,
+  NotFound = 500,
+  NotReady = 600,
+  IllegalAddress = 700,
+  AlreadyRegistered = 712,
+  NotRegistered = 713,
+  CooperativeLaunchTooLarge = 720,
+  NotSupported = 801,
+  CaptureUnsupported = 900,
+  CaptureInvalidated = 901,
+  CaptureIsolation = 905,
 };
 
 const std::map<int, const char*> status_names = {
-    {InvalidValue, "CUDA_ERROR_INVALID_VALUE"}, {OutOfMemory, "CUDA_ERROR_OUT_OF_MEMORY"}, {InvalidDevice, "CUDA_ERROR_INVALID_DEVICE"},
-    {InvalidImage, "CUDA_ERROR_INVALID_IMAGE"}, {InvalidContext, "CUDA_ERROR_INVALID_CONTEXT"}, {InvalidHandle, "CUDA_ERROR_INVALID_HANDLE"},
-    {IllegalState, "CUDA_ERROR_ILLEGAL_STATE"}, {NotFound, "CUDA_ERROR_NOT_FOUND"}, {NotReady, "CUDA_ERROR_NOT_READY"},
-    {IllegalAddress, "CUDA_ERROR_ILLEGAL_ADDRESS"}, {AlreadyRegistered, "CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED"},
-    {NotRegistered, "CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED"}, {NotSupported, "CUDA_ERROR_NOT_SUPPORTED"},
-    {CaptureUnsupported, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"}, {CaptureInvalidated, "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED"},
-    {CaptureIsolation, "CUDA_ERROR_STREAM_CAPTURE_ISOLATION"}, {CooperativeLaunchTooLarge, "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE"},
+    {InvalidValue, "CUDA_ERROR_INVALID_VALUE"},
+    {OutOfMemory, "CUDA_ERROR_OUT_OF_MEMORY"},
+    {InvalidDevice, "CUDA_ERROR_INVALID_DEVICE"},
+    {InvalidImage, "CUDA_ERROR_INVALID_IMAGE"},
+    {InvalidContext, "CUDA_ERROR_INVALID_CONTEXT"},
+    {InvalidHandle, "CUDA_ERROR_INVALID_HANDLE"},
+    {IllegalState, "CUDA_ERROR_ILLEGAL_STATE"},
+    {NotFound, "CUDA_ERROR_NOT_FOUND"},
+    {NotReady, "CUDA_ERROR_NOT_READY"},
+    {IllegalAddress, "CUDA_ERROR_ILLEGAL_ADDRESS"},
+    {AlreadyRegistered, "CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED"},
+    {NotRegistered, "CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED"},
+    {CooperativeLaunchTooLarge, "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE"},
+    {NotSupported, "CUDA_ERROR_NOT_SUPPORTED"},
+    {CaptureUnsupported, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"},
+    {CaptureInvalidated, "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED"},
+    {CaptureIsolation, "CUDA_ERROR_STREAM_CAPTURE_ISOLATION"},
 };
 
 constexpr int MaxCards = 8;
@@ -78,7 +102,11 @@ int blocks_per_multiprocessor(int threads) { return 1024 / threads; }
 int current_card() { return contexts.back() - cards; }
 
 // most_shared_bytes is what a block may ask for.
-int most_shared_bytes() { return (capability() == 80 ? 163 : capability() / 10 == 9 || capability() / 10 == 10 ? 227 : 99) << 10; }
+int most_shared_bytes() {
+  const int major = capability() / 10;
+  if (major == 9 || major == 10) return 227 << 10;
+  return capability() == 80 ? 163 << 10 : 99 << 10;
+}
 
 int context_status() { return contexts.empty() ? InvalidContext : contexts.back()->fault.empty() ? Success : IllegalAddress; }
 
@@ -123,7 +151,7 @@ int allocate(char** start, size_t bytes, Origin origin, int card) {
   if (bytes == 0) return InvalidValue;
   if (bytes > CardBytes) return OutOfMemory;
   // The page more is a gap, so that running off one allocation never leads into the next.
-  void* memory = mmap(nullptr, whole_pages(bytes) + PageBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* memory = map_memory(whole_pages(bytes) + PageBytes);
   if (memory == MAP_FAILED) return OutOfMemory;
   *start = static_cast<char*>(memory);
   poison(memory, std::min(bytes, MostPoisoned));
@@ -141,7 +169,8 @@ void release(Region region) {
 
 int forget(void* start, Origin origin) {
   const Region* region = region_of(start);
-  if (!region || region->start != start || region->origin != origin) return origin == Origin::HostRegistered ? NotRegistered : InvalidValue;
+  const bool known = region && region->start == start && region->origin == origin;
+  if (!known) return origin == Origin::HostRegistered ? NotRegistered : InvalidValue;
   const int status = wait_for_card();
   if (status != CaptureUnsupported) release(*region);
   return status;
@@ -206,7 +235,8 @@ bool emulator::add_kernel(Kernel kernel) { return kernels().emplace(kernel.name,
     __VA_ARGS__;                                                                 \
     return Success;                                                              \
   }
-#define CALL_IN_CONTEXT(name, parameters, ...) CALL(name, parameters, if (context_status() != Success) return context_status(); __VA_ARGS__)
+#define CALL_IN_CONTEXT(name, parameters, ...) \
+  CALL(name, parameters, if (context_status() != Success) return context_status(); __VA_ARGS__)
 
 CALL(cuEmulatorCounts, (Counts* out), *out = counts)
 
@@ -214,33 +244,54 @@ CALL(cuEmulatorCounts, (Counts* out), *out = counts)
 
 CALL(cuInit, (unsigned))
 CALL(cuDriverGetVersion, (int* version), *version = setting("EMULATED_DRIVER", 13000))
-CALL(cuGetErrorName, (int status, const char** name), if (!status_names.count(status)) return InvalidValue; *name = status_names.at(status))
+CALL(cuGetErrorName, (int status, const char** name), {
+  if (!status_names.count(status)) return InvalidValue;
+  *name = status_names.at(status);
+})
 CALL(cuGetErrorString, (int status, const char** text),
      *text = status == IllegalAddress ? last_fault.c_str() : status == OutOfMemory ? "out of memory" : "refused by the emulator")
 CALL(cuDeviceGetCount, (int* count), *count = std::min(MaxCards, setting("EMULATED_CARDS", 1)))
-CALL(cuDeviceGet, (int* card, int ordinal), if (ordinal >= setting("EMULATED_CARDS", 1)) return InvalidDevice; *card = ordinal)
+CALL(cuDeviceGet, (int* card, int ordinal), {
+  if (ordinal >= setting("EMULATED_CARDS", 1)) return InvalidDevice;
+  *card = ordinal;
+})
 CALL(cuDeviceGetName, (char* name, int bytes, int), snprintf(name, bytes, "Emulated GPU"))
 CALL(cuDeviceGetUuid_v2, (uint8_t* uuid, int card), std::iota(uuid, uuid + 16, 0xa0 + card))
 CALL(cuDeviceTotalMem_v2, (size_t* bytes, int), *bytes = CardBytes)
 
 CALL(cuDeviceGetAttribute, (int* value, int attribute, int), {
   const std::map<int, int> known = {
-      {16, multiprocessors()}, {38, 4 << 20}, {39, 1024}, {75, capability() / 10}, {76, capability() % 10},
-      {95, 1}, {115, 1}, {81, most_shared_bytes() + 1024}, {97, most_shared_bytes()},
+      {16, multiprocessors()},
+      {75, capability() / 10},
+      {76, capability() % 10},
+      {97, most_shared_bytes()},
   };
   if (!known.count(attribute)) return InvalidValue;
   *value = known.at(attribute);
 })
 
-CALL(cuDevicePrimaryCtxRetain, (Card** context, int card), *context = &cards[card]; cards[card].retained++)
+CALL(cuDevicePrimaryCtxRetain, (Card** context, int card), {
+  *context = &cards[card];
+  cards[card].retained++;
+})
 CALL(cuDevicePrimaryCtxRelease_v2, (int card), {
   if (cards[card].retained == 0) return InvalidContext;
   cards[card].retained--;
   if (cards[card].retained == 0) cards[card].fault.clear();
 })
-CALL(cuCtxPushCurrent_v2, (Card* context), if (!context || context->retained == 0) return InvalidContext; contexts.push_back(context))
-CALL(cuCtxPopCurrent_v2, (Card** context), if (contexts.empty()) return InvalidContext; if (context) *context = contexts.back(); contexts.pop_back())
-CALL(cuCtxSetCurrent, (Card* context), if (!contexts.empty()) contexts.pop_back(); if (context) contexts.push_back(context))
+CALL(cuCtxPushCurrent_v2, (Card* context), {
+  if (!context || context->retained == 0) return InvalidContext;
+  contexts.push_back(context);
+})
+CALL(cuCtxPopCurrent_v2, (Card** context), {
+  if (contexts.empty()) return InvalidContext;
+  if (context) *context = contexts.back();
+  contexts.pop_back();
+})
+CALL(cuCtxSetCurrent, (Card* context), {
+  if (!contexts.empty()) contexts.pop_back();
+  if (context) contexts.push_back(context);
+})
 CALL(cuCtxGetCurrent, (Card** context), *context = contexts.empty() ? nullptr : contexts.back())
 CALL_IN_CONTEXT(cuCtxSynchronize, (), return wait_for_card())
 
@@ -253,7 +304,10 @@ CALL_IN_CONTEXT(cuModuleLoadDataEx, (Module** module, const void* image, unsigne
   for (const auto& [name, kernel] : kernels()) (*module)->functions[name] = {kernel, current_card()};
   counts.live++;
 })
-CALL_IN_CONTEXT(cuModuleUnload, (Module* module), delete module; counts.live--)
+CALL_IN_CONTEXT(cuModuleUnload, (Module* module), {
+  delete module;
+  counts.live--;
+})
 CALL_IN_CONTEXT(cuModuleGetFunction, (Function** function, Module* module, const char* name), {
   if (!module->functions.count(name)) return NotFound;
   *function = &module->functions[name];
@@ -291,7 +345,8 @@ CALL_IN_CONTEXT(cuMemAlloc_v2, (char** start, size_t bytes), return allocate(sta
 CALL_IN_CONTEXT(cuMemFree_v2, (void* start), return forget(start, Origin::Device))
 
 // The memory of these two is there from the call that allocates it until its stream comes to the one that frees it.
-CALL_IN_CONTEXT(cuMemAllocAsync, (char** start, size_t bytes, Stream*), return allocate(start, bytes, Origin::Device, current_card()))
+CALL_IN_CONTEXT(cuMemAllocAsync, (char** start, size_t bytes, Stream*),
+                return allocate(start, bytes, Origin::Device, current_card()))
 CALL_IN_CONTEXT(cuMemFreeAsync, (void* start, Stream* stream), {
   if (!regions.count(start) || stream_of(stream).capture) return InvalidValue;
   stream_of(stream).queue().add([start] { release(regions.at(start)); });
@@ -343,8 +398,10 @@ CALL_IN_CONTEXT(cuMemcpyHtoD_v2, (char* to, const char* from, size_t bytes),
                 return cuMemcpyHtoDAsync_v2(to, from, bytes, nullptr) ?: wait_for_card())
 CALL_IN_CONTEXT(cuMemcpyDtoH_v2, (char* to, const char* from, size_t bytes),
                 return cuMemcpyDtoHAsync_v2(to, from, bytes, nullptr) ?: wait_for_card())
-CALL_IN_CONTEXT(cuMemsetD8Async, (uint8_t* to, uint8_t value, size_t count, Stream* stream), return enqueue_fill(to, value, count, stream))
-CALL_IN_CONTEXT(cuMemsetD32Async, (uint32_t* to, uint32_t value, size_t count, Stream* stream), return enqueue_fill(to, value, count, stream))
+CALL_IN_CONTEXT(cuMemsetD8Async, (uint8_t* to, uint8_t value, size_t count, Stream* stream),
+                return enqueue_fill(to, value, count, stream))
+CALL_IN_CONTEXT(cuMemsetD32Async, (uint32_t* to, uint32_t value, size_t count, Stream* stream),
+                return enqueue_fill(to, value, count, stream))
 
 // Exporting an allocation moves it into a file, which another process can map.
 CALL_IN_CONTEXT(cuIpcGetMemHandle, (IpcHandle* handle, void* at), {
@@ -369,8 +426,14 @@ CALL_IN_CONTEXT(cuIpcCloseMemHandle, (void* start), return forget(start, Origin:
 
 // Streams and events. Each query of a stream runs one piece of work, so that a host which polls makes progress.
 
-CALL_IN_CONTEXT(cuStreamCreate, (Stream** stream, unsigned), *stream = &streams.emplace_back(Stream{current_card()}); counts.live++)
-CALL_IN_CONTEXT(cuStreamDestroy_v2, (Stream* stream), stream->own.drain(); counts.live--)
+CALL_IN_CONTEXT(cuStreamCreate, (Stream** stream, unsigned), {
+  *stream = &streams.emplace_back(Stream{current_card()});
+  counts.live++;
+})
+CALL_IN_CONTEXT(cuStreamDestroy_v2, (Stream* stream), {
+  stream->own.drain();
+  counts.live--;
+})
 CALL_IN_CONTEXT(cuStreamSynchronize, (Stream* stream), return wait_for_stream(stream_of(stream), stream_of(stream).own.enqueued))
 
 CALL_IN_CONTEXT(cuStreamQuery, (Stream* handle), {
@@ -379,8 +442,14 @@ CALL_IN_CONTEXT(cuStreamQuery, (Stream* handle), {
   if (queue.done < queue.enqueued) return NotReady;
 })
 
-CALL_IN_CONTEXT(cuEventCreate, (Event** event, unsigned), *event = new Event; counts.live++)
-CALL_IN_CONTEXT(cuEventDestroy_v2, (Event* event), delete event; counts.live--)
+CALL_IN_CONTEXT(cuEventCreate, (Event** event, unsigned), {
+  *event = new Event;
+  counts.live++;
+})
+CALL_IN_CONTEXT(cuEventDestroy_v2, (Event* event), {
+  delete event;
+  counts.live--;
+})
 CALL_IN_CONTEXT(cuEventRecord, (Event* event, Stream* handle), {
   Stream& stream = stream_of(handle);
   *event = {&stream.queue(), stream.queue().enqueued, stream.capture};

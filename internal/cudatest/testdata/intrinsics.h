@@ -60,8 +60,12 @@ inline int __clzll(long long x) { return x == 0 ? 64 : __builtin_clzll(x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
 inline unsigned long long __umul64hi(uint64_t a, uint64_t b) { return __uint128_t(a) * b >> 64; }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) { return (uint64_t(high) << 32 | low) >> (by & 31); }
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return (uint64_t(high) << 32 | low) << (by & 31) >> 32; }
-inline unsigned __dp2a_lo(unsigned a, unsigned b, unsigned c) { return c + (a & 0xffff) * (b & 0xff) + (a >> 16) * (b >> 8 & 0xff); }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) {
+  return (uint64_t(high) << 32 | low) << (by & 31) >> 32;
+}
+inline unsigned __dp2a_lo(unsigned a, unsigned b, unsigned c) {
+  return c + (a & 0xffff) * (b & 0xff) + (a >> 16) * (b >> 8 & 0xff);
+}
 
 inline unsigned __byte_perm(unsigned x, unsigned y, unsigned picks) {
   const uint64_t bytes = uint64_t(y) << 32 | x;
@@ -245,22 +249,28 @@ template <class T> auto __shfl_down_sync(unsigned mask, T x, unsigned by, int wi
 
 template <class T> auto __shfl_xor_sync(unsigned mask, T x, int flip) { return shuffle(mask, +x, (own_lane() ^ flip) % 32); }
 
-inline unsigned __ballot_sync(unsigned mask, int predicate) { return emulator::collective(mask, predicate != 0, 0, combine_ballot); }
+inline unsigned __ballot_sync(unsigned mask, int predicate) {
+  return emulator::collective(mask, predicate != 0, 0, combine_ballot);
+}
 inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
 inline int __all_sync(unsigned mask, int predicate) { return __ballot_sync(mask, !predicate) == 0; }
 inline unsigned __match_any_sync(unsigned mask, uint64_t x) { return emulator::collective(mask, x, 0, combine_match); }
 
-#define REDUCTION(name, combined)                                                                          \
-  template <class T> UNCHECKED void combine_##name(emulator::Exchange& e, uint32_t lanes) {                \
-    T a = e.value[__builtin_ctz(lanes)];                                                                   \
-    EACH_LANE(lane, lanes & (lanes - 1)) {                                                                 \
-      const T b = e.value[lane];                                                                           \
-      a = combined;                                                                                        \
-    }                                                                                                      \
-    EACH_LANE(lane, lanes) e.result[lane] = a;                                                             \
-  }                                                                                                        \
-  inline unsigned __reduce_##name##_sync(unsigned mask, unsigned x) { return emulator::collective(mask, x, 0, combine_##name<unsigned>); } \
-  inline int __reduce_##name##_sync(unsigned mask, int x) { return emulator::collective(mask, x, 0, combine_##name<int>); }
+#define REDUCTION(name, combined)                                                           \
+  template <class T> UNCHECKED void combine_##name(emulator::Exchange& e, uint32_t lanes) { \
+    T a = e.value[__builtin_ctz(lanes)];                                                    \
+    EACH_LANE(lane, lanes & (lanes - 1)) {                                                  \
+      const T b = e.value[lane];                                                            \
+      a = combined;                                                                         \
+    }                                                                                       \
+    EACH_LANE(lane, lanes) e.result[lane] = a;                                              \
+  }                                                                                         \
+  inline unsigned __reduce_##name##_sync(unsigned mask, unsigned x) {                       \
+    return emulator::collective(mask, x, 0, combine_##name<unsigned>);                      \
+  }                                                                                         \
+  inline int __reduce_##name##_sync(unsigned mask, int x) {                                 \
+    return emulator::collective(mask, x, 0, combine_##name<int>);                           \
+  }
 
 REDUCTION(add, unsigned(a) + unsigned(b))
 REDUCTION(min, a < b ? a : b)

@@ -45,6 +45,11 @@ constexpr size_t MaxThreads = 1024, MaxParameterBytes = 4096;
 // The odd size keeps the tops of the stacks from sharing a set of the cache.
 constexpr size_t StackBytes = (64 << 10) + 320;
 
+// map_memory takes up no memory until a page is touched.
+inline void* map_memory(size_t bytes) {
+  return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
 struct Warp {
   Exchange exchange;
   // Each lane that is waiting has left the mask and the operation that it waits with.
@@ -73,8 +78,7 @@ struct Block {
   uint32_t epoch;
   // These hold the block's shared memory while another block runs.
   std::string parked_static, parked_dynamic;
-  char* stacks = static_cast<char*>(
-      mmap(nullptr, MaxThreads * StackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  char* stacks = static_cast<char*>(map_memory(MaxThreads * StackBytes));
 };
 
 struct Launch {
@@ -115,7 +119,9 @@ inline void run_next(void** from) {
   ready.pop_back();
   if (next == running.thread) return;
   // A block's stacks do not fit in the nearest cache, so the top of the one after is fetched meanwhile.
-  for (int line = 0; line < 4 && !ready.empty(); line++) __builtin_prefetch(static_cast<char*>(ready.back()->stack_pointer) + 64 * line);
+  for (int line = 0; line < 4 && !ready.empty(); line++) {
+    __builtin_prefetch(static_cast<char*>(ready.back()->stack_pointer) + 64 * line);
+  }
   running.thread = next;
   threadIdx = next->index;
   switch_stack(from, next->stack_pointer);
@@ -280,7 +286,8 @@ inline void run_blocks() {
       continue;
     }
     if (block.paused.empty() || pauses > MostPauses) {
-      running.fault = std::string(running.launch->kernel.name) + ", block " + std::to_string(blockIdx.x) + ": its threads wait for ever";
+      const std::string kernel = running.launch->kernel.name;
+      running.fault = kernel + ", block " + std::to_string(blockIdx.x) + ": its threads wait for ever";
     }
     block.parked_static.assign(static_shared_begin, static_shared_end - static_shared_begin);
     block.parked_dynamic.assign(dynamic_shared_begin, running.launch->shared_bytes);

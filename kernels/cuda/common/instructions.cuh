@@ -117,7 +117,8 @@ INLINE u32 max_half_pair(u32 a, u32 b) { return max_of_halves(a >> 16, b >> 16, 
 INLINE u32 max_bfloat_pair(u32 a, u32 b) { return max_of_halves(a >> 16, b >> 16, 0x7f80) << 16 | max_of_halves(a, b, 0x7f80); }
 
 INLINE u32 fma_bfloat_pair(u32 a, u32 b, u32 c) {
-  auto fused = [](u16 x, u16 y, u16 z) { return nearest_bits(exact_value(x, 8, 7) * exact_value(y, 8, 7) + exact_value(z, 8, 7), 8, 7); };
+  auto exact = [](u16 bits) { return exact_value(bits, 8, 7); };
+  auto fused = [&](u16 x, u16 y, u16 z) { return nearest_bits(exact(x) * exact(y) + exact(z), 8, 7); };
   return fused(a >> 16, b >> 16, c >> 16) << 16 | fused(a, b, c);
 }
 
