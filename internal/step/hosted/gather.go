@@ -83,6 +83,16 @@ func (b *Batch) Gather(call *step.Verify, slots []Slot) {
 	b.Verdicts = resized(b.Verdicts, len(b.Rounds))
 }
 
+// forgetRows drops the pointers into the caller's memory, which may be freed once the call returns.
+func (b *Batch) forgetRows() {
+	for r := range b.entries {
+		e := &b.entries[r]
+		clear(e.logits)
+		clear(e.mask)
+		clear(e.draftRows)
+	}
+}
+
 func (b *Batch) gatherRound(e *entry, call *step.Verify, at place, slots []Slot) step.Code {
 	switch {
 	case at.slot == step.NoSlot:

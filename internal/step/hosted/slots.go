@@ -63,6 +63,8 @@ func (s *Slots) Start(slot int, request *kernels.Request, draftTemperature *floa
 // Draft implements [step.Slots].
 func (s *Slots) Draft(call *step.Draft, _ step.Stream) error {
 	s.drafts.Gather(call, s.slots)
+	// The rows point into the caller's memory, which may be freed once the call returns.
+	defer clear(s.drafts.Inputs)
 	if err := s.device.Draft(s.drafts.Inputs, s.drafts.Drafts); err != nil {
 		return err
 	}
@@ -73,6 +75,7 @@ func (s *Slots) Draft(call *step.Draft, _ step.Stream) error {
 // Verify implements [step.Slots].
 func (s *Slots) Verify(call *step.Verify, _ step.Stream) error {
 	s.batch.Gather(call, s.slots)
+	defer s.batch.forgetRows()
 	if err := s.device.Verify(s.batch.Rounds, s.batch.Verdicts); err != nil {
 		return err
 	}
