@@ -1,7 +1,7 @@
 // The caller's arrays, as internal/step describes them. The host has checked their types and shapes, but has seen none
 // of their elements.
 #pragma once
-#include "memory.h"
+#include "global.h"
 
 namespace draftgate {
 

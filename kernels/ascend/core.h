@@ -1,6 +1,6 @@
 // One core's unified buffer, and the small steps on it that all the row kernels share.
 #pragma once
-#include "memory.h"
+#include "global.h"
 
 namespace draftgate {
 
@@ -66,9 +66,9 @@ public:
         CompareScalar(bits, of, with, mode, size);
     }
 
-    // Choose leaves the elements of to whose bit is 0, and takes the others from another tensor.
-    DEVICE void Choose(const Floats &to, const Floats &from, uint32_t size) {
-        Select(to, bits, from, to, SELMODE::VSEL_TENSOR_TENSOR_MODE, size);
+    // Choose takes each element from one tensor where its bit is 1, and from the other where it is 0.
+    DEVICE void Choose(const Floats &to, const Floats &ifSet, const Floats &ifClear, uint32_t size) {
+        Select(to, bits, ifSet, ifClear, SELMODE::VSEL_TENSOR_TENSOR_MODE, size);
     }
 
     // Flush makes subnormals and -0 into +0, whether or not the chip does so by itself. It overwrites size of scratch.

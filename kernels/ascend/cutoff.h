@@ -5,9 +5,40 @@
 // unified buffer, which starts as the row's shortlists end to end. Only for a range that the list does not cover is
 // the row read again, and then the list covers that range, unless it overflows.
 #pragma once
-#include "shortlist.h"
+#include "survey.h"
 
 namespace draftgate {
+
+// TopPWeighsAll reports whether top-p takes its fraction of all the candidates, and not of what top-k leaves.
+DEVICE bool TopPWeighsAll(const Sampling &sampling) {
+    return sampling.topP != 0 && (sampling.topK == 0 || sampling.order == kTopPFirst);
+}
+
+// WeighRemainder is a pass of its own before the search, so that all the cores share it. It weighs the candidates that a
+// tile's shortlist has no room for. In a peaked row there are none, and the tile is not read.
+DEVICE void WeighRemainder(Core &core, const Law &law, uint32_t tile) {
+    if (!TopPWeighsAll(law.sampling)) {
+        return;
+    }
+    Summary summary = JoinSurveys(law);
+    if (!HasWeights(law, summary)) {
+        return;
+    }
+    bool late = summary.late != 0;
+    float least = LeastSearched(core, law.sampling, summary.best.value);
+    if (SurveyedBest(law, tile, late).value < least) {
+        return;
+    }
+    float floor = ReadShortlist(law, tile, late).floor;
+    if (floor <= least) {
+        return;
+    }
+    uint32_t size = SizeOfTile(law, tile);
+    LoadTile(core, core.values, law, tile, size, late);
+    uint32_t count = core.CompactRange(core.other, core.values, size, least, NextDown(floor));
+    Weigher weigher{kLogits, summary.best.value, law.sampling.filterScale};
+    Write(core.out, ShortlistAt(law, tile) + kRemainderAt, 0, WeightOfList(core, core.other, core.other, count, weigher));
+}
 
 // A Range is the values from low to high, both included.
 struct Range {
@@ -93,22 +124,29 @@ private:
         return measured_;
     }
 
+    DEVICE bool HasValueFrom(uint32_t tile, float low) const { return SurveyedBest(law_, tile, late_).value >= low; }
+
     // ListShortlists starts the list. It returns the weight of all the candidates, if top-p needs that.
     DEVICE uint64_t ListShortlists(const Range &all) {
         byWeight_ = TopPWeighsAll(law_.sampling);
         measured_ = Measured{0, EmptyRange()};
         covered_ = all;
-        uint64_t weightBelow = 0;
+        uint64_t remainders = 0;
         for (uint32_t tile = 0; tile < TilesOf(law_.width); tile++) {
-            Shortlist shortlist = Read<Shortlist>(ShortlistAt(law_, tile));
-            weightBelow += shortlist.weightBelow;
+            if (!HasValueFrom(tile, all.low)) {
+                continue;
+            }
+            Shortlist shortlist = ReadShortlist(law_, tile, late_);
+            if (byWeight_ && shortlist.floor > all.low) {
+                remainders += ReadNumber<uint64_t>(ShortlistAt(law_, tile) + kRemainderAt);
+            }
             covered_.low = Greater(covered_.low, shortlist.floor);
-            AppendShortlist(tile, shortlist.count, all);
+            AppendShortlist(tile, shortlist, all);
         }
         if (byWeight_) {
             MeasureList(all);
         }
-        return weightBelow + measured_.amount;
+        return remainders + measured_.amount;
     }
 
     // ListRange makes a new list, from each tile's shortlist if that goes low enough, and else from the row.
@@ -116,32 +154,32 @@ private:
         listed_ = 0;
         covered_ = range;
         for (uint32_t tile = 0; tile < TilesOf(law_.width); tile++) {
-            if (SurveyedBest(law_, tile, late_).value < range.low) {
+            if (!HasValueFrom(tile, range.low)) {
                 continue;
             }
-            Shortlist shortlist = Read<Shortlist>(ShortlistAt(law_, tile));
+            Shortlist shortlist = ReadShortlist(law_, tile, late_);
             if (shortlist.floor <= range.low) {
-                AppendShortlist(tile, shortlist.count, range);
+                AppendShortlist(tile, shortlist, range);
                 continue;
             }
             uint32_t size = SizeOfTile(law_, tile);
             LoadTile(core_, core_.values, law_, tile, size, late_);
-            uint32_t count = core_.CompactRange(core_.spare, core_.values, size, range.low, range.high);
-            Append(core_.spare, Pad(core_.spare, count, kBlockFloats), range);
+            Append(core_.values, size, range);
         }
     }
 
-    DEVICE void AppendShortlist(uint32_t tile, uint32_t count, const Range &range) {
-        if (count == 0) {
+    DEVICE void AppendShortlist(uint32_t tile, const Shortlist &shortlist, const Range &range) {
+        if (shortlist.size == 0) {
             return;
         }
-        Floats values = Fetch<float>(core_.in, ShortlistAt(law_, tile) + sizeof(Shortlist), count);
-        Append(values, count, range);
+        Floats values = Fetch<float>(core_.in, ShortlistAt(law_, tile) + kShortlistValuesAt, shortlist.size);
+        Append(values, shortlist.size, range);
         core_.in.FreeTensor(values);
     }
 
-    // Append adds whole blocks to the list. A list that is full is measured and emptied, and then covers nothing.
-    DEVICE void Append(const Floats &values, uint32_t count, const Range &range) {
+    // Append adds the values that lie in a range. A list that is full is measured and emptied, and then covers nothing.
+    DEVICE void Append(const Floats &values, uint32_t size, const Range &range) {
+        uint32_t count = Pad(core_.spare, CompactRange(core_.spare, values, size, range), kBlockFloats);
         if (count == 0) {
             return;
         }
@@ -150,8 +188,13 @@ private:
             listed_ = 0;
             covered_ = EmptyRange();
         }
-        Adds(core_.other[listed_], values, 0.0f, count);
+        Adds(core_.other[listed_], core_.spare, 0.0f, count);
         listed_ += count;
+    }
+
+    // No value is above the best, so a range that ends there needs only one comparison.
+    DEVICE uint32_t CompactRange(const Floats &to, const Floats &from, uint32_t size, const Range &range) {
+        return core_.CompactRange(to, from, size, range.low, range.high < best_ ? range.high : kInfinity);
     }
 
     // MeasureList adds the list's values in a range to what has been measured.
@@ -161,16 +204,15 @@ private:
         }
         listed_ = Pad(core_.other, listed_, kVectorFloats);
         Floats found = core_.values;
-        uint32_t count =
-            core_.CompactRange(found, core_.other, listed_, range.low, range.high < best_ ? range.high : kInfinity);
+        uint32_t count = CompactRange(found, core_.other, listed_, range);
         if (count == 0) {
             return;
         }
-        Weigher weigher{kLogits, best_, law_.sampling.filterScale};
-        measured_.amount += byWeight_ ? WeightOfList(core_, found, count, weigher) : count;
         measured_.values.high = Greater(measured_.values.high, core_.LargestFinite(found, count).value);
-        Muls(found, found, -1.0f, count);
-        measured_.values.low = Lesser(measured_.values.low, Flushed(-core_.LargestFinite(found, count).value));
+        Muls(core_.scratch, found, -1.0f, count);
+        measured_.values.low = Lesser(measured_.values.low, Flushed(-core_.LargestFinite(core_.scratch, count).value));
+        Weigher weigher{kLogits, best_, law_.sampling.filterScale};
+        measured_.amount += byWeight_ ? WeightOfList(core_, found, found, count, weigher) : count;
     }
 
     Core &core_;
@@ -190,7 +232,7 @@ DEVICE void Summarise(Core &core, const Law &law) {
     if (HasWeights(law, summary)) {
         summary.cutoff = MinPCutoff(core, summary.best.value, law.sampling.floor);
     }
-    if (NeedsSearch(law, summary)) {
+    if (HasWeights(law, summary) && NeedsSearch(law.sampling)) {
         summary.cutoff = Greater(summary.cutoff, CutoffSearch(core, law, summary).Cutoff());
     }
     Write(core.out, law.summary, 0, summary);

@@ -58,13 +58,13 @@ public:
         : core_(core),
           law_(law),
           tile_(tile),
-          offsets_(AsIntegers(core.scratch[kEditBatch])),
-          counts_(core.scratch[2 * kEditBatch]),
-          biases_(core.scratch[3 * kEditBatch]),
-          given_(core.scratch[4 * kEditBatch]),
-          edited_(core.scratch[5 * kEditBatch]),
-          changed_(core.scratch[6 * kEditBatch]),
-          divided_(core.scratch[7 * kEditBatch]) {}
+          counts_(core.scratch[kEditBatch]),
+          given_(core.scratch[2 * kEditBatch]),
+          biased_(core.scratch[3 * kEditBatch]),
+          edited_(core.scratch[4 * kEditBatch]),
+          changed_(core.scratch[5 * kEditBatch]),
+          divided_(core.scratch[6 * kEditBatch]),
+          draftOffsets_(AsIntegers(core.scratch[7 * kEditBatch])) {}
 
     DEVICE void Edit(uint32_t tile) {
         Occurrences drafts(tile);
@@ -75,33 +75,42 @@ public:
         }
         Bucket bucket = Read<Bucket>(law_.buckets, tile);
         for (uint32_t first = 0; first < bucket.count; first += kEditBatch) {
-            uint32_t count = Lesser(kEditBatch, bucket.count - first);
-            FetchWords(offsets_, OffsetAt(bucket, first), count);
-            FetchWords(AsIntegers(counts_), CountAt(bucket, first), count);
-            FetchWords(AsIntegers(biases_), BiasAt(bucket, first), count);
-            CountDrafts(drafts, count);
-            Apply(count);
+            EditBatch(bucket, first, drafts);
         }
         if (drafts.count > 0) {
-            ListDrafts(drafts);
-            Apply(drafts.count);
+            EditDrafts(drafts);
         }
     }
 
 private:
-    // FetchWords reads on to the end of a vector, which a bucket's pitch allows.
-    DEVICE void FetchWords(const Integers &to, uint64_t address, uint32_t count) {
-        uint32_t size = RoundUp(count, kVectorFloats);
-        Integers words = Fetch<int32_t>(core_.in, address, size);
-        Adds(to, words, 0, size);
-        core_.in.FreeTensor(words);
+    // EditBatch reads counts and biases on to the end of a vector, which a bucket's pitch allows.
+    DEVICE void EditBatch(const Bucket &bucket, uint32_t first, Occurrences &drafts) {
+        SetCount(Lesser(kEditBatch, bucket.count - first));
+        Integers offsets = Fetch<int32_t>(core_.in, OffsetAt(bucket, first), count_);
+        Integers counts = Fetch<int32_t>(core_.in, CountAt(bucket, first), size_);
+        CountDrafts(drafts, offsets, counts);
+        Begin(offsets, counts);
+        core_.in.FreeTensor(counts);
+        if (bucket.biased == 0) {
+            Penalise(given_);
+        } else {
+            Floats biases = Fetch<float>(core_.in, BiasAt(bucket, first), size_);
+            Add(biased_, given_, biases, size_);
+            core_.Flush(biased_, size_);
+            Penalise(biased_);
+            // A ban removes even an invalid value.
+            core_.Test(biases, CMPMODE::GE, -kMaxFloat, size_);
+            Keep(edited_, core_.bits, edited_, -kInfinity, size_);
+            core_.in.FreeTensor(biases);
+        }
+        PutBack(offsets);
+        core_.in.FreeTensor(offsets);
     }
 
     // CountDrafts moves the drafts that have an edit in this batch into its counts.
-    DEVICE void CountDrafts(Occurrences &drafts, uint32_t count) {
-        Integers counts = AsIntegers(counts_);
+    DEVICE void CountDrafts(Occurrences &drafts, const Integers &offsets, const Integers &counts) {
         for (uint32_t i = drafts.count; i > 0; i--) {
-            int32_t edit = core_.Find(offsets_, count, drafts.offsets[i - 1]);
+            int32_t edit = core_.Find(offsets, count_, drafts.offsets[i - 1]);
             if (edit >= 0) {
                 counts.SetValue(edit, drafts.CountAfter(i - 1, counts.GetValue(edit)));
                 drafts.Remove(i - 1);
@@ -109,77 +118,87 @@ private:
         }
     }
 
-    // ListDrafts makes a batch of the drafts that had no edit.
-    DEVICE void ListDrafts(const Occurrences &drafts) {
-        uint32_t size = RoundUp(drafts.count, kVectorFloats);
-        Duplicate(biases_, 0.0f, size);
-        Duplicate(AsIntegers(counts_), 0, size);
-        for (uint32_t i = 0; i < drafts.count; i++) {
-            offsets_.SetValue(i, drafts.offsets[i]);
-            AsIntegers(counts_).SetValue(i, drafts.times[i]);
+    // EditDrafts makes a last batch of the drafts that had no edit.
+    DEVICE void EditDrafts(const Occurrences &drafts) {
+        SetCount(drafts.count);
+        Integers counts = AsIntegers(counts_);
+        Duplicate(counts, 0, size_);
+        for (uint32_t i = 0; i < count_; i++) {
+            draftOffsets_.SetValue(i, drafts.offsets[i]);
+            counts.SetValue(i, drafts.times[i]);
         }
+        Begin(draftOffsets_, counts);
+        Penalise(given_);
+        PutBack(draftOffsets_);
     }
 
-    DEVICE void Apply(uint32_t count) {
-        uint32_t size = RoundUp(count, kVectorFloats);
-        Duplicate(given_, 0.0f, size);
-        Gather(given_, tile_, offsets_.ReinterpretCast<uint32_t>(), 0, count);
-        Cast(counts_, AsIntegers(counts_), RoundMode::CAST_RINT, size);
+    DEVICE void SetCount(uint32_t count) {
+        count_ = count;
+        size_ = RoundUp(count, kVectorFloats);
+    }
 
-        Add(edited_, given_, biases_, size);
-        core_.Flush(edited_, size);
-        PenaliseRepetition(size);
+    DEVICE void Begin(const Integers &offsets, const Integers &counts) {
+        Duplicate(given_, 0.0f, size_);
+        Gather(given_, tile_, offsets.ReinterpretCast<uint32_t>(), 0, count_);
+        Cast(counts_, counts, RoundMode::CAST_RINT, size_);
+    }
+
+    // Penalise sets edited_. A finite value stays finite, and one that was given as absent or invalid stays so.
+    DEVICE void Penalise(const Floats &values) {
+        PenaliseRepetition(values);
         if (law_.penalties.frequency != 0.0f || law_.penalties.presence != 0.0f) {
-            PenaliseOutput(size);
+            PenaliseOutput();
         }
-        Maxs(edited_, edited_, -kMaxFloat, size);
-        Mins(edited_, edited_, kMaxFloat, size);
-
-        // A value that is absent or invalid stays so, unless it is banned.
-        Abs(changed_, given_, size);
-        core_.Test(changed_, CMPMODE::GT, kMaxFloat, size);
-        core_.Choose(edited_, given_, size);
-        core_.Test(biases_, CMPMODE::GE, -kMaxFloat, size);
-        Keep(edited_, core_.bits, edited_, -kInfinity, size);
-        for (uint32_t i = 0; i < count; i++) {
-            tile_.SetValue(offsets_.GetValue(i) / sizeof(float), edited_.GetValue(i));
-        }
+        Maxs(edited_, edited_, -kMaxFloat, size_);
+        Mins(edited_, edited_, kMaxFloat, size_);
+        Abs(changed_, given_, size_);
+        core_.Test(changed_, CMPMODE::GT, kMaxFloat, size_);
+        core_.Choose(edited_, given_, edited_, size_);
     }
 
-    DEVICE void PenaliseRepetition(uint32_t size) {
-        Muls(changed_, edited_, law_.penalties.repetition, size);
-        Muls(divided_, edited_, law_.penalties.inverseRepetition, size);
-        core_.Test(edited_, CMPMODE::GT, 0.0f, size);
-        core_.Choose(changed_, divided_, size);
+    DEVICE void PenaliseRepetition(const Floats &values) {
+        Muls(changed_, values, law_.penalties.repetition, size_);
+        Muls(divided_, values, law_.penalties.inverseRepetition, size_);
+        core_.Test(values, CMPMODE::GT, 0.0f, size_);
+        core_.Choose(changed_, divided_, changed_, size_);
         // A product that rounds up to the least normal is flushed by some hardware, so it always is.
-        Abs(divided_, changed_, size);
-        core_.Test(divided_, CMPMODE::GT, kLeastNormal, size);
-        Keep(changed_, core_.bits, changed_, 0.0f, size);
-        core_.Test(counts_, CMPMODE::GE, 0.0f, size);
-        core_.Choose(edited_, changed_, size);
+        Abs(core_.scratch, changed_, size_);
+        core_.Test(core_.scratch, CMPMODE::GT, kLeastNormal, size_);
+        Keep(changed_, core_.bits, changed_, 0.0f, size_);
+        core_.Test(counts_, CMPMODE::GE, 0.0f, size_);
+        core_.Choose(edited_, changed_, values, size_);
     }
 
-    DEVICE void PenaliseOutput(uint32_t size) {
-        Muls(changed_, counts_, law_.penalties.frequency, size);
-        Sub(changed_, edited_, changed_, size);
-        core_.Flush(changed_, size);
-        Adds(changed_, changed_, -law_.penalties.presence, size);
-        core_.Flush(changed_, size);
-        core_.Test(counts_, CMPMODE::GT, 0.0f, size);
-        core_.Choose(edited_, changed_, size);
+    DEVICE void PenaliseOutput() {
+        Muls(changed_, counts_, law_.penalties.frequency, size_);
+        Sub(changed_, edited_, changed_, size_);
+        core_.Flush(changed_, size_);
+        Adds(changed_, changed_, -law_.penalties.presence, size_);
+        core_.Flush(changed_, size_);
+        core_.Test(counts_, CMPMODE::GT, 0.0f, size_);
+        core_.Choose(edited_, changed_, edited_, size_);
+    }
+
+    DEVICE void PutBack(const Integers &offsets) {
+        for (uint32_t i = 0; i < count_; i++) {
+            tile_.SetValue(offsets.GetValue(i) / sizeof(float), edited_.GetValue(i));
+        }
     }
 
     Core &core_;
     const Law &law_;
     Floats tile_;
-    // One batch of edits. The counts are integers until Apply.
-    Integers offsets_;
+    // The current batch has count_ edits, and size_ in whole vectors.
+    uint32_t count_ = 0;
+    uint32_t size_ = 0;
     Floats counts_;
-    Floats biases_;
-    // The batch's values before and after, and two steps on the way.
+    // Its values as they were given, with their bias, and at the end.
     Floats given_;
+    Floats biased_;
     Floats edited_;
+    // These hold steps on the way.
     Floats changed_;
     Floats divided_;
+    Integers draftOffsets_;
 };
 }  // namespace draftgate

@@ -4,6 +4,47 @@
 
 namespace draftgate {
 
+// Threefry is Threefry-2x32-20. It mixes two words, x and y, and adds a part of the key to each after every four mixes.
+class Threefry {
+public:
+    static constexpr uint32_t kInjections = 5;
+    static constexpr uint32_t kMixes = 4;
+
+    DEVICE explicit Threefry(uint64_t key) {
+        constexpr uint32_t kParity = 0x1BD11BDA;
+        keys_[0] = static_cast<uint32_t>(key);
+        keys_[1] = static_cast<uint32_t>(key >> 32);
+        keys_[2] = keys_[0] ^ keys_[1] ^ kParity;
+    }
+
+    DEVICE uint32_t KeyOfX(uint32_t injection) const { return keys_[injection % 3]; }
+    DEVICE uint32_t KeyOfY(uint32_t injection) const { return keys_[(injection + 1) % 3] + injection; }
+
+    // Rotation is that of one of the mixes before an injection.
+    DEVICE static uint32_t Rotation(uint32_t injection, uint32_t mix) {
+        const uint32_t rotations[2][kMixes] = {{17, 29, 16, 24}, {13, 15, 26, 6}};
+        return rotations[injection % 2][mix];
+    }
+
+    DEVICE uint32_t FirstWord(uint32_t x, uint32_t y) const {
+        x += KeyOfX(0);
+        y += KeyOfY(0);
+        for (uint32_t injection = 1; injection <= kInjections; injection++) {
+            for (uint32_t mix = 0; mix < kMixes; mix++) {
+                uint32_t rotation = Rotation(injection, mix);
+                x += y;
+                y = ((y << rotation) | (y >> (32 - rotation))) ^ x;
+            }
+            x += KeyOfX(injection);
+            y += KeyOfY(injection);
+        }
+        return x;
+    }
+
+private:
+    uint32_t keys_[3];
+};
+
 // Noise works in scratch. Its tensors are floats by type, and hold integers where the instruction says so.
 class Noise {
 public:
@@ -16,28 +57,31 @@ public:
 
     // Score turns the entrants' weights into rowop.RaceScore.
     DEVICE void Score(const Floats &weights, const Integers &entrants, uint64_t key, uint32_t position) {
-        Threefry(entrants, key, position);
+        RandomBits(entrants, Threefry(key), position);
         Exponential();
         Reciprocal();
         Mul(weights, weights, y_, count_);
     }
 
 private:
-    // Threefry leaves the first word of Threefry-2x32-20 in x_. The chip's integer sums wrap round.
-    DEVICE void Threefry(const Integers &entrants, uint64_t key, uint32_t position) {
-        constexpr uint32_t kParity = 0x1BD11BDA;
-        const uint32_t rotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
-        uint32_t low = static_cast<uint32_t>(key);
-        uint32_t high = static_cast<uint32_t>(key >> 32);
-        const uint32_t keys[3] = {low, high, low ^ high ^ kParity};
-        Adds(AsIntegers(x_), entrants, static_cast<int32_t>(keys[0]), count_);
-        Duplicate(AsIntegers(y_), static_cast<int32_t>(position + keys[1]), count_);
-        for (uint32_t injection = 1; injection <= 5; injection++) {
-            for (uint32_t i = 0; i < 4; i++) {
-                Mix(rotations[(injection - 1) % 2][i]);
+    // RandomBits leaves each entrant's in x_. Threefry takes 150 instructions, each of which waits for the one before,
+    // so the few entrants that a filter leaves are better served one by one.
+    DEVICE void RandomBits(const Integers &entrants, const Threefry &threefry, uint32_t position) {
+        if (count_ <= kBlockFloats) {
+            for (uint32_t i = 0; i < count_; i++) {
+                AsUnsigned(x_).SetValue(i, threefry.FirstWord(static_cast<uint32_t>(entrants.GetValue(i)), position));
             }
-            Adds(AsIntegers(x_), AsIntegers(x_), static_cast<int32_t>(keys[injection % 3]), count_);
-            Adds(AsIntegers(y_), AsIntegers(y_), static_cast<int32_t>(keys[(injection + 1) % 3] + injection), count_);
+            return;
+        }
+        // The chip's integer sums wrap round.
+        Adds(AsIntegers(x_), entrants, static_cast<int32_t>(threefry.KeyOfX(0)), count_);
+        Duplicate(AsIntegers(y_), static_cast<int32_t>(position + threefry.KeyOfY(0)), count_);
+        for (uint32_t injection = 1; injection <= Threefry::kInjections; injection++) {
+            for (uint32_t mix = 0; mix < Threefry::kMixes; mix++) {
+                Mix(Threefry::Rotation(injection, mix));
+            }
+            Adds(AsIntegers(x_), AsIntegers(x_), static_cast<int32_t>(threefry.KeyOfX(injection)), count_);
+            Adds(AsIntegers(y_), AsIntegers(y_), static_cast<int32_t>(threefry.KeyOfY(injection)), count_);
         }
     }
 

@@ -45,11 +45,11 @@ private:
             group++;
         }
         weights_.Load(group / kTileGroups);
-        Floats weights = weights_.OfGroup(group);
+        uint32_t size = weights_.SizeOfGroup(group);
+        Integers weights = ToIntegers(weights_.OfGroup(group), size);
 
         // Sums narrow the group down to one vector, which the scalar unit goes through.
         uint32_t first = 0;
-        uint32_t size = weights_.SizeOfGroup(group);
         while (size > kVectorFloats) {
             uint32_t lower = RoundUp(size / 2, kVectorFloats);
             uint64_t lowerWeight = SumWeights(core_, weights[first], lower);
@@ -62,7 +62,7 @@ private:
             }
         }
         for (uint32_t i = first; i < first + size; i++) {
-            uint64_t weight = static_cast<uint64_t>(static_cast<int32_t>(weights.GetValue(i)));
+            uint64_t weight = static_cast<uint64_t>(weights.GetValue(i));
             if (point < weight) {
                 return group * kGroupTokens + i;
             }

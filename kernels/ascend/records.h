@@ -63,7 +63,9 @@ struct Bucket {
     uint64_t address;
     uint32_t count;
     // pitch is a multiple of 64.
-    uint32_t pitch;
+    uint16_t pitch;
+    // biased is 0 if every bias is.
+    uint16_t biased;
 };
 
 // A Patch replaces a token's value or weight. A list of them is in rising order of token.
@@ -129,15 +131,15 @@ struct Summary {
     uint32_t late;
 };
 
-// A Shortlist is followed by kShortlistValues floats, of which count are in use: all the tile's values from floor up,
-// and -inf up to a multiple of 8.
+// A Shortlist has all of a tile's values from floor up, and -inf to fill whole vectors: size floats in all.
 struct Shortlist {
-    // weightBelow is what the tile's candidates below the floor weigh, if top-p needs to know.
-    uint64_t weightBelow;
     float floor;
-    uint32_t count;
+    uint32_t size;
 };
-constexpr uint32_t kShortlistBytes = sizeof(Shortlist) + kShortlistValues * sizeof(float);
+// After it come a uint64_t, which is the weight of the candidates below the floor if top-p needs that, and the floats.
+constexpr uint32_t kRemainderAt = sizeof(Shortlist);
+constexpr uint32_t kShortlistValuesAt = kRemainderAt + sizeof(uint64_t);
+constexpr uint32_t kShortlistBytes = kShortlistValuesAt + kShortlistValues * sizeof(float);
 
 // The kinds of job. Each totals the weights, and the last two then pick a token.
 constexpr uint16_t kTotal = 0;

@@ -47,6 +47,8 @@ DEVICE float FloatOf(uint32_t bits) {
     return both.number;
 }
 
+DEVICE bool IsFinite(float x) { return x > -kInfinity && x < kInfinity; }
+
 // Flushed turns subnormals and -0 into +0.
 DEVICE float Flushed(float x) { return (BitsOf(x) & (0xffu << kExponentBit)) == 0 ? 0.0f : x; }
 

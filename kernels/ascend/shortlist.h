@@ -1,7 +1,6 @@
-// The second pass over a row that has top-k or top-p. Each tile compacts its candidates once, and keeps the best of
-// them in a shortlist. The search for the cut-off then seldom has to read the row again.
+// Shortlists, for a row that has top-k or top-p. While the survey holds a tile, it compacts the tile's candidates and
+// keeps the best of them. The search for the cut-off then seldom has to read the row again.
 #pragma once
-#include "survey.h"
 #include "weights.h"
 
 namespace draftgate {
@@ -15,14 +14,7 @@ DEVICE float MinPCutoff(Core &core, float best, float floor) {
     return core.Plus(cutoff, -best) >= floor ? cutoff : NextUp(cutoff);
 }
 
-DEVICE bool NeedsSearch(const Law &law, const Summary &summary) {
-    return HasWeights(law, summary) && (law.sampling.topK != 0 || law.sampling.topP != 0);
-}
-
-// TopPWeighsAll reports whether top-p takes its fraction of all the candidates, and not of what top-k leaves.
-DEVICE bool TopPWeighsAll(const Sampling &sampling) {
-    return sampling.topP != 0 && (sampling.topK == 0 || sampling.order == kTopPFirst);
-}
+DEVICE bool NeedsSearch(const Sampling &sampling) { return sampling.topK != 0 || sampling.topP != 0; }
 
 // LeastSearched returns the value from which top-k and top-p look at a law. Min-p bounds it if it comes first.
 DEVICE float LeastSearched(Core &core, const Sampling &sampling, float best) {
@@ -32,60 +24,34 @@ DEVICE float LeastSearched(Core &core, const Sampling &sampling, float best) {
 
 DEVICE uint64_t ShortlistAt(const Law &law, uint32_t tile) { return law.shortlists + uint64_t{tile} * kShortlistBytes; }
 
-// Shorten raises the floor of the candidates in core.other until they fit, and returns where those that are left lie.
-// If too many are nearly equal to the tile's best, none is left.
-DEVICE Floats Shorten(Core &core, Shortlist &shortlist, float tileBest) {
+// ReadShortlist is for a tile that has a finite value. A shortlist is made with Law::early, so without that it is no use.
+DEVICE Shortlist ReadShortlist(const Law &law, uint32_t tile, bool late) {
+    return late ? Shortlist{kInfinity, 0} : Read<Shortlist>(ShortlistAt(law, tile));
+}
+
+// MakeShortlist overwrites the tile in core.values, whose best value is finite. The row's best is not known yet, but
+// it is no lower, so the tile's own candidates include the row's.
+DEVICE void MakeShortlist(Core &core, const Law &law, uint32_t tile, uint32_t size, float tileBest) {
     constexpr uint32_t kMostTries = 24;
-    Floats list = core.other;
-    Floats next = core.values;
-    for (uint32_t tries = 0; shortlist.count > kShortlistValues && tries < kMostTries; tries++) {
-        shortlist.floor = Greater(shortlist.floor, Between(shortlist.floor, tileBest, 0.25f));
-        uint32_t size = Pad(list, shortlist.count, kVectorFloats);
-        shortlist.count = core.CompactRange(next, list, size, shortlist.floor);
+    Shortlist shortlist{LeastSearched(core, law.sampling, tileBest), size};
+    Floats list = core.values;
+    Floats next = core.other;
+    // Each try keeps a part of what the last one kept, with a floor that is a quarter nearer to the best.
+    for (uint32_t tries = 0; tries < kMostTries; tries++) {
+        shortlist.size = Pad(next, core.CompactRange(next, list, shortlist.size, shortlist.floor), kVectorFloats);
+        if (shortlist.size <= kShortlistValues) {
+            Write(core.out, ShortlistAt(law, tile), 0, shortlist);
+            Floats leaving = core.out.AllocTensor<float>();
+            Adds(leaving, next, 0.0f, shortlist.size);
+            Store(core.out, leaving, ShortlistAt(law, tile) + kShortlistValuesAt, shortlist.size);
+            return;
+        }
+        shortlist.floor = Lesser(tileBest, Greater(shortlist.floor, Between(shortlist.floor, tileBest, 0.25f)));
         Floats emptied = list;
         list = next;
         next = emptied;
     }
-    if (shortlist.count > kShortlistValues) {
-        shortlist.floor = NextUp(tileBest);
-        shortlist.count = 0;
-    }
-    return list;
-}
-
-DEVICE void MakeShortlist(Core &core, const Law &law, uint32_t tile) {
-    if (law.sampling.topK == 0 && law.sampling.topP == 0) {
-        return;
-    }
-    Summary summary = JoinSurveys(law);
-    if (!HasWeights(law, summary)) {
-        return;
-    }
-    Shortlist shortlist{0, LeastSearched(core, law.sampling, summary.best.value), 0};
-    float tileBest = SurveyedBest(law, tile, summary.late != 0).value;
-    if (tileBest >= shortlist.floor) {
-        uint32_t size = SizeOfTile(law, tile);
-        LoadTile(core, core.values, law, tile, size, summary.late != 0);
-        shortlist.count = core.CompactRange(core.other, core.values, size, shortlist.floor);
-    }
-
-    Floats list = core.other;
-    if (shortlist.count > kShortlistValues) {
-        Weigher weigher{kLogits, summary.best.value, law.sampling.filterScale};
-        bool weighed = TopPWeighsAll(law.sampling);
-        uint64_t weightOfAll = weighed ? WeightOfList(core, list, shortlist.count, weigher) : 0;
-        list = Shorten(core, shortlist, tileBest);
-        if (weighed) {
-            shortlist.weightBelow = weightOfAll - WeightOfList(core, list, shortlist.count, weigher);
-        }
-    }
-
-    shortlist.count = Pad(list, shortlist.count, kBlockFloats);
-    Write(core.out, ShortlistAt(law, tile), 0, shortlist);
-    if (shortlist.count > 0) {
-        Floats leaving = core.out.AllocTensor<float>();
-        Adds(leaving, list, 0.0f, shortlist.count);
-        Store(core.out, leaving, ShortlistAt(law, tile) + sizeof(Shortlist), shortlist.count);
-    }
+    // Too many values are all but equal to the best.
+    Write(core.out, ShortlistAt(law, tile), 0, Shortlist{NextUp(tileBest), 0});
 }
 }  // namespace draftgate

@@ -95,13 +95,13 @@ struct Block {
 
 DEVICE Block BlockOf(const Workspace &space, uint64_t entry) {
     uint64_t tiles = space.tiles;
-    uint64_t bytes = sizeof(Summary) + sizeof(Outcome) + tiles * (sizeof(Survey) + sizeof(TileTotals) + kShortlistBytes);
+    uint64_t bytes = sizeof(Summary) + sizeof(Outcome) + tiles * (sizeof(Survey) + sizeof(Sums) + kShortlistBytes);
     Block block;
     block.summary = space.blocks + entry * bytes;
     block.outcome = block.summary + sizeof(Summary);
     block.surveys = block.outcome + sizeof(Outcome);
     block.totals = block.surveys + tiles * sizeof(Survey);
-    block.shortlists = block.totals + tiles * sizeof(TileTotals);
+    block.shortlists = block.totals + tiles * sizeof(Sums);
     return block;
 }
 

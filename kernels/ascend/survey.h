@@ -1,5 +1,6 @@
 // The first pass over a row, which finds its best value, and the queries that log-probabilities need.
 #pragma once
+#include "shortlist.h"
 #include "tile.h"
 
 namespace draftgate {
@@ -22,6 +23,9 @@ DEVICE void SurveyTile(Core &core, const Law &law, uint32_t tile) {
         survey.best = BestOfTile(core, tile, size);
     }
     Write(core.out, law.surveys, tile, survey);
+    if (NeedsSearch(law.sampling) && IsFinite(survey.best.value)) {
+        MakeShortlist(core, law, tile, size, survey.best.value);
+    }
 }
 
 DEVICE Best SurveyedBest(const Law &law, uint32_t tile, bool late) {
@@ -51,8 +55,7 @@ DEVICE Summary JoinSurveys(const Law &law) {
 
 // HasWeights is false for a law that is greedy, empty or invalid.
 DEVICE bool HasWeights(const Law &law, const Summary &summary) {
-    float best = summary.best.value;
-    return law.sampling.kind != kGreedy && best > -kInfinity && best < kInfinity;
+    return law.sampling.kind != kGreedy && IsFinite(summary.best.value);
 }
 
 // AnswerQuery gives one tile's part of a query. The host joins the tiles.

@@ -63,25 +63,39 @@ public:
         return weights;
     }
 
-    // Total weighs only a group's candidates, unless each token's own place matters.
-    DEVICE uint64_t Total(uint32_t group) {
-        uint32_t size = SizeOfGroup(group);
-        if (size == 0) {
-            return 0;
-        }
-        Floats values = Quarter(core_.values, group % kTileGroups);
-        uint32_t candidates = core_.CompactRange(core_.spare, values, size, p_.leastCandidate);
-        if (candidates > 0 && (job_.q != 0 || HasFixed(group))) {
-            return SumWeights(core_, OfGroup(group), size);
-        }
-        return WeightOfList(core_, core_.spare, candidates, p_.weigher);
+    // Totals returns those of the loaded tile's groups. Each token's place matters only beside a q or fixed weights.
+    DEVICE Sums Totals(uint32_t tile) {
+        uint32_t first = tile * kTileTokens;
+        uint32_t fixedBefore = FirstPatch(job_.fixed, job_.fixedCount, first);
+        bool hasFixed = fixedBefore < FirstPatch(job_.fixed, job_.fixedCount, first + kTileTokens);
+        return job_.q != 0 || hasFixed ? TotalsInPlace(tile) : TotalsOfCandidates();
     }
 
 private:
-    DEVICE bool HasFixed(uint32_t group) const {
-        uint32_t first = group * kGroupTokens;
-        return FirstPatch(job_.fixed, job_.fixedCount, first) <
-               FirstPatch(job_.fixed, job_.fixedCount, first + kGroupTokens);
+    DEVICE uint32_t CompactCandidates(const Floats &to, uint32_t group) {
+        uint32_t size = SizeOfGroup(group);
+        return size > 0 ? core_.CompactRange(to, Quarter(core_.values, group % kTileGroups), size, p_.leastCandidate) : 0;
+    }
+
+    // TotalsOfCandidates lists the candidates of one group after another, and weighs them together.
+    DEVICE Sums TotalsOfCandidates() {
+        Parts parts;
+        for (uint32_t group = 0; group < kTileGroups; group++) {
+            Floats part = core_.spare[parts.Size()];
+            parts.Add(Pad(part, CompactCandidates(part, group), kVectorFloats));
+        }
+        return WeighParts(core_, core_.spare, core_.spare, parts, p_.weigher);
+    }
+
+    DEVICE Sums TotalsInPlace(uint32_t tile) {
+        Sums totals = {};
+        for (uint32_t i = 0; i < kTileGroups; i++) {
+            uint32_t group = tile * kTileGroups + i;
+            if (CompactCandidates(core_.spare, group) > 0) {
+                totals.of[i] = SumWeights(core_, ToIntegers(OfGroup(group), SizeOfGroup(group)), SizeOfGroup(group));
+            }
+        }
+        return totals;
     }
 
     DEVICE void WeighGroup(const Floats &to, const Floats &values, const Summarised &of, uint32_t size) {
@@ -98,10 +112,6 @@ private:
     uint32_t tileSize_ = 0;
 };
 
-struct TileTotals {
-    uint64_t groups[kTileGroups];
-};
-
 // TotalTile writes the totals of a tile's groups. Under a filter most tiles have no candidate, and are not read.
 DEVICE void TotalTile(Core &core, const Job &job, uint32_t tile) {
     if (job.totalled != 0) {
@@ -111,13 +121,11 @@ DEVICE void TotalTile(Core &core, const Job &job, uint32_t tile) {
     if (tile >= TilesOf(p.law.width) || !HasWeights(p.law, p.summary)) {
         return;
     }
-    TileTotals totals = {};
+    Sums totals = {};
     if (SurveyedBest(p.law, tile, p.summary.late != 0).value >= p.leastCandidate) {
         JobWeights weights(core, job, p);
         weights.Load(tile);
-        for (uint32_t i = 0; i < kTileGroups; i++) {
-            totals.groups[i] = weights.Total(tile * kTileGroups + i);
-        }
+        totals = weights.Totals(tile);
     }
     Write(core.out, job.totals, tile, totals);
 }

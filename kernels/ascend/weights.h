@@ -1,5 +1,5 @@
 // Weights and their sums, to the bit of kernels/rowop/arithmetic.go. Every product and sum is an instruction of its
-// own, so none is fused. These functions take at most a group at a time, and leave the last quarter of scratch alone.
+// own, so none is fused.
 #pragma once
 #include "core.h"
 
@@ -69,7 +69,7 @@ DEVICE void WeighLogits(Core &core, const Floats &to, const Floats &values, cons
     Add(AsIntegers(to), AsIntegers(to), AsIntegers(whole), size);
 }
 
-// Weigh sets the weights of values, not yet rounded to whole numbers. It knows no cut-off.
+// Weigh sets the weights of up to a group of values, not yet rounded to whole numbers. It knows no cut-off.
 DEVICE void Weigh(Core &core, const Floats &to, const Floats &values, const Weigher &weigher, uint32_t size) {
     if (weigher.kind != kProbs) {
         WeighLogits(core, to, values, weigher, size);
@@ -81,43 +81,87 @@ DEVICE void Weigh(Core &core, const Floats &to, const Floats &values, const Weig
     Mins(to, to, kTopWeight, size);
 }
 
-// RoundWeights rounds to whole numbers, ties to even. They are still exact as floats.
-DEVICE void RoundWeights(const Floats &weights, uint32_t count) {
+// ToIntegers rounds weights in place, ties to even.
+DEVICE Integers ToIntegers(const Floats &weights, uint32_t count) {
     Cast(AsIntegers(weights), weights, RoundMode::CAST_RINT, count);
-    Cast(weights, AsIntegers(weights), RoundMode::CAST_RINT, count);
+    return AsIntegers(weights);
 }
 
-// SumWeights returns the exact sum of weights, each rounded to a whole number. There is no wide integer sum. So each
-// weight is cut into three limbs of 11 bits, and a group's limbs add up exactly in float32, in any order.
-DEVICE uint64_t SumWeights(Core &core, const Floats &weights, uint32_t count) {
-    constexpr uint32_t kLimbBits = 11;
-    Floats whole = Quarter(core.scratch, 0);
-    Floats limb = Quarter(core.scratch, 1);
-    Cast(AsIntegers(whole), weights, RoundMode::CAST_RINT, count);
-    uint64_t sum = 0;
-    for (uint32_t lowestBit = 0; lowestBit < 32; lowestBit += kLimbBits) {
-        if (lowestBit + kLimbBits < 32) {
-            ShiftLeft(AsUnsigned(limb), AsUnsigned(whole), 32 - kLimbBits - lowestBit, count);
-            ShiftRight(AsUnsigned(limb), AsUnsigned(limb), 32 - kLimbBits, count);
-        } else {
-            ShiftRight(AsUnsigned(limb), AsUnsigned(whole), lowestBit, count);
-        }
-        Cast(limb, AsIntegers(limb), RoundMode::CAST_RINT, count);
-        int32_t limbSum = static_cast<int32_t>(core.Sum(limb, count));
-        sum += static_cast<uint64_t>(limbSum) << lowestBit;
+// RoundWeights leaves them as floats, which is exact: each was rounded from one.
+DEVICE void RoundWeights(const Floats &weights, uint32_t count) {
+    Cast(weights, ToIntegers(weights, count), RoundMode::CAST_RINT, count);
+}
+
+// Parts cuts a list into up to a tile's worth of parts, each of at most a group. Each starts on a vector.
+struct Parts {
+    DEVICE void Add(uint32_t size) {
+        starts[count + 1] = starts[count] + size;
+        count++;
     }
-    return sum;
+
+    DEVICE uint32_t Size() const { return starts[count]; }
+
+    uint32_t count = 0;
+    uint32_t starts[kTileGroups + 1] = {};
+};
+
+// Sums has one for each part.
+struct Sums {
+    uint64_t of[kTileGroups];
+};
+
+// SumParts returns the exact sums of whole weights. There is no wide integer sum. So each weight is cut into three
+// limbs of 11 bits, and a group's limbs add up exactly in float32, in any order. It overwrites all of scratch.
+DEVICE Sums SumParts(Core &core, const Integers &weights, const Parts &parts) {
+    constexpr uint32_t kLimbBits = 11;
+    Sums sums = {};
+    Floats limb = core.scratch;
+    LocalTensor<uint32_t> bits = weights.ReinterpretCast<uint32_t>();
+    for (uint32_t lowestBit = 0; lowestBit < 32 && parts.Size() > 0; lowestBit += kLimbBits) {
+        if (lowestBit + kLimbBits < 32) {
+            ShiftLeft(AsUnsigned(limb), bits, 32 - kLimbBits - lowestBit, parts.Size());
+            ShiftRight(AsUnsigned(limb), AsUnsigned(limb), 32 - kLimbBits, parts.Size());
+        } else {
+            ShiftRight(AsUnsigned(limb), bits, lowestBit, parts.Size());
+        }
+        Cast(limb, AsIntegers(limb), RoundMode::CAST_RINT, parts.Size());
+        for (uint32_t part = 0; part < parts.count; part++) {
+            uint32_t size = parts.starts[part + 1] - parts.starts[part];
+            int32_t limbSum = size > 0 ? static_cast<int32_t>(core.Sum(limb[parts.starts[part]], size)) : 0;
+            sums.of[part] += static_cast<uint64_t>(limbSum) << lowestBit;
+        }
+    }
+    return sums;
 }
 
-// WeightOfList returns the total weight of up to a tile of values, which it pads. It overwrites all of scratch.
-DEVICE uint64_t WeightOfList(Core &core, const Floats &list, uint32_t count, const Weigher &weigher) {
-    Floats weights = Quarter(core.scratch, 3);
+// SumWeights is SumParts for one part.
+DEVICE uint64_t SumWeights(Core &core, const Integers &weights, uint32_t size) {
+    Parts one;
+    one.Add(size);
+    return SumParts(core, weights, one).of[0];
+}
+
+// WeighParts returns what each part of a list of values weighs. It leaves the weights in to, which may be the list.
+DEVICE Sums WeighParts(Core &core, const Floats &to, const Floats &list, const Parts &parts, const Weigher &weigher) {
+    for (uint32_t first = 0; first < parts.Size(); first += kGroupTokens) {
+        uint32_t size = Lesser(kGroupTokens, parts.Size() - first);
+        Weigh(core, to[first], list[first], weigher, size);
+        ToIntegers(to[first], size);
+    }
+    return SumParts(core, AsIntegers(to), parts);
+}
+
+// WeightOfList returns the total weight of up to a tile of values, which it pads. It overwrites work.
+DEVICE uint64_t WeightOfList(Core &core, const Floats &work, const Floats &list, uint32_t count, const Weigher &weigher) {
     uint32_t padded = Pad(list, count, kVectorFloats);
+    Parts parts;
+    while (parts.Size() < padded) {
+        parts.Add(Lesser(kGroupTokens, padded - parts.Size()));
+    }
+    Sums sums = WeighParts(core, work, list, parts, weigher);
     uint64_t total = 0;
-    for (uint32_t first = 0; first < padded; first += kGroupTokens) {
-        uint32_t size = Lesser(kGroupTokens, padded - first);
-        Weigh(core, weights, list[first], weigher, size);
-        total += SumWeights(core, weights, size);
+    for (uint32_t part = 0; part < parts.count; part++) {
+        total += sums.of[part];
     }
     return total;
 }

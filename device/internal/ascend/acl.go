@@ -52,8 +52,8 @@ var loadedACL = sync.OnceValues(loadACL)
 func loadACL() (*acl, error) {
 	a := &acl{home: os.Getenv("ASCEND_HOME_PATH")}
 	if a.home == "" {
-		return nil, fmt.Errorf("%w: ASCEND_HOME_PATH is not set: install Huawei's CANN toolkit, 9.0 or later, and source its set_env.sh",
-			backend.ErrNoDriver)
+		return nil, fmt.Errorf(
+			"%w: ASCEND_HOME_PATH is not set: install Huawei's CANN toolkit, 9.0 or later, and source its set_env.sh", backend.ErrNoDriver)
 	}
 	library, err := openRuntime(a.home)
 	if err != nil {

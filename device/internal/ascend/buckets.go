@@ -28,6 +28,12 @@ func (b *bucketWords) add(edit rowop.Edit) {
 
 func (b *bucketWords) count() int { return len(b[0]) }
 
+// record describes the bucket, once its arrays lie at an address and so many words apart.
+func (b *bucketWords) record(addr uint64, pitch int) bucketRecord {
+	biased := slices.ContainsFunc(b[2], func(bits uint32) bool { return bits != 0 })
+	return bucketRecord{addr: addr, count: uint32(b.count()), pitch: uint16(pitch), biased: uint16(flag(biased))}
+}
+
 // editSource hands out the edits of two sorted lists tile by tile, in rising order. No token is negative.
 type editSource struct {
 	seen []kernels.TokenCount
@@ -85,11 +91,8 @@ func (p *bucketPlacer) place(area *staging.Area, edits *rowop.Edits, tiles int) 
 		if !slices.Equal(p.packed, p.last[tile]) {
 			p.last[tile] = slices.Clone(p.packed)
 		}
-		p.records = append(p.records, bucketRecord{
-			addr:  area.Share(staging.Bytes(p.last[tile]), 4),
-			count: uint32(p.words.count()),
-			pitch: uint32(pitch),
-		})
+		addr := area.Share(staging.Bytes(p.last[tile]), 4)
+		p.records = append(p.records, p.words.record(addr, pitch))
 	}
 	return place(area, p.records...)
 }

@@ -25,11 +25,11 @@ const (
 // launchers are the entry points of the kernels in kernels/ascend/kernels.asc. Each takes a number of blocks, a stream
 // and the address of its argument.
 type launchers struct {
-	surveyTiles, shortlistTiles, summariseRows function
-	totalTiles, pickTokens, answerQueries      function
-	planRounds, concludeRounds                 function
-	planDrafts, concludeDrafts                 function
-	applyBitmask, readElements, copyPieces     function
+	surveyTiles, weighRemainders, summariseRows function
+	totalTiles, pickTokens, answerQueries       function
+	planRounds, concludeRounds                  function
+	planDrafts, concludeDrafts                  function
+	applyBitmask, readElements, copyPieces      function
 }
 
 // architecture returns the compiler's name for a chip.
@@ -65,19 +65,19 @@ func (l *launchers) load(home, arch string) error {
 		return fmt.Errorf("the compiled kernels cannot be loaded; delete the file to compile them again: %w", err)
 	}
 	return bind(library, path, map[string]*function{
-		"launch_survey_tiles":    &l.surveyTiles,
-		"launch_shortlist_tiles": &l.shortlistTiles,
-		"launch_summarise_rows":  &l.summariseRows,
-		"launch_total_tiles":     &l.totalTiles,
-		"launch_pick_tokens":     &l.pickTokens,
-		"launch_answer_queries":  &l.answerQueries,
-		"launch_plan_rounds":     &l.planRounds,
-		"launch_conclude_rounds": &l.concludeRounds,
-		"launch_plan_drafts":     &l.planDrafts,
-		"launch_conclude_drafts": &l.concludeDrafts,
-		"launch_apply_bitmask":   &l.applyBitmask,
-		"launch_read_elements":   &l.readElements,
-		"launch_copy_pieces":     &l.copyPieces,
+		"launch_survey_tiles":     &l.surveyTiles,
+		"launch_weigh_remainders": &l.weighRemainders,
+		"launch_summarise_rows":   &l.summariseRows,
+		"launch_total_tiles":      &l.totalTiles,
+		"launch_pick_tokens":      &l.pickTokens,
+		"launch_answer_queries":   &l.answerQueries,
+		"launch_plan_rounds":      &l.planRounds,
+		"launch_conclude_rounds":  &l.concludeRounds,
+		"launch_plan_drafts":      &l.planDrafts,
+		"launch_conclude_drafts":  &l.concludeDrafts,
+		"launch_apply_bitmask":    &l.applyBitmask,
+		"launch_read_elements":    &l.readElements,
+		"launch_copy_pieces":      &l.copyPieces,
 	})
 }
 

@@ -78,7 +78,7 @@ var buildEmulator = sync.OnceValue(func() error {
 		cd "$H"
 		mkdir bin lib64
 		cp include/bisheng bin
-		g++ $FLAGS -fno-sanitize=undefined -shared -fPIC include/acl.cpp -o lib64/libacl_rt.so
+		g++ $FLAGS -fno-sanitize=undefined -ftls-model=initial-exec -shared -fPIC include/acl.cpp -o lib64/libacl_rt.so
 		ln -s "$(g++ -print-file-name=libasan.so)" libasan.so`)
 })
 
@@ -108,7 +108,8 @@ func execute(t *testing.T, variables []string, program string, args ...string) o
 		"XDG_CACHE_HOME=" + home,
 		childVariable + "=" + compilerFlags(),
 		"LD_PRELOAD=" + filepath.Join(home, "libasan.so"),
-		"ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16",
+		// The emulator checks the range of each memcpy and memset itself, and far more quickly.
+		"ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:replace_intrin=0:replace_str=0",
 	}, variables...)
 	if err := command.Run(); !errors.As(err, new(*exec.ExitError)) {
 		require.NoError(t, err)
@@ -126,10 +127,7 @@ func pipeline(t *testing.T, variables, args string) outcome {
 // the body with NPU 0.
 func onEmulator(t *testing.T, body func(npu *device.Device), variableSets ...string) {
 	if os.Getenv(childVariable) != "" {
-		npu, err := device.Open("ascend:0", device.Options{})
-		require.NoError(t, err)
-		t.Cleanup(func() { require.NoError(t, npu.Close()) })
-		body(npu)
+		body(openChip(t))
 		return
 	}
 	requireEmulator(t)
@@ -147,10 +145,10 @@ func onEmulator(t *testing.T, body func(npu *device.Device), variableSets ...str
 	}
 }
 
-// callEmulator calls a function of the stand-in ACL, and returns its status.
+// callACL calls a function of ACL or of its stand-in, once a device has loaded that, and returns its status.
 //
 //go:uintptrescapes
-func callEmulator(t *testing.T, name string, args ...uintptr) int32 {
+func callACL(t testing.TB, name string, args ...uintptr) int32 {
 	function, err := purego.Dlsym(purego.RTLD_DEFAULT, name)
 	require.NoError(t, err)
 	status, _, _ := purego.SyscallN(function, args...)
@@ -166,9 +164,9 @@ type counters struct {
 }
 
 // takeCounters returns the work that NPU 0 has been given since the last call.
-func takeCounters(t *testing.T) counters {
+func takeCounters(t testing.TB) counters {
 	var taken counters
-	callEmulator(t, "emulatorTakeCounters", 0, uintptr(unsafe.Pointer(&taken)))
+	callACL(t, "emulatorTakeCounters", 0, uintptr(unsafe.Pointer(&taken)))
 	return taken
 }
 

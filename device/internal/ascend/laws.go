@@ -18,8 +18,8 @@ type placedLaw struct {
 
 func needsShortlists(law *rowop.Law) bool { return law.TopK != 0 || law.TopP != 0 }
 
-func (r *runner) anyLawNeedsShortlists() bool {
-	return slices.ContainsFunc(r.laws, func(law lawRecord) bool { return law.shortlists != 0 })
+func (r *runner) anyLawHasTopP() bool {
+	return slices.ContainsFunc(r.laws, func(law lawRecord) bool { return law.sampling.topP != 0 })
 }
 
 // widthOf ends where a narrow mask does, as every token beyond is forbidden.

@@ -55,7 +55,7 @@ func TestRecordsHaveTheSizesThatTheKernelsUse(t *testing.T) {
 		"sizeof(Slot)":       sizeOf[slotRecord](),
 		"sizeof(Summary)":    sizeOf[summaryRecord](),
 		"sizeof(Survey)":     sizeOf[surveyRecord](),
-		"sizeof(TileTotals)": totalsBytes,
+		"sizeof(Sums)":       totalsBytes,
 		"sizeof(VerifyCall)": sizeOf[verifyArgument](),
 		"kMaxChainDrafts":    step.MaxChainDrafts,
 		"kMaxDrafts":         step.MaxTreeDrafts,

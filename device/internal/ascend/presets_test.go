@@ -3,18 +3,23 @@
 package ascend_test
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/draftgate/draftgate/device"
+	"github.com/draftgate/draftgate/internal/step"
 	"github.com/draftgate/draftgate/kernels"
 )
 
 const presetVocab, presetRequests = 151_936, 8
+
+var presetRules = []kernels.Rule{kernels.Invariant, kernels.Block}
 
 // preset is a workload that people run. The token of rank r has the logit 20 − slope · ln r.
 type preset struct {
@@ -90,8 +95,9 @@ func bestUnderNoise(random *rand.Rand, logits []float32) int {
 }
 
 // request has a prompt of 1,000 tokens.
-func (p *preset) request(seed uint64) *kernels.Request {
+func (p *preset) request(seed uint64, rule kernels.Rule) *kernels.Request {
 	request := kernels.NewRequest(seed)
+	request.Settings.Rule = rule
 	p.set(&request.Settings)
 	random := rand.New(rand.NewPCG(seed, 3))
 	prompt := make([]int32, 1000)
@@ -102,27 +108,89 @@ func (p *preset) request(seed uint64) *kernels.Request {
 	return request
 }
 
-func (p *preset) rounds(logits kernels.Row, drafts []int32) []kernels.Round {
-	rows := kernels.Matrix{Data: logits, Rows: presetRequests * (p.drafts + 1), Width: presetVocab}.AppendRows(nil)
-	rounds := make([]kernels.Round, presetRequests)
-	for i := range rounds {
-		rounds[i] = kernels.Round{
-			Request: p.request(uint64(i)),
-			Drafts:  drafts[i*p.drafts:][:p.drafts],
-			Logits:  rows[i*(p.drafts+1):][:p.drafts+1],
-		}
+func (p *preset) call(e *engine, logits kernels.Row, drafts []int32) *step.Verify {
+	call := e.chains(presetRequests, drafts, e.array(logits.Bytes(), step.Type(p.dtype), presetVocab))
+	width := p.drafts + 1
+	if alternatives := p.request(0, kernels.Block).Settings.Logprobs; alternatives != kernels.Off {
+		call.Logprobs = e.floats(width, make([]float32, presetRequests*width))
+		call.Ranks = e.results(presetRequests, width)
+		call.TopTokens = e.results(presetRequests*width, 5)
+		call.TopLogprobs = e.floats(5, make([]float32, presetRequests*width*5))
 	}
-	return rounds
+	return call
 }
 
+func (p *preset) config() step.Config {
+	return step.Config{Slots: presetRequests, Vocab: presetVocab, MaxDrafts: p.drafts}
+}
+
+// start returns once the slots are on the device.
+func (p *preset) start(e *engine, rule kernels.Rule) {
+	for slot := range presetRequests {
+		require.NoError(e.t, e.slots.Start(slot, p.request(uint64(slot), rule), nil, e.stream))
+	}
+	_, err := e.slots.Generator(0, e.stream)
+	require.NoError(e.t, err)
+}
+
+// run returns the tokens of one step, and the work that the NPU did for it.
+func (p *preset) run(e *engine, call *step.Verify, rule kernels.Rule) ([]int32, counters) {
+	p.start(e, rule)
+	takeCounters(e.t)
+	require.NoError(e.t, e.slots.Verify(call, e.stream))
+	// The emulator does queued work only when it is waited for. That wait is the test's own.
+	e.callInContext("aclrtSynchronizeStream", uintptr(e.stream))
+	work := takeCounters(e.t)
+	work.waits--
+	return e.read(call.Tokens), work
+}
+
+// released is the work of the first release on the presets that have top-p, counted by this emulator on these inputs,
+// in Device.Verify under the block rule.
+var released = map[string]counters{
+	"nucleus":   {instructions: 128_296, vectors: 8_709_032},
+	"float32":   {instructions: 128_296, vectors: 8_709_032},
+	"top-k":     {instructions: 136_169, vectors: 9_244_180},
+	"penalised": {instructions: 128_690, vectors: 8_736_972},
+}
+
+// With -v this prints the table of docs/ascend.md.
 func TestTheWorkOfEachPreset(t *testing.T) {
 	onEmulator(t, func(npu *device.Device) {
+		fmt.Println("| Preset | Rule | Launches | Waits | kB with the host | MB in the cores | Instructions | Vectors |")
 		for _, p := range presets {
-			logits, drafts := p.inputs()
-			rounds := p.rounds(upload(t, npu, logits), drafts)
-			takeCounters(t)
-			require.NoError(t, npu.Verify(rounds, make([]kernels.Verdict, len(rounds))))
-			t.Logf("%s %+v", p.name, takeCounters(t))
+			t.Run(p.name, func(t *testing.T) {
+				logits, drafts := p.inputs()
+				cpu := cpuEngine(t, p.config())
+				e := newEngine(t, npu, p.config())
+				cpuCall := p.call(cpu, logits, drafts)
+				call := p.call(e, logits, drafts)
+				for _, rule := range presetRules {
+					expected, _ := p.run(cpu, cpuCall, rule)
+					tokens, work := p.run(e, call, rule)
+					assert.Equal(t, expected, tokens)
+					fmt.Printf("| %s | %s | %d | %d | %d | %.1f | %d | %d |\n", p.name, rule, work.launches, work.waits,
+						work.hostBytes/1000, float64(work.coreBytes)/1e6, work.instructions, work.vectors)
+					p.check(t, rule, work)
+				}
+			})
 		}
 	})
+}
+
+func (p *preset) check(t *testing.T, rule kernels.Rule, work counters) {
+	settings := p.request(0, rule).Settings
+	switch {
+	case settings.HasLogprobs():
+	case settings.IsGreedy() || rule == kernels.Invariant:
+		assert.Equal(t, uint64(stepLaunches), work.launches)
+		assert.Zero(t, work.waits)
+		assert.Zero(t, work.hostBytes)
+	default:
+		assert.LessOrEqual(t, work.waits, uint64(3))
+	}
+	if before, hasTopP := released[p.name]; hasTopP {
+		assert.LessOrEqual(t, work.vectors, before.vectors/4)
+		assert.LessOrEqual(t, work.instructions, before.instructions/4)
+	}
 }

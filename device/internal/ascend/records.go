@@ -52,8 +52,9 @@ func samplingOf(law *rowop.Law) samplingRecord {
 }
 
 type bucketRecord struct {
-	addr         uint64
-	count, pitch uint32
+	addr          uint64
+	count         uint32
+	pitch, biased uint16
 }
 
 type patchRecord struct {
@@ -61,15 +62,17 @@ type patchRecord struct {
 	number float32
 }
 
+// lawRecord leaves blank the fields that only the step call's kernels set.
 type lawRecord struct {
-	values                       uint64
-	mask, allowed, early         uint64
-	buckets, nodes, bans         uint64
+	values, mask, allowed        uint64
+	_                            uint64 // early
+	buckets                      uint64
+	_, _                         uint64 // nodes and bans
 	surveys, shortlists, summary uint64
 	sampling                     samplingRecord
 	penalties                    rowop.Penalties
 	width, dtype                 uint32
-	node, banCount               uint32
+	_, _                         uint32 // node and banCount
 }
 
 type bestRecord struct {
@@ -77,12 +80,12 @@ type bestRecord struct {
 	token int32
 }
 
-type surveyRecord struct{ best, lateBest bestRecord }
+type surveyRecord [2]bestRecord
 
 type summaryRecord struct {
 	best   bestRecord
 	cutoff float32
-	late   uint32
+	_      uint32 // late
 }
 
 type jobKind uint16

@@ -151,7 +151,7 @@ func (r *runner) launchAll(laws batchArgument, reads *readsArgument) error {
 	if err := r.area.Flush(); err != nil {
 		return err
 	}
-	if err := r.summarise(laws, r.anyLawNeedsShortlists()); err != nil {
+	if err := r.summarise(laws, r.anyLawHasTopP()); err != nil {
 		return err
 	}
 	if err := r.pick(jobs, r.anyJobNeedsTotals()); err != nil {

@@ -139,7 +139,7 @@ func (s *slots) addEdits(record *slotRecord, state *slotState, request *kernels.
 	for tile := range buckets {
 		source.fill(&s.words, tile)
 		addr := addressOf[uint32](allWords, tile*bucketWordCount)
-		buckets[tile] = bucketRecord{addr: addr, count: uint32(s.words.count()), pitch: uint32(pitch)}
+		buckets[tile] = s.words.record(addr, pitch)
 		for i, words := range s.words {
 			s.uploader.add(addressOf[uint32](addr, i*pitch), staging.Bytes(words))
 		}

@@ -30,13 +30,13 @@ func (s stream) overTiles(kernel function, batch batchArgument) error {
 	return launchOn(s, kernel, int(batch.count)*int(batch.tiles), &batch)
 }
 
-// summarise queues the passes that find each law's best value and cut-off. Only top-k and top-p need shortlists.
-func (s stream) summarise(laws batchArgument, shortlists bool) error {
+// summarise queues the passes that find each law's best value and cut-off. Only top-p needs the second.
+func (s stream) summarise(laws batchArgument, topP bool) error {
 	if err := s.overTiles(s.kernels.surveyTiles, laws); err != nil {
 		return err
 	}
-	if shortlists {
-		if err := s.overTiles(s.kernels.shortlistTiles, laws); err != nil {
+	if topP {
+		if err := s.overTiles(s.kernels.weighRemainders, laws); err != nil {
 			return err
 		}
 	}

@@ -346,9 +346,12 @@ int aclrtMemcpyAsync(void *to, size_t room, const void *from, size_t bytes, int 
     return OnStream(handle, [&](Npu &npu, Stream &stream) {
         if (!IsCopy(bytes, room, kind)) return Error(kBadParameter, "a bad copy");
         if (npu.Has(kOutOfMemory)) return Error(kOutOfMemory, "out of device memory");
-        if (!npu.IsPinned(kind == kHostToDevice ? from : to, bytes))
-            Fail("an asynchronous copy of memory that is not pinned");
-        stream.work.push_back([=, &npu] { Copy(npu, to, from, bytes, kind); });
+        const void *host = kind == kHostToDevice ? from : to;
+        if (!npu.IsPinned(host, bytes)) Fail("an asynchronous copy of memory that is not pinned");
+        stream.work.push_back([=, &npu] {
+            if (!npu.IsPinned(host, bytes)) Fail("pinned memory was freed while a copy was pending");
+            Copy(npu, to, from, bytes, kind);
+        });
         return 0;
     });
 }

@@ -1,4 +1,5 @@
-// One bug for each check of the emulator. Without an argument this lists what each must be reported as; with a number it runs one.
+// One bug for each check of the emulator. Without an argument this lists what each must be reported as;
+// with a number it runs one.
 #include <cstdio>
 #include <cstdlib>
 
@@ -14,6 +15,8 @@ int aclrtDestroyStream(void *);
 int aclrtSynchronizeStream(void *);
 int aclrtMalloc(void **, size_t, int);
 int aclrtFree(void *);
+int aclrtMallocHost(void **, size_t);
+int aclrtFreeHost(void *);
 int aclrtMemcpyAsync(void *, size_t, const void *, size_t, int, void *);
 }
 
@@ -89,18 +92,25 @@ const struct {
     {"a count of 0", KERNEL(Duplicate(c.x, 0.0f, 0))},
     {"overlap in part", KERNEL(Adds(c.x[8], c.x, 1.0f, 16))},
     {"Adds: the 910B lacks", KERNEL(auto b = c.x.ReinterpretCast<bfloat16_t>(); Adds(b, b, bfloat16_t{}, 8))},
-    {"Select: the 910B lacks", KERNEL(auto b = c.x.ReinterpretCast<bfloat16_t>(); Select(b, c.bits.Get<uint8_t>(), b, bfloat16_t{}, kMode, 8))},
+    {"Select: the 910B lacks",
+     KERNEL(auto b = c.x.ReinterpretCast<bfloat16_t>();
+            Select(b, c.bits.Get<uint8_t>(), b, bfloat16_t{}, kMode, 8))},
     {"Select's mask: the 910B lacks", KERNEL(Select(c.x, c.bits.Get<int32_t>(), c.x, 0.0f, kMode, 8))},
     {"reuse the first bits", KERNEL(Select(c.x, c.bits.Get<uint8_t>(), c.x, 0.0f, SELMODE::VSEL_CMPMASK_SPR, 8))},
     {"this round mode", KERNEL(Cast(c.x.ReinterpretCast<int32_t>(), c.x, RoundMode::CAST_NONE, 8))},
-    {"beyond the integer type", KERNEL(c.x.SetValue(0, 1e10f); Cast(c.x.ReinterpretCast<int32_t>(), c.x, RoundMode::CAST_RINT, 8))},
+    {"beyond the integer type",
+     KERNEL(c.x.SetValue(0, 1e10f);
+            Cast(c.x.ReinterpretCast<int32_t>(), c.x, RoundMode::CAST_RINT, 8))},
     {"remainder of 32 bytes", KERNEL(c.Read(9))},
     {"remainder of 256 bytes", KERNEL(CompareScalar(c.bits.Get<uint8_t>(), c.x, 0.0f, CMPMODE::GE, 72))},
     {"NaN is not promised", KERNEL(c.x.SetValue(3, NAN); ReduceMax(c.x[192], c.x, c.x[128], 64, false))},
     {"work tensor overlaps the source", KERNEL(ReduceSum(c.x[192], c.x, c.x[32], 64))},
     {"the mode does not fit", KERNEL(Select(c.x, c.bits.Get<uint8_t>(), c.x, c.x, kMode, 8))},
-    {"CompareScalar: the 910B lacks", KERNEL(CompareScalar(c.bits.Get<uint8_t>(), c.x.ReinterpretCast<int32_t>(), 0, CMPMODE::GE, 64))},
-    {"ShiftLeft: the 910B lacks", KERNEL(auto w = c.x.ReinterpretCast<uint8_t>(); ShiftLeft(w, w, uint8_t{1}, 8))},
+    {"CompareScalar: the 910B lacks",
+     KERNEL(CompareScalar(c.bits.Get<uint8_t>(), c.x.ReinterpretCast<int32_t>(), 0, CMPMODE::GE, 64))},
+    {"ShiftLeft: the 910B lacks",
+     KERNEL(auto w = c.x.ReinterpretCast<uint8_t>();
+            ShiftLeft(w, w, uint8_t{1}, 8))},
     {"And: the 910B lacks", KERNEL(auto w = c.x.ReinterpretCast<int32_t>(); And(w, w, w, 8))},
     {"GatherMask: the destination overlaps", KERNEL(c.Compact(c.x, true))},
     {"only one dense repeat", KERNEL(c.Compact(c.x[128], false))},
@@ -115,7 +125,10 @@ const struct {
     {"another queue", KERNEL(c.out.EnQue(c.in.AllocTensor<float>()))},
     {"not been through its queue", KERNEL(auto t = c.in.AllocTensor<float>(); c.in.FreeTensor(t))},
     {"without freeing", KERNEL(c.in.AllocTensor<float>())},
-    {"wrong side of its hand-off", KERNEL(auto t = c.in.AllocTensor<float>(); DataCopy(t, c.global, 8); Adds(c.x, t, 0.0f, 8))},
+    {"wrong side of its hand-off",
+     KERNEL(auto t = c.in.AllocTensor<float>();
+            DataCopy(t, c.global, 8);
+            Adds(c.x, t, 0.0f, 8))},
     {"no queue's hand-off orders", KERNEL(DataCopy(c.global, c.x, 8))},
     {"overrun global memory", KERNEL(c.Read(72))},
     {"GlobalTensor::SetValue", KERNEL(c.global.SetValue(0, 1))},
@@ -123,12 +136,31 @@ const struct {
     {"reads global memory that it writes", KERNEL(c.Write(); c.global.GetValue(0))},
     {"writes to global memory overlap", [] { OnCores(2, [](Core &c) { c.Write(); }); }},
     {"a launch of 0 blocks", [] { OnCores(0, [](Core &) {}); }},
-    {"AddressSanitizer: stack-buffer-overflow", KERNEL(float few[2], *volatile past = few; past[2] = c.x.GetValue(0))},
+    {"AddressSanitizer: stack-buffer-overflow",
+     KERNEL(float few[2], *volatile past = few;
+            past[2] = c.x.GetValue(0))},
     {"signed integer overflow", KERNEL(volatile int32_t most = INT32_MAX; c.x.SetValue(0, most + 1))},
     {"AddressSanitizer: SEGV", [] { *static_cast<volatile float *>(memory) = 1; }},
-    {"bytes overrun global memory", [] { emulator::Launch(stream, 1, [] { Core().Read(8); }); aclrtFree(memory); aclrtSynchronizeStream(stream); }},
-    {"destroyed while work is pending", [] { emulator::Launch(stream, 1, [] {}); aclrtDestroyStream(stream); }},
+    {"bytes overrun global memory",
+     [] {
+         emulator::Launch(stream, 1, [] { Core().Read(8); });
+         aclrtFree(memory);
+         aclrtSynchronizeStream(stream);
+     }},
+    {"destroyed while work is pending",
+     [] {
+         emulator::Launch(stream, 1, [] {});
+         aclrtDestroyStream(stream);
+     }},
     {"not pinned", [] { aclrtMemcpyAsync(memory, 8, &stream, 8, 1, stream); }},
+    {"freed while a copy was pending",
+     [] {
+         void *pinned;
+         aclrtMallocHost(&pinned, 8);
+         aclrtMemcpyAsync(memory, 8, pinned, 8, 1, stream);
+         aclrtFreeHost(pinned);
+         aclrtSynchronizeStream(stream);
+     }},
     {"left at reset", [] { aclrtResetDevice(0); }},
 };
 }  // namespace
