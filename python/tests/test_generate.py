@@ -168,7 +168,7 @@ def test_scores_and_logits(model, drafting):
         {"prefix_allowed_tokens_fn": lambda *_: [3]},
         {"assistant_confidence_threshold": 0.4},
         {"assistant_early_exit": 1},
-        {"prompt_lookup_num_tokens": 0},
+        {"prompt_lookup_num_tokens": -1},
         {"temprature": 0.5},
         {"rule": "magicmtp"},
         {"seed": [1, 2]},

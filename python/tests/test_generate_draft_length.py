@@ -8,7 +8,7 @@ import torch
 
 from draftgate.transformers import generate
 from draftgate.transformers._lookup import Lookup
-from tiny_models import calls_of, disturbed, prompts, tiny_model
+from tiny_models import VOCAB, calls_of, disturbed, prompts, tiny_model
 
 pytestmark = pytest.mark.usefixtures("library")
 
@@ -43,7 +43,8 @@ def pair(noise):
 
 
 def run(model, **arguments):
-    return generate(model, **(prompts(6) | {"max_new_tokens": TOKENS, "eos_token_id": None} | arguments))
+    defaults = {**prompts(6), "max_new_tokens": TOKENS, "eos_token_id": None, "prompt_lookup_num_tokens": 0}
+    return generate(model, **(defaults | arguments))
 
 
 @pytest.mark.parametrize(
@@ -63,6 +64,18 @@ def test_time_against_plain_decoding(charge, noise, draft_seconds, token_seconds
     plain = clock()
     assert torch.equal(run(model, assistant_model=assistant), expected)
     assert clock() - plain < most * plain
+
+
+def test_lookup_stands_in_for_an_assistant_that_does_not_pay(charge):
+    model, assistant = pair(0.0)
+    clock = charge(model, 1.0)
+    charge(assistant, 2.0)
+    # With so few tokens to choose from, the text soon repeats itself.
+    arguments = {"suppress_tokens": list(range(VOCAB - 2))}
+    expected = run(model, **arguments)
+    plain = clock()
+    assert torch.equal(run(model, **arguments, assistant_model=assistant, prompt_lookup_num_tokens=None), expected)
+    assert clock() - plain < 0.7 * plain
 
 
 def test_timings_outlive_a_call(charge):

@@ -152,8 +152,10 @@ def test_seeds_repeat_whatever_the_clock_says(monkeypatch, seed):
         return texts
 
     first = sample(1, seed)
-    # By this clock the assistant costs as much as the model.
+    # By this clock the assistant costs as much as the model. A greedy call leaves such timings behind.
     monkeypatch.setattr(time, "perf_counter", itertools.count().__next__)
+    generate(model, **BATCH, max_new_tokens=20, assistant_model=assistant, **always(2))
+    generate(model, **BATCH, max_new_tokens=5)
     assert torch.equal(sample(1, seed), first)
     assert torch.equal(sample(2, seed), first) == (seed is not None)
     assert not torch.equal(sample(1, 5), first)

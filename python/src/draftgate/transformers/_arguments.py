@@ -82,18 +82,20 @@ def draft_limits(model: Any, assistant: Any, config: Any, arguments: dict[str, A
     configs = (config, model.generation_config)
     with_assistant = (*configs, getattr(assistant, "generation_config", None))
 
-    def count(name: str, default: int, places: tuple[Any, ...]) -> int:
+    def count(name: str, default: int, places: tuple[Any, ...], least: int = 1) -> int:
         value = given(name, arguments, *places)
         if value is None:
             return default
-        if not isinstance(value, int) or value < 1:
-            raise ValueError(f"{name} is {value!r}, expected a whole number from 1")
+        if not isinstance(value, int) or value < least:
+            raise ValueError(f"{name} is {value!r}, expected a whole number from {least}")
         return min(value, MAX_DRAFTS)
 
+    assistant_tokens = 0 if assistant is None else count("num_assistant_tokens", 20, with_assistant)
     return DraftLimits(
-        assistant_tokens=0 if assistant is None else count("num_assistant_tokens", 20, with_assistant),
-        lookup_tokens=count("prompt_lookup_num_tokens", 0, configs),
-        lookup_ngram=count("max_matching_ngram_size", 2, configs),
+        assistant_tokens=assistant_tokens,
+        # Whoever brings an assistant wants drafts, and where the text repeats itself lookup makes them for nothing.
+        lookup_tokens=count("prompt_lookup_num_tokens", assistant_tokens, configs, least=0),
+        lookup_ngram=count("max_matching_ngram_size", 4, configs),
         is_constant=given("num_assistant_tokens_schedule", arguments, *with_assistant) == "constant",
     )
 

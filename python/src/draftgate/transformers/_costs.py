@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from typing import Any
 
 import torch
@@ -40,54 +40,65 @@ class _Timings:
         self.factors = {key: min(kept) for key, (_, kept) in latest.items() if len(kept) >= _TIMINGS_TRUSTED}
 
 
-# Timings outlive a call of generate, since a short one could not try many draft lengths.
-_timings: "weakref.WeakKeyDictionary[Any, dict[tuple[Any, ...], _Timings]]" = weakref.WeakKeyDictionary()
+class _Profile:
+    """What is known about a model on one device, in one type, with so many threads."""
+
+    def __init__(self, model: Any) -> None:
+        parameters = list(model.parameters())
+        self.is_cpu: bool = model.device.type == "cpu"
+        self.is_half = model.dtype in (torch.float16, torch.bfloat16)
+        self.layers: int = model.config.get_text_config(decoder=True).num_hidden_layers
+        self.parameters: int = sum(parameter.numel() for parameter in parameters)
+        self.bytes: int = sum(parameter.numel() * parameter.element_size() for parameter in parameters)
+        # Sizes of batch share their timings from one power of two to the next.
+        self.timings: dict[int, _Timings] = defaultdict(_Timings)
+
+    def estimate(self, rows: int, width: int) -> float:
+        tokens = rows * width
+        if self.is_cpu:
+            # A few tokens share the time that the weights take to load, and many are bound by arithmetic.
+            # Most CPUs have no arithmetic for 16 bits, and are bound by it from the first token.
+            growth = (1 + tokens) / 2 if self.is_half else max(math.sqrt(tokens), tokens / 8)
+            return self.layers * _CPU_SECONDS_PER_LAYER + self.parameters * _CPU_SECONDS_PER_PARAMETER * growth
+        # The host launches kernels while the device runs them, so the slower of the two sets the pace.
+        host = self.layers * _GPU_SECONDS_PER_LAYER * (1 + width / 50)
+        return max(host, self.bytes / _GPU_BYTES_PER_SECOND + self.parameters * tokens / _GPU_PRODUCTS_PER_SECOND)
+
+
+# Profiles outlive a call of generate, since a short one could not try many draft lengths.
+_profiles: "weakref.WeakKeyDictionary[Any, dict[tuple[Any, ...], _Profile]]" = weakref.WeakKeyDictionary()
 
 
 class ModelCost:
     """The cost of reading `width` tokens in each of `rows` sequences, with the sampling that follows."""
 
     def __init__(self, model: Any, is_measured: bool) -> None:
+        profiles = _profiles.setdefault(model, {})
+        setup = (model.device, model.dtype, torch.get_num_threads())
+        if setup not in profiles:
+            profiles[setup] = _Profile(model)
+        self._profile = profiles[setup]
         self._is_measured = is_measured
-        self._is_cpu = model.device.type == "cpu"
-        self._is_half = model.dtype in (torch.float16, torch.bfloat16)
-        self._layers: int = model.config.get_text_config(decoder=True).num_hidden_layers
-        parameters = list(model.parameters())
-        self._parameters: int = sum(parameter.numel() for parameter in parameters)
-        self._bytes: int = sum(parameter.numel() * parameter.element_size() for parameter in parameters)
-        self._setup = (model.device, model.dtype, torch.get_num_threads())
-        self._timings = _timings.setdefault(model, {}) if is_measured else {}
 
     def estimate(self, rows: int, width: int) -> float:
-        tokens = rows * width
-        if self._is_cpu:
-            # A few tokens share the time that the weights take to load, and many are bound by arithmetic.
-            # Most CPUs have no arithmetic for 16 bits, and are bound by it from the first token.
-            growth = (1 + tokens) / 2 if self._is_half else max(math.sqrt(tokens), tokens / 8)
-            return self._layers * _CPU_SECONDS_PER_LAYER + self._parameters * _CPU_SECONDS_PER_PARAMETER * growth
-        # The host launches kernels while the device runs them, so the slower of the two sets the pace.
-        host = self._layers * _GPU_SECONDS_PER_LAYER * (1 + width / 50)
-        return max(host, self._bytes / _GPU_BYTES_PER_SECOND + self._parameters * tokens / _GPU_PRODUCTS_PER_SECOND)
+        return self._profile.estimate(rows, width)
 
     def factor(self, rows: int, width: int) -> float | None:
         """Return the measured time over the estimate, at the nearest width that was measured, if any was."""
-        factors = self._timings_for(rows).factors
-        if not factors:
+        factors = self._timings(rows).factors
+        if not self._is_measured or not factors:
             return None
         return factors[min(factors, key=lambda measured: abs(measured - width))]
 
     def lacks_plain_timing(self, rows: int) -> bool:
-        return self._is_measured and 1 not in self._timings_for(rows).factors
+        return self._is_measured and 1 not in self._timings(rows).factors
 
     def record(self, rows: int, width: int, seconds: float) -> None:
         if self._is_measured:
-            self._timings_for(rows).add(width, seconds / self.estimate(rows, width))
+            self._timings(rows).add(width, seconds / self.estimate(rows, width))
 
-    def _timings_for(self, rows: int) -> _Timings:
-        key = (self._setup, rows.bit_length())
-        if key not in self._timings:
-            self._timings[key] = _Timings()
-        return self._timings[key]
+    def _timings(self, rows: int) -> _Timings:
+        return self._profile.timings[rows.bit_length()]
 
 
 class Costs:

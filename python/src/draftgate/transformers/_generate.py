@@ -58,7 +58,9 @@ def generate(
     limits = draft_limits(model, assistant_model, generation_config, arguments)
     # Left in, this would make transformers apply the limits of its own assisted generation.
     if arguments.get("prompt_lookup_num_tokens") is not None:
-        del arguments["prompt_lookup_num_tokens"]    # transformers withholds the tokenizer from a custom loop, and then refuses stop strings for the lack of one.
+        del arguments[
+            "prompt_lookup_num_tokens"
+        ]  # transformers withholds the tokenizer from a custom loop, and then refuses stop strings for the lack of one.
     stop_strings = given("stop_strings", arguments, generation_config, model.generation_config)
     if stop_strings is not None:
         if tokenizer is None:

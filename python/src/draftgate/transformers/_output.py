@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from transformers import EosTokenCriteria, MaxLengthCriteria
-from transformers.generation import GenerateDecoderOnlyOutput
+from transformers.generation.utils import GenerateDecoderOnlyOutput
 
 from .._bitmask import apply_bitmask
 from ._request import Request
