@@ -6,13 +6,15 @@ The target has the shape of Qwen3-8B, and its weights are made up. Its layers co
 nothing, so its logits depend on the last token alone. The drafter has one layer, and the target's head plus noise. At
 temperature 1 their laws overlap by about 0.73, as those of SmolLM2's 360M and 135M do.
 
-The three engines share the card, and take turns. They need about 85 GB.
+A cell has the median time of a step, and the tokens a round. The three engines share the card, and take turns. They need about 75 GB.
 """
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import os
+import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -37,19 +39,19 @@ ENGINES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "best options": ({"draft_sample_method": "probabilistic", "rejection_sample_method": "block"}, {}),
     "draftgate": ({}, {"additional_config": {"draftgate": True}}),
 }
-# The steps that are timed, by the number of requests. A lone request needs more for a steady mean.
-STEPS = {1: 400, 64: 100}
-UNTIMED_STEPS = 10
+REQUESTS = (64, 1)
+TOKENS = 150
+# Each figure is over so many batches, for which the engines take turns.
+BATCHES = 3
 
 _engine: Any = None
 
 
-class Speed(NamedTuple):
-    step_ms: float
-    tokens_a_round: float
+class Batch(NamedTuple):
+    """The steps of one batch in which every request was decoding."""
 
-    def tokens_a_second(self, requests: int) -> float:
-        return requests * self.tokens_a_round / self.step_ms * 1000
+    step_seconds: list[float]
+    tokens: int
 
 
 def save_config(folder: Path, layers: int) -> str:
@@ -101,36 +103,28 @@ def start(target: str, arguments: dict[str, Any]) -> None:
     make_up_weights()
     _engine = LLM(target, **arguments).llm_engine
     for preset in PRESETS:
-        for requests in STEPS:
-            measure(preset, requests, steps=2)
+        for requests in REQUESTS:
+            decode(preset, requests, batch=0, tokens=12)
 
 
-def measure(preset: str, requests: int, steps: int) -> Speed:
-    """Time steps in which every request is decoding."""
+def decode(preset: str, requests: int, batch: int, tokens: int = TOKENS) -> Batch:
     from vllm import SamplingParams
     from vllm.sampling_params import RequestOutputKind
 
-    ids = [str(request) for request in range(requests)]
-    for request, name in enumerate(ids):
-        settings = {"max_tokens": 2000, "ignore_eos": True, "detokenize": False} | PRESETS[preset]
-        prompt = {"prompt_token_ids": list(range(16 * request, 16 * request + 16))}
-        _engine.add_request(name, prompt, SamplingParams(output_kind=RequestOutputKind.DELTA, **settings))
-    for _ in range(UNTIMED_STEPS):
-        _engine.step()
-    rounds = tokens = 0
-    began = time.perf_counter()
-    while rounds < steps * requests:
-        for result in _engine.step():
-            rounds += 1
-            tokens += len(result.outputs[0].token_ids)
-            if result.finished:
-                raise RuntimeError(f"a request ended early: {result.outputs[0].finish_reason}")
-    seconds = time.perf_counter() - began
-    _engine.abort_request(ids)
-    # Steps that were already queued must not run into the next measurement.
-    for _ in range(3):
-        _engine.step()
-    return Speed(seconds * 1000 * requests / rounds, tokens / rounds)
+    settings = {"max_tokens": tokens, "ignore_eos": True, "detokenize": False} | PRESETS[preset]
+    for request in range(batch * requests, (batch + 1) * requests):
+        prompt = {"prompt_token_ids": list(range(16 * request, 16 * (request + 1)))}
+        _engine.add_request(str(request), prompt, SamplingParams(output_kind=RequestOutputKind.FINAL_ONLY, **settings))
+    running = _engine.engine_core.engine_core.scheduler.requests
+    marks = []
+    while _engine.has_unfinished_requests():
+        if any(result.outputs[0].finish_reason != "length" for result in _engine.step()):
+            raise RuntimeError("a request ended early")
+        lengths = [request.num_output_tokens for request in running.values()]
+        if len(lengths) == requests and min(lengths) > 0:
+            marks.append((time.perf_counter(), sum(lengths)))
+    steps = [(after[0] - before[0], after[1] - before[1]) for before, after in itertools.pairwise(marks)]
+    return Batch([seconds for seconds, emitted in steps if emitted], sum(emitted for _, emitted in steps))
 
 
 def engine_arguments(name: str, drafter: str, extra: dict[str, Any]) -> dict[str, Any]:
@@ -139,21 +133,33 @@ def engine_arguments(name: str, drafter: str, extra: dict[str, Any]) -> dict[str
     arguments = {
         "load_format": "dummy",
         "skip_tokenizer_init": True,
-        "max_model_len": 2048,
-        "max_num_seqs": max(STEPS),
+        "max_model_len": 1024,
+        "max_num_seqs": max(REQUESTS),
         "gpu_memory_utilization": 0.2,
-        "kv_cache_memory_bytes": 6 << 30,
+        "kv_cache_memory_bytes": 3 << 30,
         "enable_prefix_caching": False,
     }
     speculation |= extra.get("speculative_config", {})
     return arguments | own | extra | {"speculative_config": speculation}
 
 
-def report(preset: str, requests: int, speeds: dict[str, Speed]) -> None:
-    rates = {name: speed.tokens_a_second(requests) for name, speed in speeds.items()}
-    cells = [f"{speed.step_ms:.2f} ms, {speed.tokens_a_round:.2f}" for speed in speeds.values()]
-    ratios = [f"{rates['draftgate'] / rates[name]:.2f}" for name in ("default", "best options")]
-    print("|", " | ".join([preset, str(requests), *cells, f"{rates['draftgate']:,.0f}", *ratios]), "|", flush=True)
+def compare(processes: dict[str, ProcessPoolExecutor], preset: str) -> None:
+    """Print a row for each number of requests. Tokens a round do not depend on it, so the largest batch gives them."""
+    tokens_a_round: dict[str, float] = {}
+    for requests in REQUESTS:
+        batches: dict[str, list[Batch]] = {name: [] for name in ENGINES}
+        for batch, name in itertools.product(range(BATCHES if requests > 1 else 1), ENGINES):
+            batches[name].append(processes[name].submit(decode, preset, requests, batch).result())
+        cells = [preset, str(requests)]
+        rates = {}
+        for name, done in batches.items():
+            steps = [seconds for batch in done for seconds in batch.step_seconds]
+            tokens_a_round.setdefault(name, sum(batch.tokens for batch in done) / len(steps) / requests)
+            rates[name] = requests * tokens_a_round[name] / statistics.median(steps)
+            cells.append(f"{1000 * statistics.median(steps):.2f} ms, {tokens_a_round[name]:.2f}")
+        cells.append(f"{rates['draftgate']:,.0f}")
+        cells += [f"{rates['draftgate'] / rates[name]:.3f}" for name in ("default", "best options")]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
@@ -174,10 +180,8 @@ def main() -> None:
                 child.kill()
             raise
     print(f"| Preset | Requests | {' | '.join(ENGINES)} | draftgate, tokens a second | ÷ default | ÷ best options |")
-    for requests, steps in reversed(STEPS.items()):
-        for preset in PRESETS:
-            speeds = {name: each.submit(measure, preset, requests, steps).result() for name, each in processes.items()}
-            report(preset, requests, speeds)
+    for preset in PRESETS:
+        compare(processes, preset)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Samples the drafts of vLLM's draft models, inside their CUDA graphs."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from vllm.v1.worker.gpu.spec_decode.autoregressive.speculator import AutoRegress
 from vllm.v1.worker.gpu.spec_decode.multi_module_mtp.speculator import MultiModuleMTPSpeculator
 
 from .. import Sampler
+from ._kernels import ROW_BLOCK, keep_draft
 from ._options import refuse
 
 
@@ -28,10 +30,9 @@ class Drafter:
         self._sampler = sampler
         self._speculator = speculator
         self._keeps_rows = keeps_rows
-        # Each table has a spare slot at the end, where rows that only pad a graph's batch, with slot -1, are written.
-        self._table_shape = (speculator.max_num_reqs + 1, speculator.num_speculative_steps)
-        self._drafts = torch.full(self._table_shape, -1, dtype=torch.int64, device=speculator.device)
-        # The draft logits, as (slots + 1, K, width). They are made in vLLM's profiling run, which shows their type.
+        # These two are by slot and depth. The rows are made in vLLM's profiling run, which shows their type and width.
+        shape = (speculator.max_num_reqs, speculator.num_speculative_steps)
+        self.drafts = torch.full(shape, -1, dtype=torch.int64, device=speculator.device)
         self.rows: torch.Tensor | None = None
         speculator.draft_logits = None
         speculator.sample_draft = self._sample_draft
@@ -49,30 +50,27 @@ class Drafter:
     ) -> torch.Tensor:
         speculator = self._speculator
         logits = speculator.compute_draft_logits(hidden_states, spec_step_idx)
-        rounds = len(slots)
+        rounds, width = logits.shape
+        if self._keeps_rows and self.rows is None:
+            self.rows = logits.new_zeros((*self.drafts.shape, width))
         # One graph serves every depth, so the depth is a tensor.
         depths = draft_step.expand(rounds)
-        drafts = torch.empty_like(slots, dtype=torch.int64)
-        self._sampler.draft(slots, logits, speculator.draft_tokens[:rounds], num_earlier=depths, out=drafts)
-        self._drafts[slots, depths] = drafts
-        if self._keeps_rows:
-            if self.rows is None:
-                self.rows = logits.new_zeros((*self._table_shape, logits.shape[1]))
-            _in_words(self.rows, logits)[slots, depths] = _in_words(logits, logits)
+        drafts = self._sampler.draft(slots, logits, speculator.draft_tokens[:rounds], num_earlier=depths)
+        embeddable = torch.empty_like(drafts, dtype=torch.int64)
+        blocks = math.ceil(width / ROW_BLOCK) if self._keeps_rows else 1
+        keep_draft[rounds, blocks](
+            embeddable,
+            self.drafts,
+            self.rows,
+            drafts,
+            logits,
+            logits.stride(0),
+            slots,
+            temperature,
+            draft_step,
+            self.drafts.shape[1],
+            width,
+            BLOCK=ROW_BLOCK,
+        )
         speculator._maybe_predict_acceptance(logits, slots, draft_step)
-        # The draft model embeds this token, so it must be a real one. `withdraw` puts the -1 back.
-        return drafts.clamp_(min=0)
-
-    def withdraw(self, tokens: torch.Tensor, batch: Any) -> torch.Tensor:
-        """Return a step's tokens, one for each row, with -1 where no draft could be made."""
-        # A request's first row has no draft, and its entry is not read.
-        made = self._drafts[batch.expanded_idx_mapping, batch.expanded_local_pos - 1]
-        return tokens.masked_fill(made < 0, -1)
-
-
-def _in_words(tensor: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-    """View rows as 64-bit words if the logits allow it. An indexed copy costs by the element, not by the byte."""
-    per_word = 8 // logits.element_size()
-    if logits.shape[1] % per_word or logits.stride(0) % per_word or logits.storage_offset() % per_word:
-        return tensor
-    return tensor.view(torch.int64)
+        return embeddable

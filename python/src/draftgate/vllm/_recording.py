@@ -40,7 +40,9 @@ class Recording:
         self._recorder.end(request.req_id)
         self._stop_tokens.pop(slot, None)
         if self._stock.claimed[slot] or _settings.needs_stock_edits(params):
-            _log.warning("Request %r is not recorded: a recording cannot say how its logits are edited.", request.req_id)
+            _log.warning(
+                "Request %r is not recorded: a recording cannot say how its logits are edited.", request.req_id
+            )
             return
         prompt, output = _settings.split_tokens(request)
         seed = int(self._sampler.sampling_states.seeds.np[slot])

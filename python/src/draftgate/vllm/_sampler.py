@@ -11,17 +11,16 @@ import torch
 from vllm.config.model import PROCESSED_LOGPROBS_MODES
 from vllm.logger import init_logger
 from vllm.v1.outputs import LogprobsTensors
-from vllm.v1.worker.gpu.input_batch import get_num_sampled_and_rejected
 from vllm.v1.worker.gpu.metrics.logits import get_num_nans
 from vllm.v1.worker.gpu.sample.output import SamplerOutput
-from vllm.v1.worker.gpu.spec_decode.rejection_sampler import gather_draft_sampled
 
 import draftgate
 
 from . import _settings
 from ._drafter import Drafter, samples_one_at_a_time
+from ._kernels import finish_rounds, gather_rounds
 from ._scheduler import SETTINGS_REFUSED
-from ._stock import StockParts, context_of
+from ._stock import StockParts
 
 _log = init_logger("vllm.draftgate")
 
@@ -89,15 +88,7 @@ class Sampler:
         """Run a step whose rounds have at most so many drafts."""
         original = self._original
         slots = batch.idx_mapping_np
-        prefill_lengths = original.req_states.prefill_len.gpu
-        tokens, positions = gather_draft_sampled(
-            batch.input_ids,
-            batch.positions,
-            batch.logits_indices,
-            batch.expanded_idx_mapping,
-            batch.expanded_local_pos,
-            prefill_lengths,
-        )
+        tokens, emits = self._gather(logits, batch)
         nans = get_num_nans(logits) if original.compute_nans else None
 
         logprob_counts = original.get_logprobs_dims(slots)
@@ -106,14 +97,12 @@ class Sampler:
         reports_filtered = stock_logprobs and original.logprobs_mode in PROCESSED_LOGPROBS_MODES
         edited = ours = logits
         if stock_edits or reports_filtered or original.return_sampling_mask:
-            edited = self._stock.edit(logits, context_of(batch, tokens, positions))
+            edited = self._stock.edit(logits, tokens, batch)
         if stock_edits:
             # The other rows keep their values, so no request's tokens depend on its neighbours.
             edited_rows = _to_device(self._stock_edits, logits)[batch.expanded_idx_mapping, None]
             ours = torch.where(edited_rows, edited, logits)
 
-        # A request that is still in a chunked prefill has a row, whose token vLLM throws away.
-        emits = (batch.seq_lens[: len(slots)] >= prefill_lengths[batch.idx_mapping]).int()
         alternatives = None if logprob_counts is None or stock_logprobs else logprob_counts[0]
         result = self._verify(ours, tokens, batch, emits, drafts, alternatives)
         output = self._output(result, batch, emits, nans)
@@ -128,6 +117,26 @@ class Sampler:
             output.sampling_mask_tensors = self._stock.sampling_masks(edited, output.num_sampled, drafts + 1, batch)
         return output
 
+    def _gather(self, logits: torch.Tensor, batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the token before each row, and whether each round's result counts."""
+        tokens = batch.input_ids.new_empty(len(logits))
+        emits = batch.cu_num_logits.new_empty(batch.num_reqs)
+        gather_rounds[batch.num_reqs,](
+            tokens,
+            emits,
+            batch.input_ids,
+            batch.positions,
+            batch.logits_indices,
+            batch.cu_num_logits,
+            batch.idx_mapping,
+            batch.seq_lens,
+            self._original.req_states.prefill_len.gpu,
+            None if self._drafter is None else self._drafter.drafts,
+            self.drafts,
+            BLOCK=1 << self.drafts.bit_length(),
+        )
+        return tokens, emits
+
     def _verify(
         self,
         logits: torch.Tensor,
@@ -139,7 +148,6 @@ class Sampler:
     ) -> Any:
         draft_logits = None
         if drafts > 0 and self._drafter is not None:
-            tokens = self._drafter.withdraw(tokens, batch)
             draft_logits = self._drafter.rows
         # The results are new for each step, since vLLM copies them out while the next one runs.
         out = self._slots.outputs(batch.num_reqs, drafts, logprobs=alternatives, token_type="int64", like=logits)
@@ -156,24 +164,18 @@ class Sampler:
         )
 
     def _output(self, result: Any, batch: Any, emits: torch.Tensor, nans: torch.Tensor | None) -> SamplerOutput:
+        tokens = result.tokens
         errors = result.errors
         refused = self._refused[batch.idx_mapping_np]
         if refused.any():
-            errors = errors.masked_fill(_to_device(refused, errors), SETTINGS_REFUSED)
-        reported = (errors * emits).neg_()
-        if nans is not None:
-            reported = torch.where(reported < 0, reported, nans[: len(reported)])
-        # vLLM needs a token from each round. It never shows the stand-in: the scheduler ends a request that has
-        # failed, and has already ended one whose slot has met a stop token.
-        result.tokens[:, 0].clamp_(min=0)
-        counts, rejected = get_num_sampled_and_rejected(
-            result.counts.clamp_(min=1),
-            batch.seq_lens,
-            batch.cu_num_logits,
-            batch.idx_mapping,
-            self._original.req_states.prefill_len.gpu,
+            errors.masked_fill_(_to_device(refused, errors), SETTINGS_REFUSED)
+        rejected = torch.empty_like(errors)
+        finish_rounds[batch.num_reqs,](
+            tokens, tokens.stride(0), result.counts, errors, rejected, emits, batch.cu_num_logits
         )
-        return SamplerOutput(result.tokens, None, reported, counts, rejected)
+        if nans is not None:
+            errors = torch.where(errors < 0, errors, nans[: len(errors)])
+        return SamplerOutput(tokens, None, errors, result.counts, rejected)
 
 
 class RejectionSampler:

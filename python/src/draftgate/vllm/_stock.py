@@ -36,8 +36,17 @@ class StockParts:
         self.claimed[slot] = False
         self._sampler.add_request(slot, params)
 
-    def edit(self, logits: torch.Tensor, context: LogitsContext) -> torch.Tensor:
+    def edit(self, logits: torch.Tensor, tokens: torch.Tensor, batch: Any) -> torch.Tensor:
         """Return float32 logits with every request's bias, penalties, bans, custom processors and thinking budget."""
+        context = LogitsContext(
+            expanded_idx_mapping=batch.expanded_idx_mapping,
+            idx_mapping=batch.idx_mapping,
+            idx_mapping_np=batch.idx_mapping_np,
+            expanded_local_pos=batch.expanded_local_pos,
+            input_ids=tokens,
+            pos=batch.positions[batch.logits_indices],
+            seq_lens_upper_bound_np=batch.seq_lens_cpu_upper_bound.numpy(),
+        )
         edited = logits.to(torch.float32, copy=True)
         for processor in self._sampler.logits_processors:
             edited = processor.apply(edited, context)
@@ -77,16 +86,3 @@ class StockParts:
         """Return vLLM's record of the tokens that each row's filters kept."""
         most_kept = int(self._sampler.sampling_states.top_k.np[batch.idx_mapping_np].max())
         return SamplingMaskTensors.from_logits(filtered, batch.cu_num_logits, counts, most_kept, width)
-
-
-def context_of(batch: Any, tokens: torch.Tensor, positions: torch.Tensor) -> LogitsContext:
-    """Describe a step to vLLM's processors. There is a token and a position for each row."""
-    return LogitsContext(
-        expanded_idx_mapping=batch.expanded_idx_mapping,
-        idx_mapping=batch.idx_mapping,
-        idx_mapping_np=batch.idx_mapping_np,
-        expanded_local_pos=batch.expanded_local_pos,
-        input_ids=tokens,
-        pos=positions,
-        seq_lens_upper_bound_np=batch.seq_lens_cpu_upper_bound.numpy(),
-    )
