@@ -37,11 +37,12 @@ func (r *Round) checkTargetRows(device string) *kernels.Error {
 		return err
 	}
 	width := 0
+	var checked rowShape
 	for i := range r.Nodes {
-		if r.Nodes[i].Parent == Dropped {
+		row := &logits[i]
+		if r.Nodes[i].Parent == Dropped || checked.repeats(row, device) {
 			continue
 		}
-		row := &logits[i]
 		if row.IsSparse() && r.VocabSize == kernels.Off {
 			return kernels.Errorf(kernels.BadShape, "logit_ids makes the rows sparse, and that needs vocab_size")
 		}
@@ -56,11 +57,32 @@ func (r *Round) checkTargetRows(device string) *kernels.Error {
 				i, row.Len(), width)
 		}
 		width = row.Len()
+		checked = shapeOf(row)
 	}
 	if width != 0 && width < r.Vocab {
 		return kernels.Errorf(kernels.BadShape, "vocab_size is %d, expected at most the width of logits, %d", r.Vocab, width)
 	}
 	return r.checkMask(width, device)
+}
+
+// rowShape is that of the last dense row that passed its checks. On an accelerator the next row nearly
+// always repeats it, and then need not be asked each question, which would copy the row each time.
+type rowShape struct {
+	dtype  kernels.DType
+	length int
+}
+
+func shapeOf(row *kernels.Row) rowShape {
+	if row.IsSparse() {
+		return rowShape{}
+	}
+	return rowShape{dtype: row.Type(), length: row.Len()}
+}
+
+// repeats reports whether a row has this shape, and lies aligned in the device's memory.
+func (s rowShape) repeats(row *kernels.Row, device string) bool {
+	addr, length := row.AddrOn(device, s.dtype)
+	return length > 0 && length == s.length && addr&uint64(s.dtype.Size()-1) == 0
 }
 
 // checkRowCount allows spare rows for drafts that are padding.
@@ -107,9 +129,10 @@ func (r *Round) checkMask(width int, device string) *kernels.Error {
 	if err := r.checkRowCount("mask", mask); err != nil {
 		return err
 	}
+	var checked rowShape
 	for i := range r.Nodes {
 		row := &mask[i]
-		if r.Nodes[i].Parent == Dropped {
+		if r.Nodes[i].Parent == Dropped || checked.repeats(row, device) {
 			continue
 		}
 		if !row.IsNull() && (row.Type() != kernels.MaskWord || row.IsSparse()) {
@@ -121,6 +144,7 @@ func (r *Round) checkMask(width int, device string) *kernels.Error {
 		if err := checkPlace("mask", row, device); err != nil {
 			return err
 		}
+		checked = shapeOf(row)
 	}
 	return nil
 }
@@ -182,7 +206,11 @@ func (r *Round) checkDraftRows(device string) *kernels.Error {
 		return kernels.Errorf(kernels.BadShape, "%s has %d rows, expected one for each of the %d drafts",
 			r.DraftColumn(), len(rows), len(r.Input.Drafts))
 	}
+	var checked rowShape
 	for i := range r.Nodes {
+		if i < len(rows) && checked.repeats(&rows[i], device) {
+			continue
+		}
 		node := &r.Nodes[i]
 		present := i < len(rows) && !rows[i].IsNull()
 		if !present && node.FirstChild != 0 {
@@ -195,6 +223,7 @@ func (r *Round) checkDraftRows(device string) *kernels.Error {
 		if err := r.checkDraftRow(r.DraftColumn(), i, &rows[i], r.Vocab, device); err != nil {
 			return err
 		}
+		checked = shapeOf(&rows[i])
 	}
 	if !r.wereSampled() {
 		return nil
