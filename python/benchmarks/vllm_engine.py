@@ -6,7 +6,8 @@ The target has the shape of Qwen3-8B, and its weights are made up. Its layers co
 nothing, so its logits depend on the last token alone. The drafter has one layer, and the target's head plus noise. At
 temperature 1 their laws overlap by about 0.73, as those of SmolLM2's 360M and 135M do.
 
-A cell has the median time of a step, and the tokens a round. The three engines share the card, and take turns. They need about 75 GB.
+A cell has the median time of a step, and the tokens a round. The three engines share the card, and
+take turns. They need about 75 GB.
 """
 
 import argparse

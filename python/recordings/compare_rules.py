@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from drafting import TREE, Drafting, SideBySide, chain, decode
-from models import DRAFTER, PROMPTS, TARGET, Scorer, load
 from numpy.typing import NDArray
 from transformers import AutoTokenizer
 
 import draftgate
+from drafting import TREE, Drafting, SideBySide, chain, decode
+from models import DRAFTER, PROMPTS, TARGET, Scorer, load
 
 # Student's t for a 95% interval over that many texts.
 T_95 = {16: 2.131}[len(PROMPTS)]

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from drafting import TREE, Drafting, Rows, chain, decode
-from models import DRAFTER, PROMPTS, TARGET, VOCAB, Scorer, load
 from numpy.typing import NDArray
 from transformers import AutoTokenizer
+
+from drafting import TREE, Drafting, Rows, chain, decode
+from models import DRAFTER, PROMPTS, TARGET, VOCAB, Scorer, load
 
 SETTINGS: dict[str, dict[str, float]] = {"temperature 1": {}, "top_p 0.9": {"temperature": 0.6, "top_p": 0.9}}
 DRAFTINGS = {

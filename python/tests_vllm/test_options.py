@@ -1,8 +1,9 @@
 from importlib import metadata
 
-import engines
 import pytest
 from vllm import EngineArgs
+
+import engines
 
 
 def configure(target, **arguments):

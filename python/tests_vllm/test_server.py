@@ -6,9 +6,10 @@ import sys
 import time
 from pathlib import Path
 
-import engines
 import openai
 import pytest
+
+import engines
 from test_offline import GREEDY, PROMPTS
 
 START_SECONDS = 600

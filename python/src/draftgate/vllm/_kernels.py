@@ -37,12 +37,12 @@ def keep_draft(
         # A slot of -1 only pads the batch of a graph.
         tl.store(kept_drafts + place, draft, mask=slot >= 0)
     if kept_rows is not None:
+        temperature = tl.load(temperatures + slot, mask=slot >= 0, other=0.0)
         # A greedy round reads no q.
-        sampled = tl.load(temperatures + slot, mask=slot >= 0, other=0.0) != 0
-        columns = block * BLOCK + tl.arange(0, BLOCK)
-        wanted = sampled & (columns < width)
-        row = tl.load(logits + round_index * logits_stride + columns, mask=wanted)
-        tl.store(kept_rows + place * width + columns, row, mask=wanted)
+        if temperature != 0:
+            columns = block * BLOCK + tl.arange(0, BLOCK)
+            row = tl.load(logits + round_index * logits_stride + columns, mask=columns < width)
+            tl.store(kept_rows + place * width + columns, row, mask=columns < width)
 
 
 @triton.jit
@@ -74,7 +74,8 @@ def gather_rounds(
     token = tl.load(input_ids + inputs, mask=in_round, other=0)
     # A round that begins inside its prefill has places for drafts, and nothing was drafted for them.
     is_draft = in_round & (local_rows > 0)
-    unmade = is_draft & (tl.load(positions + tl.load(logits_indices + first_row)) < prefill_length)
+    first_position = tl.load(positions + inputs, mask=in_round, other=0) - local_rows
+    unmade = is_draft & (first_position < prefill_length)
     if kept_drafts is not None:
         unmade |= tl.load(kept_drafts + slot * most_drafts + local_rows - 1, mask=is_draft, other=0) < 0
     tl.store(tokens + first_row + local_rows, tl.where(unmade, -1, token), mask=in_round)
