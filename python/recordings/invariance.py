@@ -22,8 +22,8 @@ DRAFTINGS = {
     "n-grams": Drafting(chain(4), "n-grams"),
     "a tree": Drafting(TREE),
 }
-TOKENS = 40
-TEXTS = 6
+TOKENS = 32
+TEXTS = 3
 
 
 class SameLogits:
