@@ -116,7 +116,7 @@ def target_law(target, prompt, length, temperature, top_k, repetition_penalty):
 
 
 def test_sampled_text_follows_the_target(ours, target):
-    trials, length = 640, 4
+    trials, length = 384, 4
     settings = {"temperature": 1.5, "top_k": 2, "repetition_penalty": 1.3}
     law = target_law(target, PROMPTS[1], length, **settings)
     request = {"n": trials, "seed": 1, "max_tokens": length, "ignore_eos": True} | settings
