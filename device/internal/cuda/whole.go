@@ -14,8 +14,9 @@ import (
 const wholeFeatures = stepFeatures &^ plan.DraftIDMap
 
 const (
-	// partRounds is the most rounds in one launch.
-	partRounds = 64
+	// partRounds is the most rounds in one launch, and about fills a large card. Smaller launches would let the card
+	// start sooner, but each lasts as long as its longest round, and that loses more.
+	partRounds = 256
 	// shortListBytes is the longest list that travels among a launch's inputs. A longer one is staged like a host row.
 	shortListBytes = 256
 	// inputBytes holds the inputs of the largest launch: 56 bytes for each row, and under 4 KiB more for each round.

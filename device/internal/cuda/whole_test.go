@@ -111,7 +111,7 @@ func (s source) disturb(round *kernels.Round, width int) {
 func TestRoundsThatRunWholeGetTheVerdictsOfTheRules(t *testing.T) {
 	g := openGPU(t)
 	for seed, c := range []struct{ rounds, drafts, width int }{
-		{560, 2, 6}, {40, 0, 90}, {6, step.MaxTreeDrafts, 9}, {2, step.MaxTreeDrafts + 1, 9}, {1, 4, 9001}, {12, 4, 9001},
+		{400, 2, 6}, {40, 0, 90}, {6, step.MaxTreeDrafts, 9}, {2, step.MaxTreeDrafts + 1, 9}, {1, 4, 9001}, {12, 4, 9001},
 	} {
 		t.Run(fmt.Sprintf("%d rounds of %d drafts and %d tokens", c.rounds, c.drafts, c.width), func(t *testing.T) {
 			s := newSource(uint64(seed))
@@ -157,4 +157,24 @@ func TestAnOrdinaryCallIsOneLaunch(t *testing.T) {
 	require.NoError(t, g.Draft([]kernels.DraftInput{{Request: request, Logits: row, Earlier: []int32{3}}}, drafts))
 	assert.Nil(t, drafts[0].Err)
 	assert.Equal(t, before+2, cudatest.Counts().Launches)
+}
+
+func TestACallOfSeveralLaunchesKeepsItsOrder(t *testing.T) {
+	g := openGPU(t)
+	rounds := make([]kernels.Round, partRounds+3)
+	inputs := make([]kernels.DraftInput, len(rounds))
+	for i := range rounds {
+		logits := make([]float32, 7)
+		logits[i%7] = 1
+		rounds[i] = greedyRound(kernels.Float32Row(logits))
+		inputs[i] = kernels.DraftInput{Request: rounds[i].Request, Logits: rounds[i].Logits[0]}
+	}
+	drafts := make([]kernels.Draft, len(inputs))
+	require.NoError(t, g.Draft(inputs, drafts))
+	assert.Empty(t, g.whole.left)
+	for i, verdict := range verified(t, g, rounds...) {
+		require.Equal(t, []int32{int32(i % 7)}, verdict.Tokens)
+		require.Equal(t, kernels.Draft{Token: int32(i % 7)}, drafts[i])
+	}
+	assert.Empty(t, g.whole.left)
 }

@@ -12,7 +12,7 @@ import (
 
 const (
 	// partsInFlight is how many launches are enqueued before the host waits for the first.
-	partsInFlight = 8
+	partsInFlight = 4
 	// All the host rows of a round that runs whole are copied, while the rules copy only those that they
 	// come to. That pays for a round with more than fewNodes, whose host rows have more than fewHostBytes.
 	fewNodes     = 9
@@ -30,7 +30,7 @@ type wholeVerifying struct {
 	rowStarts, hasDraftRows  []int32
 }
 
-// part is the rounds of one launch. A call is cut into several, so that the card works on one while the host prepares the next.
+// part is the rounds of one launch. If a call has several, the card works on one while the host prepares the next.
 type part struct {
 	// plans[:count] are those rounds, and indices their places in the call.
 	plans   [partRounds]plan.Round
@@ -45,9 +45,9 @@ type part struct {
 
 // partShape covers all the rounds of a part.
 type partShape struct {
-	vocab, maxDrafts, depth int
-	alternatives, chosen    int
-	hasTrees, hasReports    bool
+	vocab, maxDrafts, depth        int
+	alternatives, chosen           int
+	hasTrees, hasMasks, hasReports bool
 	// draftRowsAreProbs counts only with hasDraftRows. One launch cannot take both kinds.
 	hasDraftRows, draftRowsAreProbs bool
 }
@@ -63,6 +63,7 @@ func (s *partShape) cover(round *plan.Round) {
 		s.depth = max(s.depth, int(round.Nodes[i].Depth))
 	}
 	s.hasTrees = s.hasTrees || !round.IsChain
+	s.hasMasks = s.hasMasks || len(round.Input.Mask) > 0
 	if len(round.DraftRows) > 0 {
 		s.hasDraftRows = true
 		s.draftRowsAreProbs = round.DraftsAreProbs
@@ -74,6 +75,12 @@ func (s *partShape) cover(round *plan.Round) {
 	}
 }
 
+// resultCells counts the 32-bit results of a part, other than its codes.
+func (p *part) resultCells() int { return p.count * (1 + (p.depth+1)*(4+2*p.alternatives+p.chosen)) }
+
+// hasRoom ends a part early if long rounds with many log-probabilities would pin much host memory.
+func (p *part) hasRoom() bool { return p.count < partRounds && p.resultCells() < 1<<20 }
+
 func runsWhole(round *plan.Round) bool {
 	return wholeFeatures.Covers(round.Needs) && round.Method != plan.Nothing &&
 		round.Vocab <= stepMaxVocab && len(round.Nodes)-1 <= step.MaxTreeDrafts &&
@@ -82,13 +89,11 @@ func runsWhole(round *plan.Round) bool {
 
 // verify writes the verdicts of the rounds that run whole, and returns the indices of the others.
 func (w *wholeRunner) verify(rounds []kernels.Round, verdicts []kernels.Verdict) (left []int, err error) {
-	// Four parts hide most of the host's work. Smaller ones would cost the card more than they hide.
-	share := min(partRounds, max(partRounds/2, ceilDiv(len(rounds), 4)))
 	return w.inTurns(len(rounds), func(next int) (int, error) {
 		used := 0
 		for ; used < partsInFlight && next < len(rounds) && w.hasRoomForRows(); used++ {
 			p := &w.verifying.parts[used]
-			next = w.fill(p, rounds, next, share)
+			next = w.fill(p, rounds, next)
 			if err := w.submit(p); err != nil {
 				return next, err
 			}
@@ -104,8 +109,8 @@ func (w *wholeRunner) verify(rounds []kernels.Round, verdicts []kernels.Verdict)
 
 func (w *wholeRunner) hasRoomForRows() bool { return w.stream.area.Placed() < staging.LimitBytes }
 
-// fill puts up to share rounds in a part, from the next on, and returns where it stopped.
-func (w *wholeRunner) fill(p *part, rounds []kernels.Round, next, share int) int {
+// fill puts rounds in a part, from the next on, and returns where it stopped.
+func (w *wholeRunner) fill(p *part, rounds []kernels.Round, next int) int {
 	v := &w.verifying
 	p.count = 0
 	p.partShape = partShape{}
@@ -116,7 +121,7 @@ func (w *wholeRunner) fill(p *part, rounds []kernels.Round, next, share int) int
 	v.parents = v.parents[:0]
 	v.hasDraftRows = v.hasDraftRows[:0]
 	v.rowStarts = append(v.rowStarts[:0], 0)
-	for ; next < len(rounds) && p.count < share && w.hasRoomForRows(); next++ {
+	for ; next < len(rounds) && p.hasRoom() && w.hasRoomForRows(); next++ {
 		round := &p.plans[p.count]
 		if round.Open(&rounds[next], w.stream.name) != nil || !runsWhole(round) {
 			round.Close()
@@ -194,13 +199,15 @@ func (w *wholeRunner) submit(p *part) error {
 		rowStarts:         addVector(w, step.Int32, v.rowStarts),
 		drafts:            addVector(w, step.Int32, v.drafts),
 		logits:            addVector(w, rowTable, v.logits),
-		mask:              addVector(w, rowTable, v.masks),
 	}
 	// With a stride of 0, every round reads the first slot number, 0, which says not to commit.
 	call.commit = call.slots
 	call.commit.stride = 0
 	if p.hasTrees || p.maxDrafts > step.MaxChainDrafts {
 		call.parents = addVector(w, step.Int32, v.parents)
+	}
+	if p.hasMasks {
+		call.mask = addVector(w, rowTable, v.masks)
 	}
 	if p.hasDraftRows {
 		call.draftRows = addVector(w, rowTable, v.draftRows)
@@ -229,7 +236,7 @@ type partResults struct {
 func (p *part) placeResults(g *gpu, call *verifyCall) (err error) {
 	width := p.depth + 1
 	positions := p.count * width
-	cells := p.count + positions*(4+2*p.alternatives+p.chosen)
+	cells := p.resultCells()
 	words := p.count + ceilDiv(cells, 2)
 	if words > len(p.results.words) {
 		if err := g.freeMapped(&p.results); err != nil {
