@@ -39,7 +39,7 @@ type driver struct {
 	occupancy, launchKernel                                             function
 	createStream, destroyStream, queryStream, waitStream, isCapturing   function
 	createEvent, destroyEvent, recordEvent, queryEvent, waitEvent       function
-	alloc, free, allocAsync, freeAsync, upload, download, fill          function
+	alloc, free, upload, download, fill                                 function
 	allocHost, freeHost, register, unregister, hostAddress              function
 	importHandle, closeHandle, addressRange, nameOfError, textOfError   function
 
@@ -90,8 +90,6 @@ func (d *driver) symbols() map[string]*function {
 
 		"cuMemAlloc_v2":        &d.alloc,
 		"cuMemFree_v2":         &d.free,
-		"cuMemAllocAsync":      &d.allocAsync,
-		"cuMemFreeAsync":       &d.freeAsync,
 		"cuMemcpyHtoDAsync_v2": &d.upload,
 		"cuMemcpyDtoHAsync_v2": &d.download,
 		"cuMemsetD8Async":      &d.fill,

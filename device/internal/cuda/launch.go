@@ -11,7 +11,6 @@ const (
 	jitErrorLogBytes = 6
 
 	launchCooperative = 2
-	launchOverlapping = 6
 )
 
 // module is one .cu file's kernels, loaded on a card until the card is closed.
@@ -67,8 +66,6 @@ type launchShape struct {
 	sharedBytes int
 	// cooperative starts all the blocks together, so that they may wait for each other.
 	cooperative bool
-	// overlapping lets the kernel start before the one ahead of it has ended. It needs capability 90.
-	overlapping bool
 }
 
 // launchConfig is a CUlaunchConfig.
@@ -90,10 +87,10 @@ type launchAttribute struct {
 // It must lie on the heap, where Go never moves it, and serves one goroutine at a time.
 type launcher struct {
 	*driver
-	config     launchConfig
-	attributes [2]launchAttribute
-	parameter  unsafe.Pointer
-	args       [4]uintptr
+	config      launchConfig
+	cooperative launchAttribute
+	parameter   unsafe.Pointer
+	args        [4]uintptr
 }
 
 // launch enqueues a kernel of one parameter, which the driver copies before it returns. The context must be current.
@@ -103,20 +100,13 @@ func (l *launcher) launch(kernel, stream uintptr, shape launchShape, parameter u
 		block:       [3]uint32{uint32(shape.threads), 1, 1},
 		sharedBytes: uint32(shape.sharedBytes),
 		stream:      stream,
-		attributes:  &l.attributes[0],
+		attributes:  &l.cooperative,
 	}
 	if shape.cooperative {
-		l.addAttribute(launchAttribute{id: launchCooperative, value: [16]uint32{1}})
-	}
-	if shape.overlapping {
-		l.addAttribute(launchAttribute{id: launchOverlapping, value: [16]uint32{1}})
+		l.cooperative = launchAttribute{id: launchCooperative, value: [16]uint32{1}}
+		l.config.attributeCount = 1
 	}
 	l.parameter = parameter
 	l.args = [...]uintptr{uintptr(unsafe.Pointer(&l.config)), kernel, uintptr(unsafe.Pointer(&l.parameter)), 0}
 	return l.check(l.launchKernel.name, l.launchKernel.status(l.args[:]))
-}
-
-func (l *launcher) addAttribute(a launchAttribute) {
-	l.attributes[l.config.attributeCount] = a
-	l.config.attributeCount++
 }

@@ -205,16 +205,14 @@ struct LaunchConfig {
 size_t resident_blocks(const LaunchConfig& config) { return multiprocessors() * blocks_per_multiprocessor(count_of(config.block)); }
 
 int check_launch(const LaunchConfig& config, const Function& function) {
-  constexpr uint32_t Cooperative = 2, Overlapping = 6;
+  constexpr uint32_t Cooperative = 2;
   if (function.card != current_card() || stream_of(config.stream).card != current_card()) return InvalidHandle;
   if (count_of(config.grid) == 0 || config.grid.y > 65535 || config.grid.z > 65535) return InvalidValue;
   if (count_of(config.block) == 0 || count_of(config.block) > MaxThreads) return InvalidValue;
   if (config.shared_bytes > function.shared_limit) return InvalidValue;
   for (uint32_t i = 0; i < config.attribute_count; i++) {
-    const uint32_t id = config.attributes[i].id;
-    if (id == Cooperative && count_of(config.grid) > resident_blocks(config)) return CooperativeLaunchTooLarge;
-    // A kernel that may overlap the one before still runs after it here.
-    if (id != Cooperative && (id != Overlapping || capability() < 90)) return NotSupported;
+    if (config.attributes[i].id != Cooperative) return NotSupported;
+    if (count_of(config.grid) > resident_blocks(config)) return CooperativeLaunchTooLarge;
   }
   return Success;
 }
@@ -343,15 +341,6 @@ CALL_IN_CONTEXT(cuLaunchKernelEx, (const LaunchConfig* config, Function* functio
 
 CALL_IN_CONTEXT(cuMemAlloc_v2, (char** start, size_t bytes), return allocate(start, bytes, Origin::Device, current_card()))
 CALL_IN_CONTEXT(cuMemFree_v2, (void* start), return forget(start, Origin::Device))
-
-// The memory of these two is there from the call that allocates it until its stream comes to the one that frees it.
-CALL_IN_CONTEXT(cuMemAllocAsync, (char** start, size_t bytes, Stream*),
-                return allocate(start, bytes, Origin::Device, current_card()))
-CALL_IN_CONTEXT(cuMemFreeAsync, (void* start, Stream* stream), {
-  if (!regions.count(start) || stream_of(stream).capture) return InvalidValue;
-  stream_of(stream).queue().add([start] { release(regions.at(start)); });
-})
-
 CALL_IN_CONTEXT(cuMemHostAlloc, (char** start, size_t bytes, unsigned), return allocate(start, bytes, Origin::HostAllocated, -1))
 CALL_IN_CONTEXT(cuMemFreeHost, (void* start), return forget(start, Origin::HostAllocated))
 CALL_IN_CONTEXT(cuMemHostUnregister, (void* start), return forget(start, Origin::HostRegistered))

@@ -12,16 +12,6 @@ INLINE u8* dynamic_shared() {
   return dynamic_shared_bytes;
 }
 
-// From Hopper on, a kernel that is launched to overlap the one before may start once that one allows it. It must then
-// wait for that one's end before it reads its results. Older cards never overlap two kernels of a stream.
-#if __CUDA_ARCH__ >= 900
-INLINE void allow_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
-INLINE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-#else
-INLINE void allow_next_kernel() {}
-INLINE void await_previous_kernel() {}
-#endif
-
 // increment adds 1 to the word at a shared_address.
 INLINE void increment(u32 address) { asm volatile("red.shared.add.u32 [%0], 1;" ::"r"(address) : "memory"); }
 
@@ -90,8 +80,6 @@ INLINE u32 fma_bfloat_pair(u32 a, u32 b, u32 c) {
 #else
 
 INLINE u8* dynamic_shared() { return reinterpret_cast<u8*>(emulator::dynamic_shared()); }
-INLINE void allow_next_kernel() {}
-INLINE void await_previous_kernel() {}
 INLINE void increment(u32 address) { atomicAdd(reinterpret_cast<u32*>(emulator::shared_base() + address), 1); }
 INLINE uint4 load_vector(const u8* at) { return *reinterpret_cast<const uint4*>(at); }
 INLINE void prefetch(const void*) {}
