@@ -10,8 +10,8 @@ import (
 // UseTeaming gives the launches of a test this shape, as far as the card has blocks for it.
 func UseTeaming(t *testing.T, teamBlocks, windowRows, countingBlocks int) {
 	t.Cleanup(func() { chooseTeaming = evenTeaming })
-	chooseTeaming = func(sizes stepSizes, residentBlocks int) teaming {
-		blocks := max(1, min(teamBlocks, residentBlocks/sizes.rounds))
+	chooseTeaming = func(_ stepSizes, residentBlocks int) teaming {
+		blocks := min(teamBlocks, residentBlocks)
 		return teaming{teamBlocks: blocks, windowRows: min(windowRows, blocks), countingBlocks: countingBlocks}
 	}
 }

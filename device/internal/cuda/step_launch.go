@@ -121,7 +121,7 @@ func (l *stepLauncher) launch(kernel uintptr, grid *stepGrid, sizes stepSizes, s
 	grid.windowRows = uint32(teams.windowRows)
 	grid.countingBlocks = uint32(teams.countingBlocks)
 	shape := launchShape{
-		blocks:      min(sizes.rounds*teams.teamBlocks, resident),
+		blocks:      min(sizes.rounds, resident/teams.teamBlocks) * teams.teamBlocks,
 		threads:     stepThreads,
 		sharedBytes: nodesBytes(int(grid.maxDrafts)),
 		cooperative: teams.teamBlocks > 1,

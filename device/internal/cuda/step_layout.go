@@ -12,16 +12,16 @@ import (
 const (
 	stepThreads    = 512
 	stepMaxVocab   = 1 << 20
-	maxWindowRows  = 64
-	maxCrewBlocks  = 32
+	maxWindowRows  = 32
+	maxCrewBlocks  = 16
 	stepTileTokens = 2048
 	// A row's scratch ends with a peak of peakBytes for each peakTokens tokens.
 	peakTokens = 8
 	peakBytes  = 2
 
 	nodeBytes         = 192
-	blockScratchBytes = 76160
-	rowScratchBytes   = 4480
+	blockScratchBytes = 76416
+	rowScratchBytes   = 4352
 	rowsPerBlock      = 5
 )
 

@@ -158,7 +158,7 @@ func part(a step.Array, first, count int) step.Array {
 
 // The conformance suite has the breadth. This has the rows, and the shapes of teams, that choose among the kernels' paths.
 func TestHardRowsGiveTheCPUsResultsInEveryTeaming(t *testing.T) {
-	vocabs, repeats := []int{4608, 6500, 9001}, 1
+	vocabs, repeats := []int{17_001, 4608, 6500}, 1
 	if !cudatest.Use(t) {
 		vocabs, repeats = []int{6500, 50_257, 151_936, 300_001}, 3
 	}

@@ -6,8 +6,11 @@
 #include "launch.cuh"
 
 // The work area belongs to one pass at a time. Each clears the part that it uses, and ends with a barrier.
-constexpr u32 WorkBytes = (32 << 10) + 16;
+constexpr u32 WorkBytes = 32 << 10;
 __shared__ uint4 work_vectors[WorkBytes / 16];
+
+// bins has a sum for each thread, which any thread may add to.
+__shared__ u64 bins[Threads];
 
 template <class T>
 INLINE T* work_area() {
@@ -16,9 +19,17 @@ INLINE T* work_area() {
 
 INLINE void clear_work_area(u32 bytes) {
   __syncthreads();
-  ROLLED for (u32 i = threadIdx.x; 16 * i < bytes; i += Threads) work_vectors[i] = {0, 0, 0, 0};
+#pragma unroll
+  for (u32 first = 0; first < WorkBytes / 16; first += Threads) {
+    if (16 * (first + threadIdx.x) < bytes) work_vectors[first + threadIdx.x] = {0, 0, 0, 0};
+  }
   __syncthreads();
 }
+
+// quotient divides numbers below 2²⁰ in a tenth of the time that an integer division takes.
+INLINE u32 quotient(u32 dividend, u32 divisor) { return u32(__fdividef(dividend + 0.5f, divisor)); }
+
+INLINE u32 lanes_below() { return (1u << lane()) - 1; }
 
 // RunningSum is a thread's place in the sum of one number from each thread.
 struct RunningSum {

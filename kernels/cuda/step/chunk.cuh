@@ -7,35 +7,35 @@
 INLINE u32 mask_bits(const u8* mask, u32 chunk) { return mask == nullptr ? 0xff : __ldg(mask + chunk); }
 INLINE u32 allowed_bits(const Law& law, u32 chunk) { return mask_bits(law.mask, chunk) & mask_bits(law.second_mask, chunk); }
 
-INLINE u32 element_bits(const Law& law, u32 column) {
+// column_of returns where a token's element lies in the row, or -1.
+INLINE int column_of(const Law& law, u32 token) {
+  if (token >= law.width) return -1;
+  return law.columns == nullptr ? int(token) : __ldg(law.columns + token);
+}
+
+// element_at returns the bits of a float32, or of a 16-bit float in their low half. Column -1 is absent.
+INLINE u32 element_at(const Law& law, int column) {
+  if (column < 0) return absent_word(law.type);
   if (law.type == Float32) return __ldg(reinterpret_cast<const u32*>(law.values) + column);
   return __ldg(reinterpret_cast<const u16*>(law.values) + column);
 }
 
-// special_values is rowop.Law.ValueAt for any chunk, even one beyond the row. An invalid value is +∞.
-OUTLINE Values special_values(const Law& law, u32 chunk) {
-  // Each loop's loads are independent, so they wait for memory together.
-  int columns[ChunkTokens];
-#pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) {
-    const u32 token = chunk * ChunkTokens + i;
-    columns[i] = token >= law.width ? -1 : law.columns == nullptr ? int(token) : __ldg(law.columns + token);
-  }
-  u32 elements[ChunkTokens];
-#pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) elements[i] = columns[i] < 0 ? 0 : element_bits(law, columns[i]);
-  const u32 allowed = chunk < chunks_in(law.width) ? allowed_bits(law, chunk) : 0;
+// checked returns an element's value, which is +∞ if it is invalid.
+INLINE float checked(const Law& law, u32 element) {
+  const float value = nan_to_infinity(law.type == Float32 ? __uint_as_float(element) : widen(law.type, element));
+  if (law.probs && value < 0) return Infinity;
+  return law.lenient && value == Infinity ? Absent : value;
+}
 
-  Values values;
-#pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) {
-    float value = nan_to_infinity(law.type == Float32 ? __uint_as_float(elements[i]) : widen(law.type, elements[i]));
-    if (law.probs && value < 0) value = Infinity;
-    const bool is_absent = columns[i] < 0 || (allowed >> i & 1) == 0 || (law.lenient && value == Infinity);
-    values.of[i] = is_absent ? Absent : value;
-  }
-  if (is_edited(law)) apply_edits(law, chunk, values);
-  return values;
+// value_of_token is rowop.Law.ValueAt.
+OUTLINE float value_of_token(const Law& law, u32 token) {
+  const int column = column_of(law, token);
+  if (column < 0) return Absent;
+  const u32 element = element_at(law, column);
+  const u32 chunk = token / ChunkTokens;
+  const u32 allowed = allowed_bits(law, chunk) & ~bans_in(law, chunk);
+  const float value = allowed >> token % ChunkTokens & 1 ? checked(law, element) : Absent;
+  return flush(law.has_edits ? changed(law, token, value) : value);
 }
 
 // Vectors is a plain chunk as it lies in memory: one vector, or two of float32, and one more if the row is not aligned.
@@ -76,10 +76,11 @@ struct Reader {
   INLINE const uint4* first_vector(u32 chunk) const { return vectors + (type == Float32 ? 2 * chunk : chunk); }
 
   // fetch only loads, so several chunks can be on their way before the first is used.
-  INLINE Vectors fetch(u32 chunk) const {
+  INLINE Vectors fetch(u32 chunk, bool streams = false) const {
     const bool wide = type == Float32;
     const uint4* at = first_vector(chunk);
-    Vectors fetched = {load_now(at)};
+    // Where vectors of one chunk share their sectors with the next, the cache must keep them.
+    Vectors fetched = {streams ? load_vector(reinterpret_cast<const u8*>(at)) : load_now(at)};
     if (wide || !aligned) fetched.second = load_now(at + 1);
     if (wide && !aligned) fetched.third = load_now(at + 2);
     return fetched;
@@ -101,11 +102,16 @@ struct Reader {
     }
   }
 
-  INLINE Values plain_values(const Law& law, u32 chunk) const {
+  INLINE Vectors plain_vectors(const Law& law, u32 chunk) const {
     Vectors v = fetch(chunk);
     const u32 allowed = masked ? allowed_bits(law, chunk) : 0xff;
     align(v);
     if (masked) keep(v, allowed);
+    return v;
+  }
+
+  INLINE Values plain_values(const Law& law, u32 chunk) const {
+    const Vectors v = plain_vectors(law, chunk);
     const u32 words[] = {v.first.x, v.first.y, v.first.z, v.first.w, v.second.x, v.second.y, v.second.z, v.second.w};
     Values values;
     if (type == BFloat16) {
@@ -120,22 +126,50 @@ struct Reader {
     }
     return values;
   }
-
-  // read may give subnormals and -0. Arithmetic and comparisons take them for 0, and whatever makes a key must flush.
-  INLINE Values read(const Law& law, u32 chunk, bool special) const {
-    return special ? special_values(law, chunk) : plain_values(law, chunk);
-  }
 };
 
-// lone_values reads a chunk of which nothing is known.
-OUTLINE Values lone_values(const Law& law, u32 chunk) {
-  return Reader(law).read(law, chunk, is_edited(law) || law.lenient || !law.plain.holds(chunk));
+// elementwise_values reads any chunk, even one beyond the row, without its edits. An invalid value is +∞.
+OUTLINE Values elementwise_values(const Law& law, u32 chunk) {
+  u32 allowed = chunk < chunks_in(law.width) ? allowed_bits(law, chunk) : 0;
+  // Each loop's loads are independent, so they wait for memory together.
+  u32 elements[ChunkTokens];
+#pragma unroll
+  for (u32 i = 0; i < ChunkTokens; i++) elements[i] = column_of(law, chunk * ChunkTokens + i);
+#pragma unroll
+  for (u32 i = 0; i < ChunkTokens; i++) {
+    if (int(elements[i]) < 0) allowed &= ~(1 << i);
+    elements[i] = element_at(law, elements[i]);
+  }
+  Values values;
+#pragma unroll
+  for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = allowed >> i & 1 ? checked(law, elements[i]) : Absent;
+  return values;
 }
 
-INLINE float value_of_token(const Law& law, u32 token) {
-  const Values values = lone_values(law, token / ChunkTokens);
-  float value = Absent;
+// special_values is value_of_token for all of any chunk.
+OUTLINE Values special_values(const Law& law, u32 chunk) {
+  if (!is_edited(law) || chunk >= chunks_in(law.width)) return elementwise_values(law, chunk);
+  const bool is_plain = law.plain.holds(chunk);
+  if (is_plain) prefetch(Reader(law).first_vector(chunk));
+  const u32 bans = bans_in(law, chunk);
+  u32 places = law.has_edits ? changed_places(law, chunk) : 0;
+  Values values = is_plain ? Reader(law).plain_values(law, chunk) : elementwise_values(law, chunk);
 #pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) value = i == token % ChunkTokens ? values.of[i] : value;
-  return flush(value);
+  for (float& value : values.of) value = nan_to_infinity(value);
+  if (bans != 0) values.set(bans, Absent);
+  ROLLED for (; places != 0; places &= places - 1) {
+    const u32 place = places & -places;
+    values.set(place, changed(law, chunk * ChunkTokens + __ffs(place) - 1, values.at(place)));
+  }
+  return values;
+}
+
+// values_of may give subnormals and -0. Arithmetic and comparisons take them for 0, and whatever makes a key must flush.
+INLINE Values values_of(const Law& law, const Reader& reader, u32 chunk, bool special) {
+  return special ? special_values(law, chunk) : reader.plain_values(law, chunk);
+}
+
+// lone_values reads a chunk of a valid law, if its peak is not at hand.
+OUTLINE Values lone_values(const Law& law, u32 chunk) {
+  return values_of(law, Reader(law), chunk, is_edited(law) || !law.plain.holds(chunk));
 }

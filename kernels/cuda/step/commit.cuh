@@ -45,7 +45,8 @@ OUTLINE u32 count_tokens() {
     is_first &= emitted.tokens[i] != token || i >= threadIdx.x;
   }
   TokenCount* seen = slot.seen.at;
-  const u32 place = is_first ? first_from(seen, slot.seen.count, token) : 0;
+  const List<TokenCount> near = seen_near(is_first ? token : 0);
+  const u32 place = is_first ? u32(near.at - seen) + first_from(near, token) : 0;
   const bool is_new = is_first && (place == slot.seen.count || seen[place].token != token);
   const RunningSum news = block_running_sum(is_new);
   if (is_first && !is_new) seen[place].count += times;
@@ -63,8 +64,9 @@ OUTLINE u32 count_tokens() {
   return slot.seen.count + count;
 }
 
-INLINE void commit(Slot& stored) {
+OUTLINE void commit() {
   const u32 seen_count = slot.penalizes ? count_tokens() : 0;
+  Slot& stored = *current.stored;
   const u32 back = threadIdx.x;
   if (slot.words.count > 0 && back < MaxWordTokens) {
     stored.recent[back] = back < emitted.count ? emitted.tokens[emitted.count - 1 - back] : slot.recent[back - emitted.count];

@@ -10,9 +10,31 @@
 constexpr u32 CountBins = 8192;
 constexpr float CountLimit = 255;
 constexpr float CountGrain = 0x1p-23f;
-// After the bins comes a word that is not 0 if any value was rounded, and one that pads it.
-constexpr u32 RoundedWord = CountBins;
-constexpr u32 CountBytes = 4 * (CountBins + 2);
+static_assert(CountBins * sizeof(u32) == WorkBytes, "the bins fill the work area");
+
+// A binade is the bins of one sign and exponent. A warp reads one at a time, and most are empty.
+constexpr u32 BinadeBins = 128;
+constexpr u32 Binades = CountBins / BinadeBins;
+constexpr u32 BinadesPerWarp = Binades / (Threads / 32);
+
+struct Counting {
+  // rounded is not 0 if any value was.
+  u32 rounded;
+  // top_key is that of the largest value that the block has met so far.
+  int top_key;
+};
+
+__shared__ Counting counting;
+
+// start_counting lies between two barriers.
+INLINE void start_counting() {
+  if (threadIdx.x == 0) counting = {0, key_of(Absent)};
+#pragma unroll
+  for (u32 i = 0; i < WorkBytes / 16; i += Threads) work_area<uint4>()[i + threadIdx.x] = {0, 0, 0, 0};
+}
+
+// is_within_limit reports whether every value that has weight lies within ±255.
+INLINE bool is_within_limit(float top, float scale) { return top <= CountLimit && (-CountLimit - top) * scale < LeastExponent; }
 
 INLINE bool can_count(const Law& law) {
   return law.type == BFloat16 && !law.probs && !law.lenient && !law.sampling.greedy && !is_edited(law) && law.columns == nullptr;
@@ -20,7 +42,7 @@ INLINE bool can_count(const Law& law) {
 
 // Counter adds one thread's values to the bins in the work area.
 struct Counter {
-  u32 bins = shared_address(work_area<u32>());
+  u32 first_bin = shared_address(work_area<u32>());
   u32 rounding = 0;
 
   INLINE void add_pair(u32 pair) {
@@ -31,9 +53,9 @@ struct Counter {
     const u32 scaled = fma_bfloat_pair(clamped, Down, 0);  // Adding 0 turns -0 into 0.
     rounding |= fma_bfloat_pair(scaled, MinusUp, clamped);
     // Each sign moves down to just above the other 12 bits. A value beyond the limit lands in some bin too.
-    const u32 two_bins = (scaled & 0x0fff0fff) | (scaled >> 3 & 0x10001000);
-    increment(__dp2a_lo(two_bins, 4u, bins));
-    increment(__dp2a_lo(two_bins, 4u << 8, bins));
+    const u32 two_bins = __viaddmin_u16x2(scaled, 0x90009000, scaled) & 0x1fff1fff;
+    increment(__dp2a_lo(two_bins, 4u, first_bin));
+    increment(__dp2a_lo(two_bins, 4u << 8, first_bin));
   }
 
   INLINE void add(uint4 pairs) {
@@ -51,9 +73,58 @@ struct Counter {
   }
 
   INLINE void finish() const {
-    if (rounding & 0x7fff7fff) atomicOr(work_area<u32>() + RoundedWord, 1u);
+    if (rounding & 0x7fff7fff) atomicOr(&counting.rounded, 1u);
   }
 };
+
+// Binades are numbered by falling value, and so are the places in each. own_vector returns the index of this lane's four.
+INLINE u32 own_vector(u32 binade) {
+  const u32 index = binade * 32 + lane();
+  return binade < Binades / 2 ? CountBins / 8 - 1 - index : index;
+}
+
+INLINE u32 own_binade(u32 turn) { return turn * (Threads / 32) + warp(); }
+
+INLINE float value_in_place(u32 place) {
+  const u32 bits = place < CountBins / 2 ? CountBins / 2 - 1 - place : 0x8000 + place - CountBins / 2;
+  return times_subnormal(widen(BFloat16, bits), 0x1p103f);
+}
+
+// pool_counts is a meeting that gives each block of the crew the counts of all. Only binades in use are read.
+OUTLINE void pool_counts() {
+  __syncthreads();
+  if (crew.size == 1) return;
+  uint4* vectors = work_area<uint4>();
+  u32 note = counting.rounded << BinadesPerWarp;
+#pragma unroll
+  for (u32 turn = 0; turn < BinadesPerWarp; turn++) {
+    const u32 index = own_vector(own_binade(turn));
+    const uint4 four = vectors[index];
+    if (!__any_sync(AllLanes, four.x | four.y | four.z | four.w)) continue;
+    own_mail().vectors[index] = four;
+    note |= 1 << turn;
+  }
+  if (lane() == 0) own_mail().notes[warp()] = note;
+  meet(crew);
+
+  note = lane() < crew.size ? u32(__ldcg(&mail_of(lane()).notes[warp()])) : 0;
+  const bool rounded = __any_sync(AllLanes, note >> BinadesPerWarp);
+  if (threadIdx.x == 0) counting.rounded = rounded;
+  ROLLED for (u32 turn = 0; turn < BinadesPerWarp; turn++) {
+    const u32 senders = __ballot_sync(AllLanes, note >> turn & 1);
+    if (senders == 0) continue;
+    const u32 index = own_vector(own_binade(turn));
+    const uint4* first = &mail_of(0).vectors[index];
+    uint4 sum = {0, 0, 0, 0};
+#pragma unroll 8
+    for (u32 rank = 0; rank < MaxCrewBlocks; rank++) {
+      const uint4 four = senders >> rank & 1 ? __ldcg(first + rank * (sizeof(BlockScratch) / 16)) : uint4{0, 0, 0, 0};
+      sum = {sum.x + four.x, sum.y + four.y, sum.z + four.z, sum.w + four.w};
+    }
+    vectors[index] = sum;
+  }
+  __syncthreads();
+}
 
 // Measure is what a filter adds up from the largest value down: 1 for each token, or its weight.
 struct Measure {
@@ -63,72 +134,105 @@ struct Measure {
   INLINE u32 of(float value) const { return by_weight ? __float2uint_rn(scales.logit(value)) : 1; }
 };
 
-// Places number the bins by falling value. Each thread has a run of them.
-constexpr u32 RunPlaces = CountBins / Threads;
+// Masses is a warp's view of 32 · N masses in a row, of which each lane holds N.
+template <u32 N>
+struct Masses {
+  u64 own[N];
 
-// bin_in_place is its own inverse.
-INLINE u32 bin_in_place(u32 place) { return place < CountBins / 2 ? CountBins / 2 - 1 - place : place; }
-
-INLINE float value_in_bin(u32 bin) {
-  const u32 bits = (bin & 0xfff) | (bin & 0x1000) << 3;
-  return times_subnormal(widen(BFloat16, bits), 0x1p103f);
-}
-
-OUTLINE u64 mass_of_own_run(Measure measure) {
-  const u32 first_bin = bin_in_place(threadIdx.x * RunPlaces) / RunPlaces * RunPlaces;
-  u64 mass = 0;
-  ROLLED for (u32 turn = 0; turn < RunPlaces / 4; turn++) {
-    // Neighbours start at different places in their runs, and so in different banks.
-    const u32 bin = first_bin + (turn + threadIdx.x / 2) % (RunPlaces / 4) * 4;
-    const uint4 four = work_area<uint4>()[bin / 4];
-    if ((four.x | four.y | four.z | four.w) == 0) continue;
-    const u32 counts[] = {four.x, four.y, four.z, four.w};
+  INLINE u64 own_sum() const {
+    u64 sum = 0;
 #pragma unroll
-    for (u32 i = 0; i < 4; i++) mass += u64(counts[i]) * measure.of(value_in_bin(bin + i));
+    for (const u64 mass : own) sum += mass;
+    return sum;
   }
-  return mass;
+
+  // Passed is the masses before the one at which the running sum exceeds a point, and their sum without and with that one.
+  struct Passed {
+    u32 count;
+    u64 before, through;
+  };
+
+  INLINE Passed pass(u64 point) const {
+    u64 running = running_sum(own_sum()) - own_sum();
+    u32 count = 0;
+    u64 before = 0;
+    u64 through = 0;
+#pragma unroll
+    for (const u64 mass : own) {
+      if (running <= point) {
+        before = running;
+        through = running + mass;
+      }
+      running += mass;
+      count += running <= point;
+    }
+    count = __reduce_add_sync(AllLanes, count);
+    return {count, __shfl_sync(AllLanes, before, count / N), __shfl_sync(AllLanes, through, count / N)};
+  }
+};
+
+INLINE Masses<4> masses_in(u32 binade, Measure measure) {
+  const uint4 v = work_area<uint4>()[own_vector(binade)];
+  Masses<4> masses = binade < Binades / 2 ? Masses<4>{v.w, v.z, v.y, v.x} : Masses<4>{v.x, v.y, v.z, v.w};
+  if (!measure.by_weight) return masses;
+#pragma unroll
+  for (u32 i = 0; i < 4; i++) masses.own[i] = u64(u32(masses.own[i])) * measure.of(value_in_place(binade * BinadeBins + lane() * 4 + i));
+  return masses;
 }
 
-// value_at_point returns the value at which the running mass exceeds a point, given the runs' masses.
-OUTLINE float value_at_point(Measure measure, RunningSum runs, u64 point) {
-  const Crossing run = crossing(runs, point);
-  // Every warp goes through that run for itself.
-  const u32 bin = bin_in_place(run.thread * RunPlaces + lane() % RunPlaces);
-  const u64 mass = lane() < RunPlaces ? u64(work_area<u32>()[bin]) * measure.of(value_in_bin(bin)) : 0;
-  const u32 places_before = __popc(__ballot_sync(AllLanes, running_sum(mass) <= run.rest));
-  return value_in_bin(bin_in_place(run.thread * RunPlaces + places_before));
+// total_of leaves the mass of each binade in the first bins, and returns their sum.
+OUTLINE u64 total_of(Measure measure) {
+  __syncthreads();
+  ROLLED for (u32 turn = 0; turn < BinadesPerWarp; turn++) {
+    const u32 binade = own_binade(turn);
+    const uint4 four = work_area<uint4>()[own_vector(binade)];
+    const bool in_use = __any_sync(AllLanes, four.x | four.y | four.z | four.w);
+    const u64 mass = in_use ? warp_sum(masses_in(binade, measure).own_sum()) : 0;
+    if (lane() == 0) bins[binade] = mass;
+  }
+  __syncthreads();
+  return warp_sum(bins[lane()] + bins[32 + lane()]);
+}
+
+// Cut is the value at which the running mass exceeds a point, and the mass from that value up.
+struct Cut {
+  float value;
+  u64 mass;
+};
+
+// cut_at follows total_of, and takes a point below that total. Every warp finds the answer for itself.
+OUTLINE Cut cut_at(Measure measure, u64 point) {
+  const auto binades = Masses<2>{bins[2 * lane()], bins[2 * lane() + 1]}.pass(point);
+  const auto places = masses_in(binades.count, measure).pass(point - binades.before);
+  return {value_in_place(binades.count * BinadeBins + places.count), binades.before + places.through};
 }
 
 // Counts finds the filters' cut-offs in the bins. See cutoff_of.
 struct Counts {
-  bool rounded = work_area<u32>()[RoundedWord] != 0;
   // doubtful is set once a cut-off has fallen among values that may have been rounded.
   bool doubtful = false;
+  Cut nucleus = {Infinity, 0};
 
   // weigh_alike reports whether all the values in each bin have the same weight.
-  INLINE bool weigh_alike(float top, float least_scale) const {
-    const bool within_limit = top <= CountLimit && (-CountLimit - top) * least_scale < LeastExponent;
-    return within_limit && (!rounded || CountGrain - top == -CountGrain - top);
+  static INLINE bool weigh_alike(float top, float least_scale) {
+    return is_within_limit(top, least_scale) && (counting.rounded == 0 || CountGrain - top == -CountGrain - top);
   }
 
   INLINE float noted(float cutoff) {
-    doubtful |= rounded && fabsf(cutoff) <= CountGrain;
+    doubtful |= counting.rounded != 0 && fabsf(cutoff) <= CountGrain;
     return cutoff;
   }
 
-  INLINE float top_k_cutoff(u32 k) {
-    const RunningSum runs = block_running_sum(mass_of_own_run({}));
-    return runs.total < k ? Absent : noted(value_at_point({}, runs, k - 1));
-  }
+  INLINE float top_k_cutoff(u32 k) { return total_of({}) < k ? Absent : noted(cut_at({}, k - 1).value); }
 
   INLINE float top_p_cutoff(Scales scales, u64 fraction) {
     noted(scales.cutoff);
-    const RunningSum runs = block_running_sum(mass_of_own_run({scales, true}));
-    return noted(value_at_point({scales, true}, runs, top_p_point(runs.total, fraction)));
+    nucleus = cut_at({scales, true}, top_p_point(total_of({scales, true}), fraction));
+    return noted(nucleus.value);
   }
 
-  INLINE u64 total(Scales scales) {
-    noted(scales.cutoff);
-    return block_sum(mass_of_own_run({scales, true}));
+  INLINE u64 total(float top, float cutoff, const Sampling& sampling) {
+    if (noted(cutoff) == nucleus.value && sampling.scale == sampling.filter_scale) return nucleus.mass;
+    return total_of({{top, sampling.scale, cutoff, false}, true});
   }
 };

@@ -4,6 +4,8 @@
 #include "tree.cuh"
 #include "window.cuh"
 
+__shared__ DraftCall drafting;
+
 // Path is how the new draft hangs from the root.
 struct Path {
   Code code;
@@ -42,14 +44,14 @@ INLINE Method drafting_method() {
   return slot.rule == InvariantRule ? Method::Race : Method::TargetOnly;
 }
 
-// Drafting is an open round: the row that the new draft follows, and the draft's own index.
-struct Drafting {
+// NewDraft is an open round. Its parent is the row that the new draft follows, or Dropped if none is to be made.
+struct NewDraft {
   Code code;
-  bool has_work;
-  u32 parent, index;
+  u32 parent = Dropped;
 };
 
-INLINE Drafting open_drafting(const DraftCall& call, u32 round) {
+OUTLINE NewDraft open_drafting(u32 round) {
+  const DraftCall& call = drafting;
   __shared__ Path path;
   const i64 slot_number = call.slots.integer(round);
   const i64 earlier = call.earlier_counts.present() ? call.earlier_counts.integer(round) : call.earlier.width;
@@ -59,7 +61,7 @@ INLINE Drafting open_drafting(const DraftCall& call, u32 round) {
   const bool is_in_array = u64(earlier) <= call.earlier.width;
   const bool is_in_limit = earlier < (has_parents ? grid.max_drafts : min(grid.max_drafts, MaxChainDrafts));
   // The last node is the new draft's, and has only a parent.
-  const u32 row = Threads - 1 - threadIdx.x;
+  const u32 row = threadIdx.x;
   if (is_in_array && is_in_limit && row <= earlier + 1) {
     const int token = row == 0 || row > earlier ? NoToken : narrow_token(call.earlier.integer(round, row - 1));
     const u32 parent = row == 0 ? 0 : has_parents ? parent_row(call.parents.integer(round, row - 1), row - 1) : row - 1;
@@ -77,38 +79,41 @@ INLINE Drafting open_drafting(const DraftCall& call, u32 round) {
   const u32 parent = node_at(rows).parent;
   if (threadIdx.x == 0) {
     path = follow_path(parent);
-    current = {OK, drafting_method(), true, false, false, rows};
+    current = {OK, drafting_method(), round};
+    current.drafting = true;
+    current.node_count = rows;
   }
   __syncthreads();
   if (path.code != OK || !path.is_made) return {path.code};
   link_siblings(parent, rows);
-  __syncthreads();
-  return {OK, true, parent, u32(earlier)};
+  if (slot.penalizes && slot.filters_drafts) index_seen();
+  return {OK, parent};
 }
 
-// make_draft returns NoToken if the siblings and the settings leave none. Only the team's first block has the token.
-INLINE int make_draft(const Drafting& drafting) {
-  const Summary& summary = node_at(drafting.parent).p;
-  if (team.rank != 0 || !has_mass(summary.scales.top, false)) return NoToken;
+// make_draft is for the team's first block. It returns NoToken if the siblings and the settings leave none.
+INLINE int make_draft(u32 parent) {
+  const Summary& summary = node_at(parent).p;
+  if (!has_mass(summary.scales.top, false)) return NoToken;
   if (current.method == Method::Greedy) return summary.winner;
-  const Draw draw = open_draw(drafting.parent, {0, true});
-  if (current.method == Method::Race) return race_token(draw);
-  return draw_token(draw, random_bits(slot.seed, slot.draft_rounds, drafting.index + 1, ForDraft));
+  open_draw(parent, {0, true}, false);
+  if (current.method == Method::Race) return race_token();
+  // The draw has the number of the row after the new draft.
+  return draw_token(random_bits(slot.seed, slot.draft_rounds, current.node_count, ForDraft));
 }
 
-INLINE void draft_round(const DraftCall& call, u32 round) {
-  const Drafting drafting = open_drafting(call, round);
-  Code code = drafting.code;
+INLINE void draft_round(u32 round) {
+  const NewDraft draft = open_drafting(round);
+  if (draft.parent != Dropped) summarize_row(draft.parent);
+  if (team.rank != 0) return;
+  Code code = draft.code;
   int token = NoToken;
-  if (drafting.has_work) {
-    summarize_window(drafting.parent, 1);
-    token = make_draft(drafting);
-    const Node& node = node_at(drafting.parent);
+  if (draft.parent != Dropped) {
+    token = make_draft(draft.parent);
+    const Node& node = node_at(draft.parent);
     // A law with mass and no siblings gives a token, unless its row changed while it was read.
     const bool lost_token = token == NoToken && node.p.scales.top != Absent && node.first_child == 0;
     if (node.p.scales.top == Infinity || lost_token) code = BadValue;
   }
-  if (team.rank != 0) return;
-  if (threadIdx.x == 0) call.tokens.set_integer(round, 0, token);
-  if (call.errors.present()) write_code(call.errors, round, code);
+  if (threadIdx.x == 0) drafting.tokens.set_integer(round, 0, token);
+  if (drafting.errors.present()) write_code(drafting.errors, round, code);
 }

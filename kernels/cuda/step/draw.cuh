@@ -5,49 +5,41 @@
 #include "../common/race.cuh"
 #include "tiles.cuh"
 
-// Draw is the weights that a token is taken from.
-struct Draw {
-  Weighing weighing;
-  const u64* tiles;
-  // without is the first of some siblings whose tokens count as weighing 0, or 0.
-  u32 without;
-
-  // tile_weight is that of the tile that has this thread's number.
-  INLINE u64 tile_weight() const {
-    u64 weight = own_tile_weight(tiles);
-    for (u32 row = without; row != 0; row = node_at(row).sibling) {
-      const Node& node = node_at(row);
-      if (node.token / TileTokens == threadIdx.x) weight -= min(weight, u64(weighing.p.weight(node.target_value)));
-    }
-    return weight;
+// drawn_tile_weight is that of the tile that has this thread's number, less the tokens that are left out.
+INLINE u64 drawn_tile_weight() {
+  u64 left_out = 0;
+  const u64 weight = own_tile_weight();
+  for (u32 row = draw.without; row != 0; row = node_at(row).sibling) {
+    const Node& node = node_at(row);
+    if (node.token / TileTokens == threadIdx.x) left_out += draw.p.weight(node.target_value);
   }
-};
+  return weight - min(weight, left_out);
+}
 
 // weights_in_tile returns those of the chunk that has this thread's number in a tile, or zeros.
-OUTLINE Weights weights_in_tile(const Draw& draw, u32 tile) {
+OUTLINE Weights weights_in_tile(u32 tile) {
   const u32 chunk = tile * TileChunks + threadIdx.x;
   if (threadIdx.x >= TileChunks) return {};
-  if (draw.weighing.beta != 0) {
+  if (draw.beta != 0) {
     if (subtracted_law.plain.holds(chunk)) prefetch(Reader(subtracted_law).first_vector(chunk));
     const Values p = lone_values(main_law, chunk);
-    return residual_weights(p, lone_values(subtracted_law, chunk), draw.weighing);
+    return residual_weights(p, lone_values(subtracted_law, chunk));
   }
-  Weights weights = weights_of(lone_values(main_law, chunk), draw.weighing.p);
+  Weights weights = weights_of(lone_values(main_law, chunk), Scales(draw.p));
   for (u32 row = draw.without; row != 0; row = node_at(row).sibling) {
+    const u32 place = place_of(node_at(row), chunk);
 #pragma unroll
-    for (u32 i = 0; i < ChunkTokens; i++) {
-      if (chunk * ChunkTokens + i == u32(node_at(row).token)) weights.of[i] = 0;
-    }
+    for (u32 i = 0; i < ChunkTokens; i++) weights.of[i] = place >> i & 1 ? 0 : weights.of[i];
   }
   return weights;
 }
 
 // draw_token returns NoToken if nothing has weight, or if the row has changed since its tiles were weighed.
-OUTLINE int draw_token(const Draw& draw, u64 random) {
-  const RunningSum tiles = block_running_sum(draw.tile_weight());
+OUTLINE int draw_token(u64 random) {
+  const RunningSum tiles = block_running_sum(drawn_tile_weight());
   if (tiles.total == 0) return NoToken;
   const Crossing tile = crossing(tiles, draw_point(tiles.total, random));
-  const Weights weights = weights_in_tile(draw, tile.thread);
+  const Weights weights = weights_in_tile(tile.thread);
   const RunningSum chunks = block_running_sum(weights.sum());
 
   // The token is the one whose share of the running sum holds the rest of the point.
@@ -67,13 +59,13 @@ OUTLINE u64 entrant_rank(u64 weight, u32 position, u32 entrant) {
 }
 
 // race_token is rowop.Race, for the token that follows the main law's row.
-OUTLINE int race_token(const Draw& draw) {
+OUTLINE int race_token() {
   static_assert(TileTokens == RaceGroupTokens, "a tile is a group of the race");
   const u32 position = slot.length + node_at(main_law.row).depth;
-  const u64 best_group = block_max(entrant_rank(draw.tile_weight(), position, RaceGroupBit | threadIdx.x));
+  const u64 best_group = block_max(entrant_rank(drawn_tile_weight(), position, RaceGroupBit | threadIdx.x));
   if (best_group == 0) return NoToken;
   const u32 tile = ranked_token(best_group) & ~RaceGroupBit;
-  const Weights weights = weights_in_tile(draw, tile);
+  const Weights weights = weights_in_tile(tile);
   u64 best = 0;
 #pragma unroll
   for (u32 i = 0; i < ChunkTokens; i++) {

@@ -2,10 +2,24 @@
 #pragma once
 
 #include "law.cuh"
+#include "seen.cuh"
 
 // Values are those of a chunk's tokens.
 struct Values {
   float of[ChunkTokens];
+
+  // Registers have no addresses, so a place that is known only at run time is given as a bit.
+  INLINE float at(u32 place) const {
+    float value = 0;
+#pragma unroll
+    for (u32 i = 0; i < ChunkTokens; i++) value = place >> i & 1 ? of[i] : value;
+    return value;
+  }
+
+  INLINE void set(u32 places, float value) {
+#pragma unroll
+    for (u32 i = 0; i < ChunkTokens; i++) of[i] = places >> i & 1 ? value : of[i];
+  }
 };
 
 // WordBans are the bad words whose prefix ends the text before the open row. Words with equal prefixes lie together
@@ -42,11 +56,23 @@ OUTLINE void find_word_bans(u32 row) {
   }
 }
 
-// open_law makes a row the main law. With a q to subtract, it opens that too.
-INLINE void open_law(u32 row, Role role, bool subtracts_q = false) {
+// SpareThread is in a warp that describes no law.
+constexpr u32 SpareThread = 64;
+
+// describe is for one thread.
+OUTLINE void describe(Law& law, u32 row, Role role) { law = law_of(row, role); }
+
+// open_law makes a row the main law, which the blocks of a group will share. It may open the row's q too.
+// One thread describes each law. Meanwhile, all run a function that sets up the caller's own shared state.
+template <class Meanwhile>
+INLINE void open_law(u32 row, Role role, const Group& group, bool subtracts_q, Meanwhile meanwhile) {
   __syncthreads();
-  if (threadIdx.x == 0) describe(main_law, row, role);
+  if (threadIdx.x == 0) {
+    describe(main_law, row, role);
+    own_chunks = share_of(group, main_law.width);
+  }
   if (threadIdx.x == 32 && subtracts_q) describe(subtracted_law, row, Role::Draft);
+  meanwhile();
   if (slot.words.count > 0) find_word_bans(row);
   __syncthreads();
 }
@@ -74,59 +100,56 @@ INLINE void for_each_edited_token(const Law& law, Visit visit) {
   }
 }
 
-// for_each_in_chunk visits the entries of a sorted list that fall in a chunk, each with its place there.
-template <class Entry, class Visit>
-INLINE void for_each_in_chunk(const Entry* entries, u32 count, u32 chunk, Visit visit) {
+// places_in returns a bit for each token of a chunk that a sorted list holds.
+template <class Entry>
+INLINE u32 places_in(List<Entry> list, u32 chunk) {
   const u32 first_token = chunk * ChunkTokens;
-  ROLLED for (u32 i = first_from(entries, count, first_token); i < count; i++) {
-    const Entry entry = entries[i];
-    const u32 place = entry.token - first_token;
-    if (place >= ChunkTokens) return;
-    visit(entry, place);
+  u32 places = 0;
+  ROLLED for (u32 i = first_from(list, first_token); i < list.count; i++) {
+    const u32 place = list.at[i].token - first_token;
+    if (place >= ChunkTokens) break;
+    places |= 1 << place;
   }
+  return places;
 }
 
-// ChunkEdits has a rowop.Edit for each token of a chunk. One that is unseen and has no bias changes nothing.
-struct ChunkEdits {
-  int counts[ChunkTokens];
-  float biases[ChunkTokens];
+// place_of returns the bit of a node's token in a chunk, or 0.
+INLINE u32 place_of(const Node& node, u32 chunk) { return node.token / ChunkTokens == chunk ? 1 << node.token % ChunkTokens : 0; }
 
-  INLINE void add_history(u32 row, u32 chunk) {
-    for_each_in_chunk(slot.seen.at, slot.seen.count, chunk, [&](TokenCount seen, u32 place) { counts[place] = seen.count; });
-    for (; row != 0; row = node_at(row).parent) {
-      const u32 place = node_at(row).token - chunk * ChunkTokens;
-      if (place < ChunkTokens) counts[place] = max(counts[place], 0) + 1;
+// banned_places returns a bit for each token of a chunk that a bad word bans, or that a sibling has taken.
+OUTLINE u32 banned_places(const Law& law, u32 chunk) {
+  u32 places = 0;
+  ROLLED for (u32 length = 1; law.has_edits && slot.words.count > 0 && length < MaxWordTokens; length++) {
+    const Span words = word_bans.of_length[length];
+    if (words.begin < words.end) places |= places_in(List<const Word>{slot.words.at + words.begin, words.end - words.begin}, chunk);
+  }
+  for (u32 child = law.bans_children ? node_at(law.row).first_child : 0; child != 0; child = node_at(child).sibling) {
+    places |= place_of(node_at(child), chunk);
+  }
+  return places;
+}
+
+// changed_places returns a bit for each token of a chunk that has a bias or a penalty.
+INLINE u32 changed_places(const Law& law, u32 chunk) {
+  u32 places = places_in(law.bias, chunk);
+  if (!slot.penalizes) return places;
+  for (u32 row = law.row; row != 0; row = node_at(row).parent) places |= place_of(node_at(row), chunk);
+  return places | places_in(seen_near(chunk * ChunkTokens), chunk);
+}
+
+// changed returns a value after its token's bias and penalties.
+INLINE float changed(const Law& law, int token, float value) {
+  const TokenBias* bias = find(law.bias, token);
+  int count = Unseen;
+  if (slot.penalizes) {
+    if (const TokenCount* seen = find(seen_near(token), token)) count = seen->count;
+    for (u32 row = law.row; row != 0; row = node_at(row).parent) {
+      if (node_at(row).token == token) count = max(count, 0) + 1;
     }
   }
+  return edited(slot.penalties, value, count, bias == nullptr ? 0 : bias->bias);
+}
 
-  INLINE void ban_words(u32 chunk) {
-    ROLLED for (const Span words : word_bans.of_length) {
-      if (words.begin >= words.end) continue;
-      for_each_in_chunk(slot.words.at + words.begin, words.end - words.begin, chunk, [&](Word, u32 place) { biases[place] = Absent; });
-    }
-  }
-
-  INLINE void ban_children(u32 row, u32 chunk) {
-    for (u32 child = node_at(row).first_child; child != 0; child = node_at(child).sibling) {
-      const u32 place = node_at(child).token - chunk * ChunkTokens;
-      if (place < ChunkTokens) biases[place] = Absent;
-    }
-  }
-};
-
-INLINE void apply_edits(const Law& law, u32 chunk, Values& values) {
-  ChunkEdits edits;
-#pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) {
-    edits.counts[i] = Unseen;
-    edits.biases[i] = 0;
-  }
-  if (law.has_edits) {
-    if (slot.penalizes) edits.add_history(law.row, chunk);
-    for_each_in_chunk(law.bias.at, law.bias.count, chunk, [&](TokenBias entry, u32 place) { edits.biases[place] = entry.bias; });
-    if (slot.words.count > 0) edits.ban_words(chunk);
-  }
-  if (law.bans_children) edits.ban_children(law.row, chunk);
-#pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = edited(slot.penalties, values.of[i], edits.counts[i], edits.biases[i]);
+INLINE u32 bans_in(const Law& law, u32 chunk) {
+  return law.bans_children || (law.has_edits && slot.words.count > 0) ? banned_places(law, chunk) : 0;
 }

@@ -14,9 +14,6 @@ INLINE float cutoff_of(const Sampling& sampling, float top, Search& search) {
   return fmaxf(cutoff, search.top_p_cutoff({top, sampling.filter_scale, before_top_p, false}, sampling.top_p));
 }
 
-// least_scale is the one of a law's two scales under which more tokens have weight.
-INLINE float least_scale(const Sampling& sampling) { return fminf(sampling.scale, sampling.filter_scale); }
-
 // Range is the keys from low to high, both included.
 struct Range {
   int low, high;
@@ -24,14 +21,19 @@ struct Range {
 
 // sum_bins is a pass of the crew that gives each thread the mass of 2^shift keys, from the top of the range down.
 OUTLINE u64 sum_bins(Measure measure, Range range, u32 shift, const u16* peaks) {
-  u64* bins = work_area<u64>();
-  clear_work_area(8 * Threads);
-  for_each_value_from(value_of(range.low), peaks, own_chunks(crew, main_law.width), [&](float value, u32) {
+  clear_bins();
+  for_each_value_from(value_of(range.low), peaks, own_chunks, [&](float value, u32) {
     const int key = key_of(value);
     if (key >= range.low && key <= range.high) add_to(bins + ((u32(range.high) - u32(key)) >> shift), measure.of(value));
   });
-  add_up_in_crew(Threads);
-  return bins[threadIdx.x];
+  __syncthreads();
+  if (crew.size == 1) return bins[threadIdx.x];
+  own_mail().words()[threadIdx.x] = bins[threadIdx.x];
+  meet(crew);
+  u64 sum = 0;
+#pragma unroll 8
+  for (u32 rank = 0; rank < crew.size; rank++) sum += __ldcg(mail_of(rank).words() + threadIdx.x);
+  return sum;
 }
 
 // narrow_to_point returns the value at which the running mass exceeds a point, or Absent if those from least up weigh
@@ -43,14 +45,14 @@ OUTLINE float narrow_to_point(Measure measure, u64 point, float least, float gue
     const u32 width_bits = 32 - __clz(u32(range.high) - u32(range.low));
     const u32 shift = width_bits > 9 ? width_bits - 9 : 0;
     static_assert(Threads == 1 << 9, "each thread has a bin");
-    const RunningSum bins = block_running_sum(sum_bins(measure, range, shift, peaks));
-    if (bins.total <= point) {
+    const RunningSum sums = block_running_sum(sum_bins(measure, range, shift, peaks));
+    if (sums.total <= point) {
       if (range.low == lowest) return Absent;
-      point -= bins.total;
+      point -= sums.total;
       range = {lowest, range.low - 1};
       continue;
     }
-    const Crossing bin = crossing(bins, point);
+    const Crossing bin = crossing(sums, point);
     point = bin.rest;
     range.high = u32(range.high) - (bin.thread << shift);
     if (shift == 0) return value_of(range.high);
@@ -58,9 +60,9 @@ OUTLINE float narrow_to_point(Measure measure, u64 point, float least, float gue
   }
 }
 
-// A shortlist may take twice the tokens asked for. For top-p alone, it asks for more than most nuclei hold.
-constexpr u32 MaxListedTopK = Threads / 2;
-constexpr u32 ListedNucleus = 96;
+// A shortlist takes two or three times the tokens asked for. For top-p alone, it asks for more than most nuclei hold.
+constexpr u32 MaxListedTopK = Threads / 4;
+constexpr u32 ListedNucleus = 64;
 
 // Passes finds the filters' cut-offs in any row: in a shortlist if that reaches far enough, or else by narrowing.
 struct Passes {
@@ -68,40 +70,47 @@ struct Passes {
   float top;
   // No value below least has weight. The shortlist has all those from bound up, if it has room.
   float least, bound;
-  u32 own_peak;
+  // early_total is top-p's, if that does not wait for top-k. Else it is 0.
+  u64 early_total;
+  Above above;
 
   INLINE Passes(RowScratch* scratch, float top) : scratch(scratch), top(top) {
     const Sampling& sampling = main_law.sampling;
     const u32 wanted = sampling.top_k == 0 ? ListedNucleus : min(sampling.top_k, MaxListedTopK);
     least = weightless_below(top, least_scale(sampling));
-    own_peak = highest_own_peak(scratch->peaks());
-    bound = bound_of_best(wanted, own_peak, least);
-    list_tokens_from(least_rank_of(bound), scratch->peaks(), own_chunks(crew, main_law.width));
-    pool_shortlists();
+    bound = bound_of_best(wanted, highest_own_peak(scratch->peaks()), least);
+    list_tokens_from(least_rank_of(bound), scratch->peaks(), own_chunks);
+    const float min_p = sampling.order == TopPLast ? min_p_cutoff(top, sampling.floor) : Absent;
+    const bool totals = sampling.top_k == 0 && bound > fmaxf(min_p, least);
+    early_total = pool_shortlists(totals ? own_total({top, sampling.filter_scale, min_p, false}) : 0);
+    above = has_room() ? listed_above({top, sampling.filter_scale, Absent, false}) : Above{};
   }
 
-  INLINE bool lists_all_from(float value) const { return shortlist.count <= Threads && bound <= fmaxf(value, least); }
+  static INLINE bool has_room() { return shortlist.count <= Threads; }
+  INLINE bool lists_all_from(float value) const { return has_room() && bound <= fmaxf(value, least); }
+  INLINE u64 own_total(Scales scales) const { return block_sum(weigh_tiles(scales, scratch->peaks(), scratch->tiles)); }
 
   INLINE float narrow(Measure measure, u64 point) const {
-    return narrow_to_point(measure, point, least, bound_of_best(Threads, own_peak, least), top, scratch->peaks());
+    const float guess = bound_of_best(Threads, highest_own_peak(scratch->peaks()), least);
+    return narrow_to_point(measure, point, least, guess, top, scratch->peaks());
+  }
+
+  // listed_weight is the weight of all the tokens from the scales' cut-off up, if the list has them all.
+  static INLINE u64 listed_weight(Scales scales) {
+    return block_sum(has_room() && is_listed() ? Measure{scales, true}.of(listed_value()) : 0);
   }
 
   INLINE float top_k_cutoff(u32 k) const {
-    if (shortlist.count <= Threads && shortlist.count >= k) return listed_at_point({}, k - 1);
+    if (has_room() && shortlist.count >= k) return lowest_listed(above.count < k);
     return lists_all_from(least) ? Absent : narrow({}, k - 1);
   }
 
   INLINE float top_p_cutoff(Scales scales, u64 fraction) const {
     const Measure measure = {scales, true};
-    const u64 listed = block_sum(shortlist.count <= Threads && is_listed() ? measure.of(listed_value()) : 0);
-    const u64 point = top_p_point(lists_all_from(scales.cutoff) ? listed : total(scales), fraction);
-    return listed > point ? listed_at_point(measure, point) : narrow(measure, point);
-  }
-
-  INLINE u64 total(Scales scales) const {
-    const u64 own = block_sum(weigh_own_tiles(crew, {scales}, scratch->peaks(), scratch->tiles));
-    if (threadIdx.x == 0) work_area<u64>()[0] = own;
-    add_up_in_crew(1);
-    return work_area<u64>()[0];
+    const u64 listed = listed_weight(scales);
+    u64 total = lists_all_from(scales.cutoff) ? listed : early_total;
+    if (total == 0) total = crew_sum(own_total(scales));
+    const u64 point = top_p_point(total, fraction);
+    return listed > point ? lowest_listed(above.weight <= point) : narrow(measure, point);
   }
 };

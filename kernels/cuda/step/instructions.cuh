@@ -30,6 +30,13 @@ INLINE uint4 load_now(const uint4* at) {
   return v;
 }
 
+// load_published is the same for __ldcg.
+INLINE u64 load_published(const u64* at) {
+  u64 word;
+  asm volatile("ld.global.cg.u64 %0, [%1];" : "=l"(word) : "l"(at) : "memory");
+  return word;
+}
+
 INLINE float max_keeping_nan(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -45,6 +52,7 @@ INLINE u32 poll(const u32* word) {
 }
 
 INLINE uint4 load_now(const uint4* at) { return *at; }
+INLINE u64 load_published(const u64* at) { return *at; }
 INLINE float max_keeping_nan(float a, float b) { return a != a || a > b ? a : b; }
 
 #endif

@@ -12,7 +12,7 @@ constexpr u32 Threads = 512;
 constexpr u32 MaxVocab = 1 << 20;
 constexpr u32 MaxChainDrafts = 64;
 constexpr u32 MaxNodes = 257;
-constexpr u32 MaxWindowRows = 64;
+constexpr u32 MaxWindowRows = 32;
 // MaxWordTokens is the longest bad word.
 constexpr u32 MaxWordTokens = 64;
 
@@ -145,11 +145,11 @@ struct Grid {
   u32 max_drafts;
   // host_polls makes a round's code the last of its results that the host sees.
   bool host_polls;
-  // team_blocks work on each round. If it is above 1, there is a team for every round.
+  // team_blocks work on each round. All the blocks of the launch must be on the card at once.
   u32 team_blocks;
   // window_rows is how many rows a team summarises at once. It is at most team_blocks and MaxWindowRows.
   u32 window_rows;
-  // counting_blocks is the largest crew that counts bfloat16 values.
+  // counting_blocks is the largest crew that counts bfloat16 values just to total them.
   u32 counting_blocks;
 };
 

@@ -36,11 +36,15 @@ struct Law {
   Span plain;
 };
 
-// subtracted_law is the q of a residual.
+// subtracted_law is the q of a residual. own_chunks is this block's share of the main law.
 __shared__ Law main_law, subtracted_law;
+__shared__ Span own_chunks;
 
 INLINE Sampling unfiltered(float scale) { return {0, scale, scale, Absent, 0, TopPLast, false}; }
 INLINE bool has_filter(const Sampling& sampling) { return sampling.floor != Absent || sampling.top_k != 0 || sampling.top_p != 0; }
+
+// least_scale is the one of a law's two scales under which more tokens have weight.
+INLINE float least_scale(const Sampling& sampling) { return fminf(sampling.scale, sampling.filter_scale); }
 
 INLINE bool slot_has_edits() { return slot.penalizes || slot.early_bias.count > 0 || slot.words.count > 0; }
 
@@ -81,12 +85,11 @@ INLINE void describe_draft(Law& law, const Node& node, Role role) {
   }
 }
 
-// describe is for one thread.
-OUTLINE void describe(Law& law, u32 row, Role role) {
+INLINE Law law_of(u32 row, Role role) {
   const Node& node = node_at(row);
   const bool is_target = role == Role::Target || role == Role::Reported;
   const Row& values = is_target ? node.logits : node.draft_row;
-  law = {};
+  Law law = {};
   law.values = values.at;
   law.type = values.type;
   law.width = min(values.width, slot.vocab);
@@ -100,6 +103,7 @@ OUTLINE void describe(Law& law, u32 row, Role role) {
   const u32 whole_chunks = law.columns == nullptr ? law.width / ChunkTokens : 0;
   const u32 margin = u64(law.values) % 16 != 0;
   if (whole_chunks > 2 * margin) law.plain = {margin, whole_chunks - margin};
+  return law;
 }
 
 INLINE Scales scales_of(const Law& law, float top, float cutoff) {

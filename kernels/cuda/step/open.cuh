@@ -4,12 +4,12 @@
 #include "team.cuh"
 #include "tree.cuh"
 
-// Place is where a round lies in the call. It is the same in every thread.
+// Place is where a round lies in the call. But for its last field, it is the same in every thread.
 struct Place {
   u32 round;
   i64 slot, first_row, drafts;
   bool has_draft_rows, commits;
-  // repeats_slot is set if an earlier round has the same slot.
+  // repeats_slot is set in the threads that found an earlier round with the same slot.
   bool repeats_slot;
 
   // entry returns the index of the round's first draft, or of its first draft row.
@@ -32,13 +32,11 @@ INLINE Place find_place(const VerifyCall& call, u32 round) {
     place.first_row = clamped(call.row_starts.integer(round), -1);
     place.drafts = clamped(call.row_starts.integer(round + 1), -1) - place.first_row - 1;
   }
-  bool repeats = false;
   u64 earlier_drafts = 0;
   ROLLED for (u32 earlier = threadIdx.x; earlier < round; earlier += Threads) {
     if (has_counts) earlier_drafts += clamped(call.draft_counts.integer(earlier), 0);
-    repeats |= call.slots.integer(earlier) == place.slot;
+    place.repeats_slot |= call.slots.integer(earlier) == place.slot;
   }
-  place.repeats_slot = __syncthreads_or(repeats);
   if (has_counts && round > 0) place.first_row = round + block_sum(earlier_drafts);
   return place;
 }
@@ -82,44 +80,62 @@ INLINE bool has_room_for_reports(const VerifyCall& call) {
   return slot.alternatives <= call.top_tokens.width && slot.chosen.count <= call.chosen_logprobs.width;
 }
 
-INLINE Method method_of(bool reads_q, bool is_chain) {
+INLINE Method method_of(bool reads_q) {
   if (node_at(0).finish != NotFinished) return Method::Nothing;
   if (slot.target.greedy) return Method::Greedy;
   if (slot.rule == InvariantRule) return Method::Race;
   if (!reads_q) return Method::TargetOnly;
   if (slot.rule == TokenRule) return Method::Rejection;
-  return is_chain ? Method::Block : Method::Traversal;
+  return tree.is_chain() ? Method::Block : Method::Traversal;
 }
 
-// open_round loads the slot and the nodes. It returns the round as current is to hold it.
-INLINE Round open_round(const VerifyCall& call, const Place& place) {
-  if (place.slot == NoSlot) return {OK};
-  if (u64(place.slot) >= grid.slot_count) return {UnknownRequest};
-  const u32 row = threadIdx.x;
-  const Code placed = check_place(call, place);
-  // The nodes' threads are not the first, so that their loads and the slot's wait together.
-  const u32 read_row = Threads - 1 - threadIdx.x;
-  if (placed == OK && read_row <= place.drafts) node_at(read_row) = read_node(call, place, read_row);
+// load_round loads the slot and the nodes, and makes the checks that need no tree.
+INLINE Code load_round(const VerifyCall& call, const Place& place) {
+  if (u64(place.slot) >= grid.slot_count) return UnknownRequest;
+  // The slot's threads are not the nodes', so that their loads wait together.
   load_slot(grid.slots + place.slot);
-  __syncthreads();
-  if (slot.vocab == 0) return {UnknownRequest};
-  if (place.repeats_slot) return {OutOfOrder};
-  if (placed != OK) return {placed};
-  if (!has_room_for_reports(call)) return {BadShape};
+  const Code placed = check_place(call, place);
+  if (placed == OK && threadIdx.x <= place.drafts) node_at(threadIdx.x) = read_node(call, place, threadIdx.x);
+  if (threadIdx.x == 0) clear_tree();
+  const bool repeats_slot = __syncthreads_or(place.repeats_slot);
+  if (slot.vocab == 0) return UnknownRequest;
+  if (repeats_slot) return OutOfOrder;
+  if (placed != OK) return placed;
+  return has_room_for_reports(call) ? OK : BadShape;
+}
 
+// check_tree is for the root's thread.
+INLINE Code check_tree(const VerifyCall& call, const Place& place) {
+  if (tree.code() != OK) return tree.code();
+  const bool checks_draft_rows = place.has_draft_rows && tree.last_row > 0 && slot.rule != InvariantRule;
+  return tree.depth >= call.tokens.width || (checks_draft_rows && !fits_map(node_at(0).draft_row)) ? BadShape : OK;
+}
+
+// open_round sets current, the slot and the nodes. They are there after the next barrier.
+INLINE void open_round(const VerifyCall& call, u32 round) {
+  const Place place = find_place(call, round);
+  const Code code = place.slot == NoSlot ? OK : load_round(call, place);
+  if (place.slot == NoSlot || code != OK) {
+    if (threadIdx.x == 0) current = {code, Method::Nothing, round};
+    return;
+  }
   const bool were_sampled = place.has_draft_rows && (call.draft_rows_are_probs || !slot.draft.greedy);
   const bool may_read_q = were_sampled && !slot.target.greedy && slot.rule != InvariantRule;
   const u32 padded_width = max(call.logits.width, place.has_draft_rows ? call.draft_rows.width : 0);
-  const Tree tree = grow_tree(u32(place.drafts) + 1, padded_width, may_read_q, call.parents.present());
-  if (tree.code != OK) return {tree.code};
-  if (tree.depth >= call.tokens.width) return {BadShape};
-  const bool checks_draft_rows = place.has_draft_rows && tree.node_count > 1 && slot.rule != InvariantRule;
-  if (checks_draft_rows && !fits_map(node_at(0).draft_row)) return {BadShape};
+  const u32 rows = u32(place.drafts) + 1;
+  grow_tree(rows, padded_width, may_read_q, call.parents.present());
 
-  const bool reads_q = may_read_q && tree.node_count > 1;
-  if (row < tree.node_count && tree.node_count > 1 && !slot.target.greedy) {
-    node_at(row).uniform = uniform(random_bits(slot.seed, slot.draft_rounds, row, ForAcceptance));
+  const u32 row = Threads - 1 - threadIdx.x;
+  if (row < rows) node_at(row).uniform = uniform(random_bits(slot.seed, slot.draft_rounds, row, ForAcceptance));
+  if (threadIdx.x != 0) return;
+  Round opened = {check_tree(call, place), Method::Nothing, round};
+  if (opened.code == OK) {
+    opened.reads_q = may_read_q && tree.last_row > 0;
+    opened.method = method_of(opened.reads_q);
+    opened.stored = place.commits ? grid.slots + place.slot : nullptr;
+    opened.is_chain = tree.is_chain();
+    opened.draft_rows_are_probs = call.draft_rows_are_probs;
+    opened.node_count = tree.last_row + 1;
   }
-  __syncthreads();
-  return {OK, method_of(reads_q, tree.is_chain), false, reads_q, call.draft_rows_are_probs, tree.node_count};
+  current = opened;
 }

@@ -27,7 +27,7 @@ struct Node {
   Finish finish;
   Row logits, mask, draft_row;
 
-  bool has_p, has_q;
+  bool is_faulty, has_p, has_q;
   // bans_stops is set while min_tokens bans the stop tokens in this row.
   bool bans_stops;
   // job numbers the job that summarised p.
@@ -39,8 +39,8 @@ struct Node {
   // The rest is the rule's. See rules.cuh.
   double uniform, weight, beta;
   u64 left_total, draft_total;
-  u16 next_child;
-  bool checked, deleted;
+  u16 next_child, taken;
+  bool is_valid, deleted;
 };
 
 static_assert(sizeof(Node) == 192, "step_layout.go must follow");
@@ -48,7 +48,10 @@ static_assert(sizeof(Node) == 192, "step_layout.go must follow");
 struct Round {
   Code code;
   Method method;
-  bool drafting;
+  // index is the round's in the call. stored is its slot, or null if it is not to be committed.
+  u32 index;
+  Slot* stored;
+  bool drafting, is_chain;
   // reads_q is set if the method reads draft rows.
   bool reads_q, draft_rows_are_probs;
   // node_count covers the rows up to the last that can be reached.
@@ -70,8 +73,7 @@ INLINE bool is_early(u32 depth) { return slot.length + depth < slot.min_tokens; 
 
 // finish_after says whether the output ends if the round emits this many tokens, the last as given.
 INLINE Finish finish_after(int token, u32 emitted) {
-  const u32 i = first_from(slot.stops.at, slot.stops.count, token);
-  if (i < slot.stops.count && slot.stops.at[i] == token) return FinishStop;
+  if (find(slot.stops, token) != nullptr) return FinishStop;
   return slot.length + emitted >= slot.max_tokens ? FinishLength : NotFinished;
 }
 

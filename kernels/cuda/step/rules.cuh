@@ -25,6 +25,32 @@ enum class Request : u32 {
   Fail,
 };
 
+// taken_child returns the draft that stands after a summarised row, or 0, under the rules that need no more than that
+// row. Greedy and invariant take the one that equals the winner. Target-only, for drafts that have no law, takes the
+// first at which the running sum of p passes one draw.
+INLINE u32 taken_child(const Node& node) {
+  u64 running = 0;
+  for (u32 child = node.first_child; child != 0; child = node_at(child).sibling) {
+    if (current.method == Method::TargetOnly) {
+      running += node.p.scales.weight(node_at(child).target_value);
+      if (node.uniform < double(running) / double(node.p.total)) return child;
+    } else if (node_at(child).token == node.p.winner) {
+      return child;
+    }
+  }
+  return 0;
+}
+
+// prepare follows a row's summaries. It needs no other row, so a thread for each row of a window runs it at once.
+INLINE void prepare(Node& node) {
+  if (node.is_valid) return;  // The row was read again, for its scratch.
+  const float top = node.p.scales.top;
+  node.is_valid = top != Infinity && top != Absent && (!node.has_q || node.q.total != 0);
+  node.left_total = node.p.total;
+  node.draft_total = node.q.total;
+  if (node.is_valid && !current.reads_q) node.taken = taken_child(node);
+}
+
 struct Decision {
   Request request;
   // row is the node that the rule stands on.
@@ -41,11 +67,10 @@ struct Decision {
 
   INLINE void decide() {
     switch (current.method) {
-      case Method::TargetOnly: target_only(); break;
       case Method::Rejection: rejection(); break;
       case Method::Block: block(); break;
       case Method::Traversal: traversal(); break;
-      default: follow_winners();
+      default: follow();
     }
   }
 
@@ -69,22 +94,15 @@ struct Decision {
 
   // has_laws reports whether this row's p and q are summarised and valid. A row fails the round only here, so one
   // that was read ahead in vain never does.
-  OUTLINE bool has_laws() {
+  INLINE bool has_laws() {
     Node& node = here();
-    if (node.checked) return true;
-    if (node.has_p && node.p.scales.top == Absent && node.bans_stops && node.mask.at != nullptr) {
-      // The grammar wins over min_tokens.
-      node.bans_stops = false;
-      node.has_p = false;
-    }
+    if (node.is_valid) return true;
     if (!node.has_p) return ask(Request::Summarize);
-    if (node.p.scales.top == Infinity) return fail(BadValue);
-    if (node.p.scales.top == Absent) return fail(NoTokenAllowed);
-    if (node.has_q && node.q.total == 0) return fail(BadValue);
-    node.left_total = node.p.total;
-    node.draft_total = node.q.total;
-    node.checked = true;
-    return true;
+    if (node.p.scales.top != Absent) return fail(BadValue);
+    if (!node.bans_stops || node.mask.at == nullptr) return fail(NoTokenAllowed);
+    // The grammar wins over min_tokens.
+    node.bans_stops = false;
+    return ask(Request::Summarize);
   }
 
   // has_total reports whether weighed_total is that of this row's residual with this beta.
@@ -107,38 +125,17 @@ struct Decision {
     return ask(Request::Draw);
   }
 
-  // follow_winners is the greedy and invariant rules: drafts stand while they equal their row's winner.
-  INLINE bool follow_winners() {
-    while (here().finish == NotFinished) {
+  // follow is the greedy, invariant and target-only rules, each of whose steps needs only one row. See taken_child.
+  INLINE bool follow() {
+    for (; here().finish == NotFinished; row = here().taken) {
       if (!has_laws()) return false;
+      if (here().taken != 0) continue;
       token = here().p.winner;
-      u32 child = here().first_child;
-      while (child != 0 && node_at(child).token != token) child = node_at(child).sibling;
-      if (child == 0) return ask(Request::Emit);
-      row = child;
+      // The children weigh less than the total, or one of them would have been taken.
+      residual = {0, true};
+      return ask(current.method == Method::TargetOnly ? Request::Draw : Request::Emit);
     }
     return ask(Request::Keep);
-  }
-
-  // target_only verifies drafts that have no law. It takes the first child at which the running sum of p passes one draw.
-  INLINE bool target_only() {
-    while (here().first_child != 0) {
-      if (!has_laws()) return false;
-      const Node& node = here();
-      u64 running = 0;
-      u32 child = node.first_child;
-      for (; child != 0; child = node_at(child).sibling) {
-        running += node.p.scales.weight(node_at(child).target_value);
-        if (node.uniform < double(running) / double(node.p.total)) break;
-      }
-      if (child == 0) {
-        // The children weigh less than the total, or one of them would have been taken.
-        residual = {0, true};
-        return ask(Request::Draw);
-      }
-      row = child;
-    }
-    return conclude(0);
   }
 
   // rejection is the token rule. It keeps a draft with probability min(1, p/q), and tries its next sibling against the residual.
@@ -155,16 +152,20 @@ struct Decision {
     return conclude(here().beta);
   }
 
-  // block is the block verification of Sun et al. (2024). In a chain, row i follows row i − 1.
+  // block is the block verification of Sun et al. (2024).
+  //
+  // It follows the links, though row i follows row i − 1 in a chain: ptxas 12.9 and 13.0 turn a loop that steps the
+  // row into one that reads the wrong node.
   INLINE bool block() {
-    for (; !has_weights && here().first_child != 0; row++) {
+    while (!has_weights && here().first_child != 0) {
       if (!has_laws()) return false;
-      Node& child = node_at(row + 1);
+      Node& child = node_at(here().first_child);
       child.weight = odds(child);
       if (child.weight == 0) break;
+      row = here().first_child;
     }
     has_weights = true;
-    for (;; row--) {
+    for (;; row = here().parent) {
       // The chance to stop here is at most the weight, so most rows are passed without their residual.
       if (!may_stop()) continue;
       if (here().first_child == 0) return conclude(0);

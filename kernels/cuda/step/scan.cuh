@@ -31,11 +31,13 @@ template <u32 Depth>
 INLINE void mask_batch(const Reader& reader, const u32 (&chunks)[Depth], Vectors (&batch)[Depth]) {
   u32 allowed[Depth];
 #pragma unroll
-  for (u32 i = 0; i < Depth; i++) allowed[i] = mask_bits(main_law.mask, chunks[i]);
-  if (main_law.second_mask != nullptr) {
+  for (u32& bits : allowed) bits = 0xff;
+  auto apply = [&](const u8* mask) {
 #pragma unroll
-    for (u32 i = 0; i < Depth; i++) allowed[i] &= __ldg(main_law.second_mask + chunks[i]);
-  }
+    for (u32 i = 0; i < Depth; i++) allowed[i] &= __ldg(mask + chunks[i]);
+  };
+  if (main_law.mask != nullptr) apply(main_law.mask);
+  if (main_law.second_mask != nullptr) apply(main_law.second_mask);
   if (is_edited(main_law)) {
 #pragma unroll
     for (u32 i = 0; i < Depth; i++) allowed[i] = is_marked(chunks[i]) ? 0 : allowed[i];
@@ -47,8 +49,31 @@ INLINE void mask_batch(const Reader& reader, const u32 (&chunks)[Depth], Vectors
   }
 }
 
-// scan_plain returns the rank of this thread's best chunk. Its value is +∞ if a chunk needs a second look.
-// The peaks are null if no later pass will want them.
+// read_batch reads every Threads-th chunk. In place of those past the last it reads the last, which spares a branch.
+template <u32 Depth>
+INLINE void read_batch(const Reader& reader, u32 first, u32 last, u32 (&chunks)[Depth], Vectors (&batch)[Depth]) {
+#pragma unroll
+  for (u32 i = 0; i < Depth; i++) {
+    chunks[i] = min(first + i * Threads, last);
+    batch[i] = reader.fetch(chunks[i], reader.type != Float32 && reader.aligned);
+  }
+  if (reader.masked) {
+    mask_batch(reader, chunks, batch);
+  } else {
+#pragma unroll
+    for (Vectors& v : batch) reader.align(v);
+  }
+}
+
+// top_so_far is for a whole warp. It returns a value that the row is known to reach.
+INLINE float top_so_far(float own_best) {
+  const int key = __reduce_max_sync(AllLanes, key_of(own_best));
+  const int before = lane() == 0 ? atomicMax(&counting.top_key, key) : 0;
+  return value_of(max(key, __shfl_sync(AllLanes, before, 0)));
+}
+
+// scan_plain returns the rank of this thread's best chunk, or if it counts, just of its value. That value
+// is +∞ if a chunk needs a second look. The peaks are null if no later pass will want them.
 template <Type type, bool aligned, bool counts>
 OUTLINE u64 scan_plain(Span span, u16* peaks) {
   // A thread has as many chunks on their way at once as its registers hold.
@@ -56,41 +81,43 @@ OUTLINE u64 scan_plain(Span span, u16* peaks) {
   Reader reader(main_law);
   reader.type = type;
   reader.aligned = aligned;
+  reader.masked |= !counts && is_edited(main_law);
+  const bool probs = !counts && main_law.probs;
+  const float weightless = counts ? weightless_below(0, least_scale(main_law.sampling)) : 0;
   Counter counter;
   float best = Absent;
   u32 best_chunk = 0;
   u32 signs = 0;
-  ROLLED for (u32 first = span.begin + threadIdx.x; first < span.end; first += Depth * Threads) {
-    // A batch that passes the end loads its first chunk again, which spares the loads a branch.
+  // A warp goes on as long as any of its threads has a chunk.
+  ROLLED for (u32 first = span.begin + threadIdx.x; first - lane() < span.end; first += Depth * Threads) {
     u32 chunks[Depth];
     Vectors batch[Depth];
+    float largest[Depth];
+    read_batch(reader, first, span.end - 1, chunks, batch);
 #pragma unroll
     for (u32 i = 0; i < Depth; i++) {
-      chunks[i] = first + i * Threads < span.end ? first + i * Threads : first;
-      batch[i] = reader.fetch(chunks[i]);
+      largest[i] = largest_in(batch[i], type);
+      if (!counts && largest[i] > best) best_chunk = chunks[i];
+      best = fmaxf(best, largest[i]);
     }
-    if (reader.masked || is_edited(main_law)) {
-      mask_batch(reader, chunks, batch);
-    } else {
+    if (peaks != nullptr) {
 #pragma unroll
-      for (Vectors& v : batch) reader.align(v);
+      for (u32 i = 0; i < Depth; i++) __stcg(peaks + chunks[i], u16(peak_of(largest[i])));
     }
+    if (probs) {
+#pragma unroll
+      for (const Vectors& v : batch) signs |= all_bits(v.first) | (type == Float32 ? all_bits(v.second) : 0);
+    }
+    if (!counts) continue;
+    // Counting is bound by the bins' atomics, and chunks that are sure to have no weight need none.
+    const float least = fmaxf(top_so_far(best) + weightless, -MaxFloat);
 #pragma unroll
     for (u32 i = 0; i < Depth; i++) {
-      const u32 chunk = first + i * Threads;
-      if (chunk >= span.end) break;
-      const float largest = largest_in(batch[i], type);
-      if (largest > best) {
-        best = largest;
-        best_chunk = chunk;
-      }
-      if (counts || peaks != nullptr) __stcg(peaks + chunk, u16(peak_of(largest)));
-      if (counts) counter.add(batch[i].first);
-      if (!counts) signs |= all_bits(batch[i].first) | (type == Float32 ? all_bits(batch[i].second) : 0);
+      if (largest[i] >= least && first + i * Threads < span.end) counter.add(batch[i].first);
     }
   }
   if (counts) counter.finish();
-  const bool may_be_negative = main_law.probs && (signs & (type == Float32 ? 0x80000000 : 0x80008000)) != 0;
+  const bool may_be_negative = (signs & (type == Float32 ? 0x80000000 : 0x80008000)) != 0;
   return rank_of(may_be_negative ? Infinity : best, best_chunk);
 }
 
@@ -128,31 +155,41 @@ OUTLINE void mark_edited_chunks(Span chunks) {
   __syncthreads();
 }
 
-// scan_own_chunks scans this block's share of the main law, and returns the rank of its best chunk.
-INLINE u64 scan_own_chunks(u16* peaks, bool counts) {
-  const Law& law = main_law;
-  const Span chunks = own_chunks(crew, law.width);
-  const u32 plain_begin = min(max(chunks.begin, law.plain.begin), chunks.end);
-  const Span plain = {plain_begin, max(plain_begin, min(chunks.end, law.plain.end))};
-  if (is_edited(law)) mark_edited_chunks(plain);
-  if (counts) clear_work_area(CountBytes);
-  const bool aligned = Reader(law).aligned;
-  u64 best = aligned ? scan_plain_of_type<true>(plain, peaks, counts) : scan_plain_of_type<false>(plain, peaks, counts);
+// own_plain_chunks may be empty, but lies within this block's share.
+INLINE Span own_plain_chunks() {
+  const u32 begin = min(max(own_chunks.begin, main_law.plain.begin), own_chunks.end);
+  return {begin, max(begin, min(own_chunks.end, main_law.plain.end))};
+}
 
+// settle_all takes the rank of the best plain chunk of this thread, and settles the block's special chunks.
+OUTLINE u64 settle_all(u64 best, u16* peaks, bool counts) {
+  const Span plain = own_plain_chunks();
   // In other laws, what needs a second look is simply invalid.
-  if ((law.lenient || law.probs) && ranked_value(best) == Infinity) {
+  if ((main_law.lenient || main_law.probs) && __syncthreads_or(ranked_value(best) == Infinity)) {
     best = rank_of(Absent, 0);
     ROLLED for (u32 chunk = plain.begin + threadIdx.x; chunk < plain.end; chunk += Threads) best = max(best, settle(chunk, peaks, false));
   }
   const u32 plain_count = plain.end - plain.begin;
-  ROLLED for (u32 i = chunks.begin + threadIdx.x; i + plain_count < chunks.end; i += Threads) {
+  ROLLED for (u32 i = own_chunks.begin + threadIdx.x; i + plain_count < own_chunks.end; i += Threads) {
     best = max(best, settle(i < plain.begin ? i : i + plain_count, peaks, counts));
   }
-  if (is_edited(law)) {
-    __syncthreads();  // These peaks replace those that other threads wrote.
-    for_each_edited_token(law, [&](u32 token) {
-      if (plain.holds(token / ChunkTokens)) best = max(best, settle(token / ChunkTokens, peaks, false));
-    });
-  }
-  return block_max(best);
+  if (!is_edited(main_law)) return best;
+  __syncthreads();  // These peaks replace those that other threads wrote.
+  for_each_edited_token(main_law, [&](u32 token) {
+    if (plain.holds(token / ChunkTokens)) best = max(best, settle(token / ChunkTokens, peaks, false));
+  });
+  return best;
+}
+
+// scan scans this block's share of the main law, and returns the rank of its best chunk. To count, it follows start_counting.
+INLINE u64 scan(u16* peaks, bool counts) {
+  const Span plain = own_plain_chunks();
+  if (is_edited(main_law)) mark_edited_chunks(plain);
+  // The last vector of peaks is filled up with 0, which no value has.
+  const u32 spare = own_chunks.end + threadIdx.x;
+  if (peaks != nullptr && threadIdx.x < -own_chunks.end % VectorPeaks) peaks[spare] = 0;
+  const bool aligned = Reader(main_law).aligned;
+  const u64 best = aligned ? scan_plain_of_type<true>(plain, peaks, counts) : scan_plain_of_type<false>(plain, peaks, counts);
+  const bool is_all_plain = plain.end - plain.begin == own_chunks.end - own_chunks.begin && !is_edited(main_law);
+  return block_max(is_all_plain && !main_law.lenient && !main_law.probs ? best : settle_all(best, peaks, counts));
 }

@@ -5,17 +5,11 @@
 #include "verify.cuh"
 
 extern "C" __global__ void __launch_bounds__(Threads, 2) verify_step(const __grid_constant__ VerifyCall call) {
-  join_team(call.grid);
-  for (u32 round = blockIdx.x / team.size; round < grid.rounds; round += gridDim.x / team.size) {
-    verify_round(call, round);
-    __syncthreads();
-  }
+  join_team(call, verifying);
+  for (u32 round = team_number; round < grid.rounds; round = next_round()) verify_round(round);
 }
 
 extern "C" __global__ void __launch_bounds__(Threads, 2) draft_step(const __grid_constant__ DraftCall call) {
-  join_team(call.grid);
-  for (u32 round = blockIdx.x / team.size; round < grid.rounds; round += gridDim.x / team.size) {
-    draft_round(call, round);
-    __syncthreads();
-  }
+  join_team(call, drafting);
+  for (u32 round = team_number; round < grid.rounds; round = next_round()) draft_round(round);
 }

@@ -13,35 +13,48 @@ constexpr u32 ChunkTokens = 8;
 constexpr u32 TileChunks = 256;
 constexpr u32 TileTokens = TileChunks * ChunkTokens;
 constexpr u32 MaxTiles = MaxVocab / TileTokens;
-// MaxCrewBlocks lets each lane of a warp read one block's result.
-constexpr u32 MaxCrewBlocks = 32;
+// A larger crew loses more in its exchanges than it gains.
+constexpr u32 MaxCrewBlocks = 16;
+
+// Mail is what a block has for its crew: a few notes, and perhaps a copy of its work area.
+struct alignas(128) Mail {
+  u64 notes[Threads / 32];
+  uint4 vectors[WorkBytes / 16];
+
+  INLINE u64* words() { return reinterpret_cast<u64*>(vectors); }
+};
 
 // Scratch is written by one block and read by others, with __ldcg, as a multiprocessor's own cache may be stale.
 struct alignas(128) BlockScratch {
-  // The barriers of the team and the crew that this block is the first of. Only they must start as 0.
+  // The barriers of the team and the crew that this block is the first of.
   alignas(128) u32 team_barrier;
   alignas(128) u32 crew_barrier;
-  // What this block has for its crew. The two alternate, so one can be filled while slower blocks read the other.
-  alignas(128) u64 mail[2][WorkBytes / 8];
+  // rounds_done serves the whole launch, in its first block. Only these three must start as 0.
+  u32 rounds_done;
+  // The two alternate, so one can be filled while slower blocks still read the other.
+  Mail mail[2];
 
-  // The rest is the team's, in its first block. The weights of a draw's tiles alternate like the mail.
+  // The rest is the team's, in its first block. The first two alternate like the mail.
   u64 draw_tiles[2][MaxTiles];
+  u32 shared_word[2];
   // Each node's token has a value in its parent's target row, and in its draft row.
-  float drafted_values[2][MaxNodes];
-  int drawn_token;
+  float2 drafted_values[MaxNodes];
+};
+
+struct Published {
+  // tile_count is 0 for a law that is greedy or has no mass. Nothing else counts then.
+  u32 tile_count, probs;
+  float scale, cutoff;
+  // total is 0 if the tiles hold the weights.
+  u64 total;
+  i64 winner;
 };
 
 // RowScratch is what a crew publishes of a row. A peak for each chunk follows it.
 struct alignas(128) RowScratch {
   // bests holds the rank of each block's best value.
   u64 bests[MaxCrewBlocks];
-  // tile_count is 0 for a greedy law, of which nothing more is published.
-  u32 tile_count;
-  u32 probs;
-  float scale, cutoff;
-  // total is 0 if the tiles hold the weights.
-  u64 total;
-  int winner;
+  Published published;
   u64 tiles[MaxTiles];
 
   INLINE u16* peaks() { return reinterpret_cast<u16*>(this + 1); }
@@ -51,7 +64,7 @@ struct alignas(128) RowScratch {
 constexpr u32 RingRowsPerBlock = 4;
 constexpr u32 RowsPerBlock = RingRowsPerBlock + 1;
 
-static_assert(sizeof(BlockScratch) == 76160 && sizeof(RowScratch) == 4480, "step_layout.go must follow");
+static_assert(sizeof(BlockScratch) == 76416 && sizeof(RowScratch) == 4352, "step_layout.go must follow");
 
 // Group is a team or a crew, as one of its blocks sees it.
 struct Group {
@@ -64,35 +77,48 @@ struct Group {
 
 __shared__ Grid grid;
 __shared__ Group team, crew;
+// team_rows is the team's first RowScratch. Teams are numbered from 0 up to team_count.
+__shared__ u8* team_rows;
+__shared__ u32 team_number, team_count;
 
-INLINE void join_team(const Grid& launch) {
-  if (threadIdx.x == 0) {
-    const u32 rank = blockIdx.x % launch.team_blocks;
-    BlockScratch* first = launch.blocks + (blockIdx.x - rank);
-    grid = launch;
-    team = {first, &first->team_barrier, rank, launch.team_blocks, 0};
+// join_team copies the kernel's parameter to shared memory. Each warp takes a part, as a cold parameter is slow to read.
+template <class Call>
+INLINE void join_team(const Call& parameter, Call& call) {
+  constexpr u32 Words = sizeof(Call) / 8;
+  constexpr u32 WordsPerWarp = 8;
+  const u32 word = warp() * WordsPerWarp + lane();
+  if (lane() < WordsPerWarp && word < Words) reinterpret_cast<u64*>(&call)[word] = reinterpret_cast<const u64*>(&parameter)[word];
+  if (threadIdx.x == Threads - 1) {
+    const Grid& given = parameter.grid;
+    const u32 number = quotient(blockIdx.x, given.team_blocks);
+    const u32 first_block = number * given.team_blocks;
+    BlockScratch* first = given.blocks + first_block;
     prefetch(&first->team_barrier);
-    prefetch(&first[rank].crew_barrier);
+    prefetch(&given.blocks[blockIdx.x].crew_barrier);
+    grid = given;
+    team = {first, &first->team_barrier, blockIdx.x - first_block, given.team_blocks, 0};
+    team_rows = given.rows + u64(first_block) * RowsPerBlock * given.row_bytes;
+    team_number = number;
+    team_count = quotient(gridDim.x, given.team_blocks);
   }
   __syncthreads();
 }
 
-// Crews is how a team shares some jobs: this block takes the job first, and then every count-th.
+// Crews is how a team shares its jobs: this block takes the job first, and then every count-th.
 struct Crews {
-  u32 first, count;
+  u32 jobs, first, count;
 };
 
-// form_crews may be called when the team has met since its crews last did.
-INLINE Crews form_crews(u32 jobs) {
+__shared__ Crews crews;
+
+// form_crews is for one thread. The team must have met since its crews last did.
+INLINE void form_crews(u32 jobs) {
   const u32 count = min(jobs, team.size);
-  const u32 size = min(team.size / count, MaxCrewBlocks);
-  const u32 index = team.rank / size;
-  if (threadIdx.x == 0) {
-    BlockScratch* first = team.first + index * size;
-    crew = {first, &first->crew_barrier, team.rank % size, size, 0};
-  }
-  __syncthreads();
-  return {index < count ? index : jobs, count};
+  const u32 size = min(quotient(team.size, count), MaxCrewBlocks);
+  const u32 index = quotient(team.rank, size);
+  BlockScratch* first = team.first + index * size;
+  crew = {first, &first->crew_barrier, team.rank - index * size, size, 0};
+  crews = {jobs, index < count ? index : jobs, count};
 }
 
 // meet waits for all the blocks of a group, and shows each what the others wrote.
@@ -112,22 +138,32 @@ OUTLINE void meet(Group& group) {
   __syncthreads();
 }
 
-// add_up_in_crew is a meeting that replaces the first numbers of the work area with their sums over the crew.
-OUTLINE void add_up_in_crew(u32 count) {
-  __syncthreads();
-  if (crew.size == 1) return;
-  u64* numbers = work_area<u64>();
-  const u32 turn = crew.turn;
-  ROLLED for (u32 i = threadIdx.x; i < count; i += Threads) crew.first[crew.rank].mail[turn][i] = numbers[i];
+// mail_of returns what a block of the crew wrote before the last meeting, and own_mail what to write before the next.
+INLINE Mail& mail_of(u32 rank) { return crew.first[rank].mail[crew.turn ^ 1]; }
+INLINE Mail& own_mail() { return crew.first[crew.rank].mail[crew.turn]; }
+
+// crew_sum is a meeting that returns the sum of a number from each block.
+INLINE u64 crew_sum(u64 number) {
+  if (crew.size == 1) return number;
+  if (threadIdx.x == 0) own_mail().notes[0] = number;
   meet(crew);
-#pragma unroll 3
-  for (u32 i = threadIdx.x; i < count; i += Threads) {
-    u64 sum = 0;
-#pragma unroll 4
-    for (u32 rank = 0; rank < crew.size; rank++) sum += __ldcg(&crew.first[rank].mail[turn][i]);
-    numbers[i] = sum;
-  }
-  __syncthreads();
+  return warp_sum(lane() < crew.size ? __ldcg(&mail_of(lane()).notes[0]) : 0);
+}
+
+// share_with_team is a meeting that gives every thread the word of the team's first.
+INLINE u32 share_with_team(u32 word) {
+  __syncthreads();  // A team of one block has one word, which slower threads may still be reading.
+  if (team.rank == 0 && threadIdx.x == 0) team.first->shared_word[team.turn] = word;
+  meet(team);
+  return __ldcg(&team.first->shared_word[team.size == 1 ? 0 : team.turn ^ 1]);
+}
+
+// next_round returns the first round that no team has taken, or grid.rounds or more. Each round that ends steps a
+// counter, which the last takes back to 0 for the next launch.
+OUTLINE u32 next_round() {
+  if (team_count == grid.rounds) return grid.rounds;
+  const bool takes = team.rank == 0 && threadIdx.x == 0;
+  return share_with_team(takes ? team_count + atomicInc(&grid.blocks->rounds_done, grid.rounds - 1) : 0);
 }
 
 // write_code is the last thing that a round writes for its caller. The team's first block calls it.
@@ -138,13 +174,9 @@ INLINE void write_code(const Array& errors, u32 round, Code code) {
   errors.cell<volatile u32>(round) = code;
 }
 
-INLINE RowScratch* row_scratch(u32 index) {
-  const u64 first = u64(blockIdx.x - team.rank) * RowsPerBlock;
-  return reinterpret_cast<RowScratch*>(grid.rows + (first + index) * grid.row_bytes);
-}
-
+INLINE RowScratch* row_scratch(u32 index) { return reinterpret_cast<RowScratch*>(team_rows + u64(index) * grid.row_bytes); }
 INLINE u32 ring_rows() { return RingRowsPerBlock * team.size; }
-INLINE RowScratch* job_scratch(u32 job) { return row_scratch(job % ring_rows()); }
+INLINE RowScratch* job_scratch(u32 job) { return row_scratch(job - quotient(job, ring_rows()) * ring_rows()); }
 INLINE RowScratch* report_scratch() { return row_scratch(ring_rows() + team.rank - crew.rank); }
 
 // Span is the chunks or tiles from begin up to end.
@@ -157,13 +189,10 @@ struct Span {
 INLINE u32 chunks_in(u32 width) { return (width + ChunkTokens - 1) / ChunkTokens; }
 INLINE u32 tiles_in(u32 width) { return (width + TileTokens - 1) / TileTokens; }
 
-// own_tiles and own_chunks are this block's share of a row. No tile is split, so each total has one writer.
-INLINE Span own_tiles(const Group& group, u32 width) {
+// share_of returns this block's chunks of a row. No tile is split, so each tile's weight has one writer.
+INLINE Span share_of(const Group& group, u32 width) {
   const u32 tiles = tiles_in(width);
-  return {tiles * group.rank / group.size, tiles * (group.rank + 1) / group.size};
-}
-
-INLINE Span own_chunks(const Group& group, u32 width) {
-  const Span tiles = own_tiles(group, width);
-  return {tiles.begin * TileChunks, min(tiles.end * TileChunks, chunks_in(width))};
+  const u32 first_tile = quotient(tiles * group.rank, group.size);
+  const u32 end_tile = quotient(tiles * (group.rank + 1), group.size);
+  return {first_tile * TileChunks, min(end_tile * TileChunks, chunks_in(width))};
 }

@@ -3,11 +3,12 @@
 
 #include "../common/philox.cuh"
 #include "block.cuh"
-#include "round.cuh"
+#include "seen.cuh"
 
 // load_slot starts to copy a slot into shared memory. It is there after the next barrier.
 INLINE void load_slot(const Slot* from) {
-  if (threadIdx.x < sizeof(Slot) / 8) reinterpret_cast<u64*>(&slot)[threadIdx.x] = reinterpret_cast<const u64*>(from)[threadIdx.x];
+  const u32 word = Threads - 1 - threadIdx.x;
+  if (word < sizeof(Slot) / 8) reinterpret_cast<u64*>(&slot)[word] = reinterpret_cast<const u64*>(from)[word];
 }
 
 // fits_map reports whether a draft row has the columns of the slot's draft_id_map, if there is one.
@@ -56,12 +57,12 @@ INLINE Fault fault_of(u32 row, u32 padded_width) {
   return repeats_sibling(row) ? Fault::Repeat : Fault::None;
 }
 
-// depth_of returns how many drafts lead to a row, or Dropped if it or one of them is dropped.
+// depth_of returns how many drafts lead to a row, or Dropped if it or one of them has a fault.
 INLINE u32 depth_of(u32 row) {
   u32 depth = 0;
-  ROLLED for (; row != 0; depth++) {
-    row = node_at(row).parent;
-    if (row == Dropped) return Dropped;
+  for (; row != 0; row = node_at(row).parent) {
+    if (row == Dropped || node_at(row).is_faulty) return Dropped;
+    depth++;
   }
   return depth;
 }
@@ -73,54 +74,63 @@ INLINE Code code_of(Fault fault, bool parent_stands, bool reads_q) {
   return fault == Fault::Repeat && parent_stands && reads_q ? BadShape : OK;
 }
 
-// Tree is the same in every thread.
+// Tree is what the threads find out together.
 struct Tree {
-  Code code;
-  u32 node_count, depth;
-  bool is_chain;
+  // first_error has the row of the first draft that is wrong in its high half, and the code in its low half.
+  u32 first_error, first_faulty_row;
+  u32 last_row, depth;
+
+  INLINE Code code() const { return Code(first_error & 0xffff); }
+  INLINE bool is_chain() const { return last_row == depth; }
 };
 
+__shared__ Tree tree;
+
+// clear_tree is for one thread, before the barrier that grow_tree follows.
+INLINE void clear_tree() { tree = {0xffff0000 | OK, MaxNodes, 0, 0}; }
+
+// link is for a node that stands.
+INLINE void link(u32 row) {
+  Node& node = node_at(row);
+  const u32 rows = tree.last_row + 1;
+  if (row == 0) {
+    node.finish = slot.finish == NotFinished && slot.length >= slot.max_tokens ? FinishLength : slot.finish;
+  } else {
+    node.sibling = tree.is_chain() ? 0 : next_child(node.parent, row, rows);
+    node.finish = finish_after(node.token, node.depth);
+  }
+  // The drafts that lie past the end of the output are cut off.
+  node.first_child = node.finish == NotFinished ? next_child(row, row, rows) : 0;
+  node.next_child = node.first_child;
+  node.bans_stops = is_early(node.depth);
+}
+
 // grow_tree takes nodes that have a token and a parent. It drops those that are never taken, and links the others.
-INLINE Tree grow_tree(u32 rows, u32 padded_width, bool reads_q, bool has_parents) {
+// It ends without a barrier.
+INLINE void grow_tree(u32 rows, u32 padded_width, bool reads_q, bool has_parents) {
   const u32 row = threadIdx.x;
   const bool is_draft = row > 0 && row < rows;
   const Fault fault = is_draft ? fault_of(row, padded_width) : Fault::None;
-  const u32 parent = is_draft ? node_at(row).parent : Dropped;
-  __syncthreads();
-  if (fault != Fault::None) node_at(row).parent = Dropped;
-  __syncthreads();
-  const u32 parent_depth = parent == Dropped ? Dropped : depth_of(parent);
-  const bool stands = fault == Fault::None && parent_depth != Dropped;
-  const Code code = code_of(fault, parent_depth != Dropped, reads_q);
-
-  Tree tree = {};
-  if (__syncthreads_or(code != OK)) {
-    // The first draft that is wrong names the error.
-    tree.code = Code(u32(block_max(code == OK ? 0 : u64(Threads - row) << 32 | code)));
-    return tree;
+  if (fault != Fault::None) {
+    node_at(row).is_faulty = true;
+    atomicMin(&tree.first_faulty_row, row);
   }
+  __syncthreads();
+  bool stands = row == 0;
+  if (is_draft) {
+    const u32 in_chain = row <= tree.first_faulty_row ? row - 1 : Dropped;
+    const u32 parent_depth = has_parents ? depth_of(node_at(row).parent) : in_chain;
+    const Code code = code_of(fault, parent_depth != Dropped, reads_q);
+    if (code != OK) atomicMin(&tree.first_error, row << 16 | code);
+    stands = fault == Fault::None && parent_depth != Dropped;
+    if (stands) {
+      node_at(row).depth = parent_depth + 1;
+      atomicMax(&tree.last_row, row);
+      atomicMax(&tree.depth, parent_depth + 1);
+    }
+  }
+  __syncthreads();
   if (is_draft && !stands) node_at(row).parent = Dropped;
-  if (has_parents) {
-    tree.node_count = 1 + u32(block_max(stands ? row : 0));
-    tree.depth = u32(block_max(stands ? parent_depth + 1 : 0));
-  } else {
-    tree.depth = __syncthreads_count(stands);
-    tree.node_count = 1 + tree.depth;
-  }
-  tree.is_chain = tree.node_count == 1 + tree.depth;
-  if (row != 0 && !stands) return tree;
-
-  Node& node = node_at(row);
-  if (stands) {
-    node.depth = parent_depth + 1;
-    node.sibling = tree.is_chain ? 0 : next_child(parent, row, tree.node_count);
-    node.finish = finish_after(node.token, node.depth);
-  } else {
-    node.finish = slot.finish == NotFinished && slot.length >= slot.max_tokens ? FinishLength : slot.finish;
-  }
-  // The drafts that lie past the end of the output are cut off.
-  node.first_child = node.finish == NotFinished ? next_child(row, row, tree.node_count) : 0;
-  node.next_child = node.first_child;
-  node.bans_stops = is_early(node.depth);
-  return tree;
+  __syncthreads();
+  if (stands) link(row);
 }

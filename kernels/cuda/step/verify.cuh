@@ -6,38 +6,57 @@
 
 __shared__ Decision decision;
 
-// run_rule does what the rule asks until it has decided.
+// start_round opens a round, and clears what the last one left.
+OUTLINE void start_round(u32 round) {
+  open_round(verifying, round);
+  if (threadIdx.x == 0) {
+    decision = {};
+    emitted.count = 0;
+    emitted.accepted = 0;
+    emitted.finish = current.node_count > 0 ? node_at(0).finish : NotFinished;
+  }
+  __syncthreads();
+}
+
+// direct is for the first warp. It runs the rule until that asks for something, and opens a window if that is a summary.
+OUTLINE void direct() {
+  if (lane() == 0) decision.decide();
+  __syncwarp();
+  if (decision.request == Request::Summarize) open_window(decision.row, grid.window_rows);
+}
+
+OUTLINE void weigh_residual() {
+  open_draw(decision.row, decision.residual, true);
+  weigh_draw();
+  const u64 total = block_sum(own_tile_weight());
+  if (threadIdx.x == 0) decision.answer(total);
+}
+
+// run_rule does what the rule asks until it has decided, and the scratch holds the row that is drawn from.
 INLINE void run_rule() {
   for (;;) {
-    if (threadIdx.x == 0) decision.decide();
+    if (warp() == 0) direct();
     __syncthreads();
-    if (decision.request == Request::Summarize) {
-      summarize_window(decision.row, grid.window_rows);
-    } else if (decision.request == Request::Weigh) {
-      Draw draw = open_draw(decision.row, decision.residual);
-      weigh_draw(draw);
-      const u64 total = block_sum(own_tile_weight(draw.tiles));
-      if (threadIdx.x == 0) decision.answer(total);
-    } else {
-      return;
+    const Request request = decision.request;
+    if (request != Request::Summarize && request != Request::Weigh && request != Request::Draw) return;
+    if (request == Request::Summarize) {
+      summarize_window();
+      continue;
     }
+    if (!has_scratch(decision.row)) summarize_row(decision.row);
+    if (request == Request::Draw) return;
+    weigh_residual();
   }
 }
 
 // last_token returns the token after the drafts that stand, or NoToken. Only the team's first block has it.
-INLINE int last_token() {
+OUTLINE int last_token() {
   if (decision.request != Request::Draw) return decision.request == Request::Emit ? decision.token : NoToken;
-  Draw draw = open_draw(decision.row, decision.residual);
-  if (decision.residual.beta == 0 && !node_at(decision.row).p.tiled) weigh_draw(draw);
+  const bool weighs = decision.residual.beta == 0 && !node_at(decision.row).p.tiled;
+  open_draw(decision.row, decision.residual, weighs);
+  if (weighs) weigh_draw();
   if (team.rank != 0) return NoToken;
-  return draw_token(draw, random_bits(slot.seed, round_counter(), decision.row, has_drafts() ? ForToken : ForPlainToken));
-}
-
-// share_token is a meeting that gives the first block's token to the whole team.
-INLINE int share_token(int token) {
-  if (team.rank == 0 && threadIdx.x == 0) team.first->drawn_token = token;
-  meet(team);
-  return __ldcg(&team.first->drawn_token);
+  return draw_token(random_bits(slot.seed, round_counter(), decision.row, has_drafts() ? ForToken : ForPlainToken));
 }
 
 // emit lists the drafts that lead to the rule's row, and the token after them. It is for one thread.
@@ -57,13 +76,14 @@ INLINE void emit(int token) {
 }
 
 // decide_round fills in emitted, and returns the round's code. Both count only in the team's first block.
-INLINE Code decide_round(const VerifyCall& call, u32 round) {
+INLINE Code decide_round() {
+  if (slot.penalizes) index_seen();
   run_rule();
   if (decision.request == Request::Fail) return decision.code;
-  const bool reports = call.logprobs.present() && slot.report_mode != NoReport;
   int token = last_token();
+  const bool reports = verifying.logprobs.present() && slot.report_mode != NoReport;
   if (reports) {
-    token = share_token(token);
+    token = share_with_team(token);
   } else if (team.rank != 0) {
     return OK;
   }
@@ -71,12 +91,15 @@ INLINE Code decide_round(const VerifyCall& call, u32 round) {
   if (token == NoToken && decision.request != Request::Keep) return BadValue;
   if (threadIdx.x == 0) emit(token);
   __syncthreads();
-  if (reports) report_tokens(call, round);
+  if (reports) report_tokens();
   return OK;
 }
 
-INLINE void write_results(const VerifyCall& call, u32 round, Code code) {
-  ROLLED for (u32 i = threadIdx.x; i < call.tokens.width; i += Threads) {
+OUTLINE void write_results(Code code) {
+  const VerifyCall& call = verifying;
+  const u32 round = current.index;
+  // The last warps write the tokens, while the first writes the rest.
+  ROLLED for (u32 i = Threads - 1 - threadIdx.x; i < call.tokens.width; i += Threads) {
     call.tokens.set_integer(round, i, i < emitted.count ? emitted.tokens[i] : NoToken);
     if (call.path.present()) call.path.cell<int>(round, i) = i < emitted.accepted ? emitted.rows[i + 1] - 1 : -1;
   }
@@ -87,22 +110,12 @@ INLINE void write_results(const VerifyCall& call, u32 round, Code code) {
   write_code(call.errors, round, code);
 }
 
-INLINE void verify_round(const VerifyCall& call, u32 round) {
-  const Place place = find_place(call, round);
-  if (team.rank == 0 && call.logprobs.present()) blank_reports(call, round);
-  const Round opened = open_round(call, place);
-  const bool has_slot = opened.code == OK && place.slot != NoSlot;
-  if (threadIdx.x == 0) {
-    current = opened;
-    decision = {};
-    emitted.count = 0;
-    emitted.accepted = 0;
-    emitted.finish = has_slot ? node_at(0).finish : NotFinished;
-  }
-  __syncthreads();
-  const Code code = opened.method == Method::Nothing ? opened.code : decide_round(call, round);
+INLINE void verify_round(u32 round) {
+  if (team.rank == 0 && verifying.logprobs.present()) blank_reports(round);
+  start_round(round);
+  const Code code = current.method == Method::Nothing ? current.code : decide_round();
   if (team.rank != 0) return;
-  write_results(call, round, code);
+  write_results(code);
   // A round that emits tokens has had a meeting, so the other blocks have long since read the slot.
-  if (code == OK && emitted.count > 0 && place.commits) commit(grid.slots[place.slot]);
+  if (emitted.count > 0 && current.stored != nullptr) commit();
 }
