@@ -190,6 +190,14 @@ func (j *joiner) markStale(id string) {
 	}
 }
 
+// dropUnclaimed drops the rows of these streams whose rounds have not come.
+func (j *joiner) dropUnclaimed(streams arrowio.Stream) (result joinResult) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.dropParts(&result, func(w *waiter) bool { return streams&w.key.stream.bit() != 0 && !j.isSpokenFor(w) })
+	return result
+}
+
 func (j *joiner) dropParts(result *joinResult, picks func(*waiter) bool) {
 	for s := targetsStream; s < streamCount; s++ {
 		j.eachWaiting(s, func(e *list.Element, w *waiter) bool {

@@ -161,6 +161,9 @@ func (s *Session) End(streams arrowio.Stream) {
 	}
 }
 
+// DropUnclaimed drops the rows of targets or masks in these streams whose rounds have not come.
+func (s *Session) DropUnclaimed(streams arrowio.Stream) { s.carryOut(s.joiner.dropUnclaimed(streams)) }
+
 // Lacking returns the streams that a round is waiting for.
 func (s *Session) Lacking() arrowio.Stream { return s.joiner.lackingStreams() }
 

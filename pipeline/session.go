@@ -116,6 +116,10 @@ func (s *Session) Put(ctx context.Context, stream arrowio.Stream, record arrow.R
 // End says that these streams have no more batches. Rounds that lack a part of one fail as incomplete.
 func (s *Session) End(streams arrowio.Stream) { s.inner.End(streams) }
 
+// DropUnclaimed drops the rows of targets or masks in these streams whose rounds have not come. Call it when
+// their producer is lost, so that its rows are not joined to the drafts of a successor that uses the same ids.
+func (s *Session) DropUnclaimed(streams arrowio.Stream) { s.inner.DropUnclaimed(streams) }
+
 // Lacking returns the streams that a round is waiting for. A round waits for its targets before its mask.
 func (s *Session) Lacking() arrowio.Stream { return s.inner.Lacking() }
 

@@ -34,6 +34,11 @@ func (s *Service) put(call flight.FlightService_DoPutServer) error {
 			session.markTyped()
 		}
 	})
+	// A producer whose call has broken cannot know which of its rows came, and may never be back.
+	// One that is told of a bad message knows, so its rows stay.
+	if err != nil && call.Context().Err() != nil {
+		session.DropUnclaimed(stream)
+	}
 	session.detach(stream, err == nil)
 	return session.blame(err)
 }

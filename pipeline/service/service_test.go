@@ -84,6 +84,7 @@ func TestAProducerThatLeavesMidRoundCanComeBack(t *testing.T) {
 	_, err := act(t, r, "open_session", `{"session": "s"}`)
 	require.NoError(t, err)
 	require.NoError(t, r.put(t.Context(), "s", "drafts", line("a", 0, drafts), line("a", 1, drafts)).CloseSend())
+	r.eventually(func() bool { return r.stage.Stats().LiveRequests > 0 })
 	ctx, leave := context.WithCancel(t.Context())
 	r.put(ctx, "s", "masks", line("a", 0, `"mask": [[1], null]`))
 	r.eventually(func() bool { return r.stage.Stats().QueuedBytes.Masks > 0 })
@@ -104,6 +105,35 @@ func TestAProducerThatLeavesMidRoundCanComeBack(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []int32{0}, verdicts[0].Tokens)
 	assert.Equal(t, kernels.Incomplete, verdicts[1].Err.Code)
+}
+
+func TestALostProducersRowsAreNotJoinedToLaterDrafts(t *testing.T) {
+	r := newRig(t, nil)
+	_, err := act(t, r, "open_session", `{"session": "s"}`)
+	require.NoError(t, err)
+	ctx, leave := context.WithCancel(t.Context())
+	r.put(ctx, "s", "targets", line("a", 0, `"logits": [[9, 0, 0], [9, 0, 0]]`))
+	r.put(ctx, "s", "masks", line("a", 0, `"mask": [[1], [1]]`))
+	r.eventually(func() bool {
+		queued := r.stage.Stats().QueuedBytes
+		return queued.Targets > 0 && queued.Masks > 0
+	})
+	leave()
+
+	for stream, fields := range map[string]string{"targets": targets, "masks": `"mask": null`} {
+		r.eventually(func() bool {
+			call := r.put(t.Context(), "s", stream, line("a", 0, fields))
+			_ = call.CloseSend()
+			_, err := call.Recv()
+			return err == io.EOF //nolint:errorlint // gRPC returns it bare.
+		})
+	}
+	require.NoError(t, r.put(t.Context(), "s", "drafts", line("a", 0, drafts)).CloseSend())
+	call, err := r.DoGet(t.Context(), &flight.Ticket{Ticket: []byte("s")})
+	require.NoError(t, err)
+	verdicts, err := readAll(t, call)
+	require.NoError(t, err)
+	assert.Equal(t, []int32{1, 2}, verdicts[0].Tokens)
 }
 
 func TestAnAbandonedSessionGivesBackItsBuffers(t *testing.T) {
