@@ -106,9 +106,20 @@ func New(cfg config.Config, options ...Option) (*Stage, error) {
 		Devices:      devices,
 		Observer:     s.observer,
 		Record:       record,
-		OpenFallback: func() (actors.Device, error) { return device.Open("cpu", opening) },
+		OpenFallback: func() (actors.Device, error) { return device.Open(s.spareName(), opening) },
 	})
 	return s, nil
+}
+
+// spareName names the device to open as the spare CPU. Whoever chose an instruction set may have
+// done so to avoid the others, so the spare has that of the stage's first CPU.
+func (s *Stage) spareName() string {
+	for _, d := range s.devices {
+		if d.IsHost() {
+			return d.Info().Name
+		}
+	}
+	return "cpu"
 }
 
 // openDevices opens the named devices, unless the caller has lent its own.

@@ -173,3 +173,17 @@ func TestACancelledContextAndAClosedStageRefuse(t *testing.T) {
 	_, err = stage.Verify(t.Context(), record)
 	require.ErrorIs(t, err, pipeline.ErrClosed)
 }
+
+func TestTheSpareCPUKeepsTheChosenInstructionSet(t *testing.T) {
+	cfg := fixture.Config()
+	cfg.Devices = []string{"cpu:portable"}
+	stage := fixture.Stage(t, cfg)
+	list := func(entry string, count int) string { return strings.Repeat(entry+",", count-1) + entry }
+	// Each row counts for all the request's bad words, which makes the round heavy.
+	heavy := fmt.Sprintf(`"draft_tokens": [%s], "logits": [%s], "bad_words": [%s]`,
+		list("1", 512), list("[0, 0]", 513), list("[0, 0]", 5000))
+	require.Nil(t, fixture.Verify(t, stage, line("a", 0, heavy))[0].Err)
+	devices := stage.Stats().Devices
+	require.Len(t, devices, 2)
+	assert.Equal(t, "cpu:portable", devices[1].Name)
+}
