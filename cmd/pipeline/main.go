@@ -126,7 +126,7 @@ func setsOption(flags *pflag.FlagSet, name, key string) {
 // deviceFlag adds --device, which may be given more than once.
 func deviceFlag(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringSlice("device", nil, "a `list` of cpu, cpu:avx512, cpu:avx2, cpu:portable, cuda:N and ascend:N (default auto)")
+	flags.StringSlice("device", nil, "a `list` of cpu, cpu:avx512, cpu:avx2, cpu:neon, cpu:portable, cuda:N and ascend:N (default auto)")
 	setsOption(flags, "device", "device")
 	_ = cmd.RegisterFlagCompletionFunc("device", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		return append(device.Names(nil), device.Auto, "cpu"), cobra.ShellCompDirectiveNoFileComp
