@@ -129,7 +129,7 @@ typedef struct draftgate_request {
     /* A JSON object of the settings in docs/formats.md, such as {"seed": 7, "top_p": 0.9, "logit_bias": {"13": -5}}.
      * Write -inf as "-Infinity". An unknown name is refused. */
     const char *settings;
-    /* The prompt, which only repetition_penalty looks at. */
+    /* The prompt, which only repetition_penalty looks at. With a length of 0, a state keeps its own. */
     const int32_t *prompt_tokens;
     size_t prompt_length;
     /* Tokens that are in the output already, as after a preemption. */

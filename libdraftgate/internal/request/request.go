@@ -30,7 +30,11 @@ func (p *Parts) Build() (request *kernels.Request, draftTemperature *float64, er
 			return nil, nil, err
 		}
 	}
-	given := decoded{Settings: request.Settings, prompt: p.Prompt, appended: p.Appended}
+	given := decoded{Settings: request.Settings, appended: p.Appended}
+	// An empty array is one that was not given, whatever its address, and leaves a state its prompt.
+	if len(p.Prompt) > 0 {
+		given.prompt = p.Prompt
+	}
 	if err := given.decode(p.Settings); err != nil {
 		return nil, nil, err
 	}

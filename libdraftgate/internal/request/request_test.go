@@ -65,6 +65,21 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	}
 }
 
+func TestAStateKeepsItsPromptUnlessAnotherIsGiven(t *testing.T) {
+	first, _, err := (&Parts{Settings: `{"repetition_penalty": 2}`, Prompt: []int32{5}}).Build()
+	require.NoError(t, err)
+	promptOf := func(parts Parts) []kernels.TokenCount {
+		parts.State = first.AppendState(nil, 1)
+		request, _, err := parts.Build()
+		require.NoError(t, err)
+		counts, _ := request.History.Counts()
+		return counts
+	}
+	assert.Equal(t, []kernels.TokenCount{{Token: 5}}, promptOf(Parts{Prompt: []int32{}}))
+	assert.Equal(t, []kernels.TokenCount{{Token: 6}}, promptOf(Parts{Prompt: []int32{6}}))
+	assert.Empty(t, promptOf(Parts{Settings: `{"prompt_tokens": []}`}))
+}
+
 // However often it is preempted, a request's counters never go back to a value that a committed round has used.
 func TestResumingRepeatsNoDraw(t *testing.T) {
 	var output []int32

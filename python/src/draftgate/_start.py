@@ -29,7 +29,9 @@ def make_request(
     """The structure keeps alive all that it points to."""
     given = dict(settings or {})
     # These two may be as long as a model's context, so they go as arrays and not as JSON.
-    prompt = _token_bytes("prompt_tokens", given.pop("prompt_tokens", None))
+    prompt = _token_bytes("prompt_tokens", given.get("prompt_tokens"))
+    if prompt:  # An empty one stays in the JSON, where it clears a state's prompt. An empty array would not.
+        del given["prompt_tokens"]
     appended = _token_bytes("append_tokens", given.pop("append_tokens", None))
     request = Request(_to_json(normalize(given)), prompt, len(prompt) // 4, appended, len(appended) // 4)
     request.resumed = bool(resumed)
