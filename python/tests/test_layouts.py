@@ -45,6 +45,11 @@ def test_a_batch_of_sglang_trees(client, temperature):
     assert (verdicts.tokens, verdicts.path) == ([[1, 2, 0], [6, 7, 1]], [[0, 1], [1, 2]])
 
 
+def test_a_padded_matrix_of_drafts_does_not_pass_for_an_id_for_each_row(client):
+    with pytest.raises(ValueError, match="expected the drafts packed"):
+        client.verify(["a", "b"], [[1, 2], [-1, -1]], [2, 0], np.zeros((4, 3)))
+
+
 def test_a_tree_that_sglang_has_padded(client):
     """It fills a small tree up with copies of token 0 under the root."""
     parents = draftgate.parents_from_sglang([[1, -1, -1, -1]], [[-1, 2, 3, -1]])

@@ -189,7 +189,7 @@ def test_results_go_to_the_callers_arrays(kind):
     plain, reusing, owning = started(settings), started(settings), started(settings)
     out = reusing.outputs(3, 2, logprobs=2, chosen=1, token_type="int64", like=kind([0]))
     table = kind(np.full((4, 6), 99, np.int32))
-    own = Step(table[:3, :3], table[:3, 3], table[:3, 4])
+    own = Step(table[:3, :3], table[:3, 3], table[:3, 4], skip_logprobs=True)
     for rounds in (3, 2, 2, 3):
         logits = random.standard_normal((rounds, 3, VOCAB), np.float32) * 9
         arguments = (range(rounds), logits[:, :2].argmax(2), 2, logits)
@@ -229,6 +229,9 @@ READ_ONLY = np.broadcast_to(np.int32(0), (2, 2))
         ({"num_draft_tokens": 2}, "logits has 4 rows"),
         ({"cu_num_logits": [0, 2, 4]}, "both num_draft_tokens and cu_num_logits"),
         ({"draft_token_ids": [1]}, "draft_token_ids has 1 entries"),
+        ({"draft_token_ids": [[1, 2], [-1, -1]], "num_draft_tokens": [2, 0]}, "draft_token_ids has 2 entries for each"),
+        ({"draft_logits": ROWS.reshape(2, 2, 3), "num_draft_tokens": [2, 0]}, "draft_logits has 2 entries for each"),
+        ({"draft_probs": ROWS.reshape(2, 2, 3), "num_draft_tokens": None, "cu_num_logits": [0, 3, 4]}, "for each"),
         ({"draft_parents": [-1]}, "parents has 1 rows"),
         ({"draft_logits": ROWS[:3]}, "draft_logits has 3 entries"),
         ({"draft_logits": ROWS, "draft_probs": ROWS}, "both draft_logits and draft_probs"),
@@ -292,6 +295,7 @@ def test_a_round_that_is_thrown_away_changes_nothing():
     expected = plain_tokens(started([{"seed": 1}]), 3)
     sampler = started([{"seed": 1}])
     assert plain_tokens(sampler, 2, commit=False) + plain_tokens(sampler, 1, commit=[False]) == expected[:1] * 3
+    assert plain_tokens(sampler, 1, commit=np.False_) == expected[:1]
     assert plain_tokens(sampler, 3) == expected
 
 
@@ -316,6 +320,29 @@ def test_a_preempted_request_goes_on(client):
         sampler.start(1, {"seed": 2}, state=state)
     with pytest.raises(ValueError, match="checksum"):
         sampler.start(1, state=state[:-1])
+
+
+@pytest.mark.parametrize(("given", "token"), [({}, 1), ({"prompt_tokens": []}, 2), ({"prompt_tokens": [1, 2]}, 2)])
+def test_a_state_keeps_its_prompt_unless_another_is_given(client, given, token):
+    settings = GREEDY | {"repetition_penalty": 2, "prompt_tokens": [2]}
+    [state] = client.verify(["a"], [], [0], [[9, 0, 0]], settings=settings, return_state=True).state
+    sampler = Sampler(1, 3)
+    sampler.start(0, given, state=state)
+    assert sampler.verify([0], [], 0, [[0, 2, 3]]).tolist() == [[token]]
+
+
+def test_log_probabilities_are_skipped_only_on_request():
+    sampler = started([GREEDY], vocab=3)
+    step = ([0], [], 0, [[0, 1, 9]])
+    early = sampler.outputs(1, 0)
+    assert sampler.verify(*step, out=early).logprobs is None
+    sampler.start(0, GREEDY | {"logprobs": 2, "logprob_token_ids": [1]})
+    for out in (early, Step(early.tokens, early.counts, early.errors)):
+        with pytest.raises(ValueError, match="out has no room"):
+            sampler.verify(*step, out=out)
+    assert sampler.verify(*step, out=sampler.outputs(2, 0, logprobs=None)).logprobs is None
+    roomy = sampler.verify(*step, out=sampler.outputs(1, 0))
+    assert (roomy.top_tokens.tolist(), roomy.chosen_logprobs.shape) == ([[[2, 1]]], (1, 1, 1))
 
 
 def test_requests_without_a_seed_differ():

@@ -1,16 +1,37 @@
 """Settings and verdict columns, from Python to the rules and back."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import draftgate
-from draftgate._settings import KINDS
+from draftgate._settings import KINDS, normalize
 
 
 def test_the_typed_dict_and_the_stage_know_every_setting(client):
     assert list(draftgate.Settings.__annotations__) == list(KINDS)
     client.cancel("connect")
     assert KINDS.keys() <= client._transport.link.stage.columns
+
+
+def test_other_engines_names_get_the_advice_that_a_stage_gives():
+    source = (Path(__file__).parents[2] / "arrowio/foreign.go").read_text()
+    renamed = re.findall(r'"(\w+)": +{[\w()]+, "(\w+)', source)
+    assert len(renamed) >= 30
+    for theirs, ours in renamed:
+        with pytest.raises(ValueError, match=f"{theirs} is called {ours} here"):
+            normalize({theirs: 1})
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"allowed_tokens": np.array([False, True])}, {"stop_tokens": [True]}, {"logprobs": False}],
+)
+def test_a_boolean_is_no_token_and_no_count(settings):
+    with pytest.raises(ValueError, match="boolean"):
+        normalize(settings)
 
 
 def test_invariant_text_does_not_depend_on_the_drafts(client):

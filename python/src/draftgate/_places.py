@@ -132,7 +132,9 @@ class Place:
         """View a flag for each round, or one for all."""
         if flags is True:
             return ABSENT
-        return self.same_count(0, rounds) if flags is False else self.vector(name, flags, held)
+        if isinstance(flags, bool | np.bool_):
+            return ABSENT if flags else self.same_count(0, rounds)
+        return self.vector(name, flags, held)
 
     def matrix(self, name: str, array: Array, elements: Elements, held: list[Array]) -> View:
         """View an optional matrix. One of three dimensions has its first two merged."""

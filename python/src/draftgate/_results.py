@@ -56,7 +56,8 @@ class Step:
       (R, K + 1, C) are None unless they were asked for.
 
     The padding is -1, or -inf in floats. To have results written to arrays of your own, make a Step of them, and
-    pass it as `out`. They must not be resized afterwards.
+    pass it as `out`. They must not be resized afterwards. While a slot asks for log-probabilities, an `out` without
+    `logprobs` is refused, unless `skip_logprobs` says that the engine reports them some other way.
     """
 
     ERROR_CODES = (None, "bad_shape", "bad_value", "no_token_allowed", "unknown_request", "too_large", "out_of_order")
@@ -75,6 +76,8 @@ class Step:
 
     _arrays: dict[str, Array]
     _make_array: Callable[[str], Array]
+    # This is set in a Step that has no room for log-probabilities, and was not told to skip them.
+    _lacks_logprobs = False
     # The rest is set once the arrays have been checked for a place.
     _place: Place | None = None
     _views: list[View]
@@ -95,9 +98,11 @@ class Step:
         top_tokens: Array = None,
         top_logprobs: Array = None,
         chosen_logprobs: Array = None,
+        skip_logprobs: bool = False,
     ) -> None:
         given = (tokens, counts, errors, path, finish, logprobs, token_ranks, top_tokens, top_logprobs, chosen_logprobs)
         self._arrays = dict(zip(_NAMES, given, strict=True))
+        self._lacks_logprobs = logprobs is None and not skip_logprobs
 
     def raise_errors(self) -> None:
         """Wait for the results, and raise RuntimeError if any round failed."""
@@ -239,6 +244,7 @@ def new_step(
     step._arrays = {}
     step._make_array = functools.partial(_part_of, memory, block)
     step._packed = VERIFY_RESULTS.pack(*fields)
+    step._lacks_logprobs = "logprobs" not in block.parts
     return step
 
 

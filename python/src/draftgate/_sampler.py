@@ -157,7 +157,12 @@ class Sampler:
         rounds = slot_view[1]
         rows = logit_view[1]
         draft_view = place.vector("draft_token_ids", draft_token_ids, held)
-        counts, starts, most_drafts = _view_counts(place, num_draft_tokens, cu_num_logits, rounds, rows, held)
+        counts, starts, most_drafts, uneven = _view_counts(place, num_draft_tokens, cu_num_logits, rounds, rows, held)
+        if uneven:
+            _refuse_padded("draft_token_ids", draft_token_ids, 2, rounds)
+            if not by_slot:
+                _refuse_padded("draft_logits", draft_logits, 3, rounds)
+                _refuse_padded("draft_probs", draft_probs, 3, rounds)
         q_view, q_layout, rows_per_slot = _view_q(place, draft_logits, draft_probs, by_slot, rounds, rows, held)
         inputs = _library.VERIFY_INPUTS.pack(
             *slot_view,
@@ -180,6 +185,11 @@ class Sampler:
             step = new_step(place, logits, rounds, min(most_drafts, limit) + 1, self._room)
         else:
             step = fitted(out, place, rounds)
+            if out._lacks_logprobs and self._room != _NO_ROOM:
+                raise ValueError(
+                    "a slot asks for log-probabilities and out has no room for them, expected one that has room, "
+                    "or that skips them: outputs(..., logprobs=None) or Step(..., skip_logprobs=True)"
+                )
         status = self._library.draftgate_verify(self._handle, inputs + step._packed, place.stream())
         if status:
             raise_failure(status)
@@ -190,7 +200,7 @@ class Sampler:
         rounds: int,
         drafts: int,
         *,
-        logprobs: int | None = None,
+        logprobs: int | Literal["started"] | None = "started",
         chosen: int = 0,
         token_type: Literal["int32", "int64"] = "int32",
         like: Array = None,
@@ -198,12 +208,30 @@ class Sampler:
         """Return results for `verify` to write to, as its `out`, with room for so many rounds of so many drafts.
 
         `logprobs` is the most alternatives that a request asks for, and `chosen` the most `logprob_token_ids`.
-        Without either, a step computes no log-probabilities. On the CPU they are NumPy's unless `like` is a tensor.
+        By default there is room for what the slots that have been started ask for. With `logprobs=None` and nothing
+        chosen, a step computes no log-probabilities, whatever its slots ask for.
+        On the CPU the results are NumPy's unless `like` is a tensor.
         """
-        if min(rounds, drafts, chosen, logprobs or 0) < 0 or token_type not in ("int32", "int64"):
+        if min(rounds, drafts, chosen) < 0 or token_type not in ("int32", "int64"):
             raise ValueError("a size is below 0 or token_type is unknown, expected counts, and int32 or int64")
-        room = _NO_ROOM if logprobs is None and not chosen else (logprobs or 0, chosen)
-        return new_step(self._place, like, rounds, drafts + 1, room, INT64 if token_type == "int64" else INT32)
+        room = self._room_for(logprobs, chosen)
+        step = new_step(self._place, like, rounds, drafts + 1, room, INT64 if token_type == "int64" else INT32)
+        if logprobs is None:
+            step._lacks_logprobs = False
+        return step
+
+    def _room_for(self, logprobs: int | Literal["started"] | None, chosen: int) -> tuple[int, int]:
+        if logprobs == "started":
+            alternatives = self._room[0]
+            chosen = max(chosen, self._room[1])
+        elif logprobs is None:
+            alternatives = -1
+        elif logprobs < 0:
+            raise ValueError(f"logprobs is {logprobs}, expected a count, or None")
+        else:
+            alternatives = logprobs
+        # Chosen ids come only beside the tokens' own log-probabilities.
+        return (max(alternatives, 0), chosen) if chosen else (alternatives, 0)
 
     def generator(self, slot: int) -> Generator:
         """Wait for the stream, and return where a slot's draws stand, for `start`."""
@@ -234,34 +262,52 @@ class Sampler:
 
 def _view_counts(
     place: Place, num_draft_tokens: Array, cu_num_logits: Array, rounds: int, rows: int, held: list[Array]
-) -> tuple[View, View, int]:
-    """Return the views of the counts of drafts and of the rows' starts, and the most drafts that a round can have."""
+) -> tuple[View, View, int, bool]:
+    """Return the views of the counts of drafts and of the rows' starts, and two things that follow from them.
+
+    These are the most drafts that a round can have, and whether the rounds are known to differ in that.
+    """
     if cu_num_logits is not None:
         if num_draft_tokens is not None:
             raise ValueError("both num_draft_tokens and cu_num_logits are given, expected one of them")
         view = place.vector("cu_num_logits", cu_num_logits, held)
         starts = place.on_host(cu_num_logits)
         if starts is None:
-            return ABSENT, view, max(rows - rounds, 0)
-        return ABSENT, view, int(np.diff(starts.ravel()).max(initial=1)) - 1
+            return ABSENT, view, max(rows - rounds, 0), False
+        most = int(np.diff(starts.ravel()).max(initial=1)) - 1
+        return ABSENT, view, most, rounds * (most + 1) != rows
     if num_draft_tokens is None or isinstance(num_draft_tokens, int | np.integer):
         count = max(rows // max(rounds, 1) - 1, 0) if num_draft_tokens is None else int(num_draft_tokens)
         if count < 0 or rounds * (count + 1) != rows:
             raise ValueError(
                 f"logits has {rows} rows, expected one more than the drafts of each of the {rounds} rounds"
             )
-        return place.same_count(count, rounds), ABSENT, count
+        return place.same_count(count, rounds), ABSENT, count, False
     view = place.vector("num_draft_tokens", num_draft_tokens, held)
     counts = place.on_host(num_draft_tokens)
     if counts is None:
-        return view, ABSENT, max(rows - rounds, 0)
+        return view, ABSENT, max(rows - rounds, 0), False
     # Counts on the host can be added up without waiting. A wrong sum would pair drafts with the rows of others.
     listed = [max(count, 0) for count in counts.ravel().tolist()]
     if sum(listed) + len(listed) != rows:
         raise ValueError(
             f"logits has {rows} rows, expected {sum(listed) + len(listed)}: one more than each round's drafts"
         )
-    return view, ABSENT, max(listed, default=0)
+    return view, ABSENT, max(listed, default=0), len(set(listed)) > 1
+
+
+def _refuse_padded(name: str, array: Array, dimensions: int, rounds: int) -> None:
+    """Refuse an array with equally many entries for each round. By its size alone it may pass for T + R packed ones."""
+    shape = () if array is None else _shape_of(array)
+    if len(shape) == dimensions and shape[0] == rounds and shape[1] > 1:
+        raise ValueError(
+            f"{name} has {shape[1]} entries for each round, and the rounds' counts of drafts differ: "
+            "expected the entries packed round after round, or equal counts and drafts of -1 as padding"
+        )
+
+
+def _shape_of(array: Array) -> tuple[int, ...]:
+    return tuple(array.shape) if hasattr(array, "shape") else np.shape(array)
 
 
 def _view_q(
@@ -279,9 +325,9 @@ def _view_q(
     view = place.matrix(name, q, FLOATS, held)
     if not by_slot:
         return view, _layout_of(name, view[1], rounds, rows), 0
-    shape = q.shape if hasattr(q, "shape") else np.shape(q)
+    shape = _shape_of(q)
     if len(shape) != 3:
-        raise ValueError(f"{name} has the shape {tuple(shape)}, expected (slots, drafts, width) for by_slot")
+        raise ValueError(f"{name} has the shape {shape}, expected (slots, drafts, width) for by_slot")
     return view, BY_SLOT, shape[1]
 
 

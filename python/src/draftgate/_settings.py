@@ -78,27 +78,24 @@ KINDS: dict[str, Kind] = {
 FOR_ONE_ROUND = frozenset({"draft_temperature", "append_tokens"})
 
 # What vLLM, SGLang, transformers, llama.cpp and Ollama call the settings that have another name here.
-_OUR_NAMES = {
-    "allowed_token_ids": "allowed_tokens",
-    "bad_words_ids": "bad_words",
-    "bad_words_token_ids": "bad_words",
-    "eos_token_id": "stop_tokens",
-    "max_completion_tokens": "max_tokens",
-    "max_new_tokens": "max_tokens",
-    "min_new_tokens": "min_tokens",
-    "n_predict": "max_tokens",
-    "n_probs": "logprobs",
-    "num_predict": "max_tokens",
-    "prompt_token_ids": "prompt_tokens",
-    "repeat_penalty": "repetition_penalty",
-    "samplers": "filter_order",
-    "sampling_seed": "seed",
-    "stop_token_ids": "stop_tokens",
-    "suppress_tokens": "logit_bias",
-    "token_ids_logprob": "logprob_token_ids",
-    "top_logprobs": "logprobs",
-    "top_logprobs_num": "logprobs",
+_OTHER_NAMES = {
+    "allowed_tokens": ("allowed_token_ids",),
+    "bad_words": ("bad_words_ids", "bad_words_token_ids", "suppress_tokens"),
+    "filter_order": ("samplers",),
+    "frequency_penalty": ("penalty_freq",),
+    "logit_bias": ("sequence_bias",),
+    "logprob_token_ids": ("token_ids_logprob",),
+    "logprobs": ("n_probs", "return_logprob", "top_logprobs", "top_logprobs_num", "top_n_tokens"),
+    "max_tokens": ("max_completion_tokens", "max_length", "max_new_tokens", "n_predict", "num_predict"),
+    "min_tokens": ("min_length", "min_new_tokens"),
+    "presence_penalty": ("penalty_present",),
+    "prompt_tokens": ("prompt_token_ids",),
+    "repetition_penalty": ("penalty_repeat", "repeat_penalty"),
+    "seed": ("sampling_seed",),
+    "stop_tokens": ("eos_token_id", "stop", "stop_sequences", "stop_strings", "stop_token_ids"),
+    "temperature": ("do_sample", "temp"),
 }
+_OUR_NAMES = {other: ours for ours, others in _OTHER_NAMES.items() for other in others}
 
 _INT64 = range(-(2**63), 2**63)
 _SEEDS = range(-(2**63), 2**64)
@@ -169,6 +166,8 @@ def _number(value: Any) -> float:
 
 
 def _integer(value: Any) -> int:
+    if isinstance(value, bool):
+        raise TypeError(f"{value} is a boolean, expected a whole number")
     try:
         return operator.index(value)
     except TypeError:
@@ -185,7 +184,7 @@ def _seed(value: Any) -> int:
 
 
 def _flag(value: Any) -> bool:
-    number = _integer(value)
+    number = _number(value)
     if number not in (0, 1):
         raise ValueError(f"{value} is neither true nor false")
     return bool(number)
@@ -203,6 +202,8 @@ def _tokens(values: Iterable[Any]) -> tuple[int, ...]:
     if isinstance(values, str | bytes):
         raise TypeError(f"{values!r:.40} is text, expected token ids")
     listed = values.tolist() if hasattr(values, "tolist") else list(values)
+    if listed and isinstance(listed[0], bool):
+        raise TypeError("it holds booleans, expected token ids and not a flag for each token")
     try:
         return tuple(map(operator.index, listed))  # A list may hold a whole vocabulary, and this runs no Python for it.
     except TypeError:

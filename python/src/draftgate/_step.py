@@ -141,6 +141,11 @@ def _with_bonus(counts: tuple[int, ...]) -> tuple[int, ...]:
 def _drafts(draft_token_ids: Array, counts: tuple[int, ...]) -> NDArray[np.int64]:
     tokens = integers("draft_token_ids", draft_token_ids)
     if counts and tokens.size == sum(counts) + len(counts):
+        if tokens.ndim == 2 and len(tokens) == len(counts) and len(set(counts)) > 1:
+            raise ValueError(
+                f"draft_token_ids has the shape {tokens.shape} and num_draft_tokens is {list(counts)}, "
+                "expected the drafts packed request after request"
+            )
         # There is an id for each row of logits, so a request's first is the token that its drafts follow.
         return np.delete(tokens, starts_of(_with_bonus(counts)))
     return _one_for_each_draft("draft_token_ids", tokens, counts)
