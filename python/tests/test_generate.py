@@ -1,5 +1,8 @@
 """draftgate's generate against model.generate, on small random models."""
 
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
 import pytest
 import torch
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList, TopKLogitsWarper
@@ -212,6 +215,44 @@ def test_unsuitable_models_are_refused(model):
     with pytest.raises(ValueError, match="past 16 tokens"):
         generate(long_rope, **BATCH, max_new_tokens=6)
     assert torch.equal(generate(long_rope, **BATCH, max_new_tokens=5), long_rope.generate(**BATCH, max_new_tokens=5))
+
+
+def test_a_learned_prompt_is_refused():
+    model = tiny_model()
+    model.active_peft_config = SimpleNamespace(is_prompt_learning=True)
+    with pytest.raises(ValueError, match="learned prompt"):
+        generate(model, **BATCH)
+
+
+@pytest.mark.parametrize("width", [VOCAB - 8, VOCAB + 8])
+def test_an_assistant_may_pad_the_same_vocabulary_differently(model, width):
+    drafter = disturbed(model)
+    drafter.resize_token_embeddings(width, mean_resizing=False)
+    tokenizer = SimpleNamespace(get_vocab=lambda: {"a": 3})
+    arguments = {**BATCH, "max_new_tokens": 20}
+    drafting = {"assistant_model": drafter, "tokenizer": tokenizer, **always(3)}
+    with calls_of(model) as calls:
+        found = generate(model, **arguments, **drafting, assistant_tokenizer=tokenizer)
+    assert torch.equal(found, model.generate(**arguments))
+    assert len(calls) < 20
+    with pytest.raises(ValueError, match="assistant_tokenizer"):
+        generate(model, **arguments, **drafting, assistant_tokenizer=SimpleNamespace(get_vocab=lambda: {"a": 4}))
+
+
+def test_bfloat16():
+    model = tiny_model().bfloat16()
+    arguments = {**prompts(7), "max_new_tokens": 12, "repetition_penalty": 1.2}
+    expected = model.generate(**arguments)
+    assert torch.equal(generate(model, **arguments), expected)
+    cold = {"do_sample": True, "temperature": 1e-3, "seed": 0}
+    assert torch.equal(generate(model, **arguments, **cold, assistant_model=disturbed(model), **always(2)), expected)
+
+
+def test_threads_may_generate_at_once(model):
+    batches = [prompts(*range(2, 3 + index % 3)) | {"max_new_tokens": 8} for index in range(6)]
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(lambda batch: generate(model, **batch, prompt_lookup_num_tokens=3).tolist(), batches))
+    assert found == [model.generate(**batch).tolist() for batch in batches]
 
 
 def test_bad_logits_raise():

@@ -33,7 +33,7 @@ _HONOURED = frozenset(
 _HONOURED_VALUES: dict[str, tuple[Any, ...]] = {
     "num_assistant_tokens_schedule": ("constant", "heuristic", "heuristic_transient"),
     "assistant_confidence_threshold": (0,),
-    # Older configs have the default of these two written out. They only concern assistant_tokenizer.
+    # Older configs have the default of these two written out. They concern a change of vocabulary.
     "assistant_lookbehind": (10,),
     "target_lookbehind": (10,),
     "use_cache": (True,),

@@ -8,18 +8,19 @@ from typing import Any, Literal
 import torch
 from transformers import StopStringCriteria
 
-from .._sampler import Sampler
 from ._arguments import DraftLimits, draft_limits, given, refuse_arguments
 from ._costs import Costs
 from ._draft_length import DraftLength
 from ._drafting import Assistant
 from ._grammar import Matcher, compile_schema
 from ._lookup import Lookup
-from ._model import CachedModel, refuse_model, refuse_prompts
+from ._model import CachedModel
 from ._output import Output
 from ._processors import Processors
 from ._request import Request
 from ._rounds import Rounds
+from ._samplers import borrow_sampler
+from ._suitability import refuse_model, refuse_prompts, refuse_vocabularies
 
 _RULES = ("block", "token", "invariant")
 # This is 2**64 over the golden ratio. With it, no sequence of one small seed repeats a sequence of another.
@@ -38,6 +39,7 @@ def generate(
     json_schema: Any = None,
     grammar: Any = None,
     tokenizer: Any = None,
+    assistant_tokenizer: Any = None,
     **arguments: Any,
 ) -> Any:
     """Do what `model.generate` does, with drafts wherever they pay. What it cannot honour raises ValueError.
@@ -54,7 +56,8 @@ def generate(
     refuse_arguments(model, generation_config, arguments)
     refuse_model("model", model)
     if assistant_model is not None:
-        refuse_model("assistant_model", assistant_model, drafts_for=model)
+        refuse_model("assistant_model", assistant_model)
+        refuse_vocabularies(model, assistant_model, tokenizer, assistant_tokenizer)
     limits = draft_limits(model, assistant_model, generation_config, arguments)
     # Left in, this would make transformers apply the limits of its own assisted generation.
     if arguments.get("prompt_lookup_num_tokens") is not None:
@@ -112,13 +115,12 @@ class _Call:
         needs_q = is_sampled and self.rule != "invariant"
         # Where q is read, the draft length decides which random numbers make the text, so no clock may choose it.
         costs = Costs(model, self.assistant_model, is_measured=self.seed is None and not needs_q)
-        device = target.logits_device
-        with Sampler(len(requests), target.vocab_size, device, threads=torch.get_num_threads()) as sampler:
+        with borrow_sampler(len(requests), target.vocab_size, target.logits_device) as sampler:
             for request, seed in zip(requests, seeds, strict=True):
                 sampler.start(request.slot, {**processors.settings(request), "seed": seed, "rule": self.rule})
             assistant = None
             if self.assistant_model is not None:
-                assistant = Assistant(CachedModel(self.assistant_model, device), sampler, processors, costs, needs_q)
+                assistant = Assistant(CachedModel(self.assistant_model, target), sampler, processors, costs, needs_q)
             Rounds(sampler, target, assistant, DraftLength(self.limits, costs), processors, costs, output).run(requests)
         return output.finish()
 

@@ -1,13 +1,14 @@
 """A model and its cache, which together give the logits after any text, and read only what is new in it."""
 
 import inspect
+import math
 import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ._cache import RollbackCache, foreign_layers
+from ._cache import RollbackCache
 from ._request import Request
 
 # This stands where a row of the batch has no token. Nothing that is used depends on it.
@@ -26,14 +27,18 @@ _NOTHING = _Cached(0, 0, [])
 
 
 class CachedModel:
-    def __init__(self, model: Any, logits_device: torch.device | None = None) -> None:
+    """A drafter is given its `target`, and its logits then have the same width and device as the target's."""
+
+    def __init__(self, model: Any, target: "CachedModel | None" = None) -> None:
         config = model.config.get_text_config(decoder=True)
-        self.vocab_size: int = config.vocab_size
+        self._own_vocab_size: int = config.vocab_size
+        self.vocab_size: int = self._own_vocab_size if target is None else target.vocab_size
         self.max_positions: int = getattr(config, "max_position_embeddings", None) or sys.maxsize
         self._model = model
         self._device: torch.device = model.device
-        self.logits_device = logits_device or (self._device if self._device.type == "cuda" else torch.device("cpu"))
-        self._parameters = _forward_parameters(model)
+        sampling_device = self._device if self._device.type == "cuda" else torch.device("cpu")
+        self.logits_device: torch.device = sampling_device if target is None else target.logits_device
+        self._parameters = forward_parameters(model)
         self._cache = RollbackCache()
         self._cached: dict[int, _Cached] = {}
         # This is how many tokens of each sequence the last call of the model read.
@@ -83,6 +88,8 @@ class CachedModel:
         columns = max(starts)
         first_positions = np.array(starts)[:, None]
         inputs = {"input_ids": np.array(tokens, dtype=np.int64)}
+        if self._own_vocab_size < self.vocab_size:
+            inputs["input_ids"][inputs["input_ids"] >= self._own_vocab_size] = FILLER
         if "position_ids" in self._parameters:
             inputs["position_ids"] = np.maximum(first_positions + np.arange(width), 0)
         if min(starts) < columns:
@@ -91,7 +98,11 @@ class CachedModel:
         if "logits_to_keep" in self._parameters:
             arguments["logits_to_keep"] = count
         logits: torch.Tensor = self._model(**arguments, cache=self._cache, use_cache=True, return_dict=True).logits
-        return logits[:, -count:].to(self.logits_device).contiguous()
+        logits = logits[:, -count:].to(self.logits_device)
+        if self._own_vocab_size != self.vocab_size:
+            # Negative padding cuts columns off.
+            logits = torch.nn.functional.pad(logits, (0, self.vocab_size - self._own_vocab_size), value=-math.inf)
+        return logits.contiguous()
 
 
 def _last_tokens(text: list[int], drafts: list[int], count: int) -> list[int]:
@@ -99,40 +110,7 @@ def _last_tokens(text: list[int], drafts: list[int], count: int) -> list[int]:
     return [FILLER] * (count - len(tokens)) + tokens
 
 
-def _forward_parameters(model: Any) -> set[str]:
-    # A wrapper, such as PEFT's or torch.compile's, takes **kwargs. The generate that it lends is the inner model's.
+def forward_parameters(model: Any) -> set[str]:
+    # A wrapper, such as PEFT's or torch.compile's, takes **kwargs, and passes them on to the inner model.
     inner = model.get_base_model() if hasattr(model, "get_base_model") else getattr(model, "_orig_mod", model)
     return set(inspect.signature(inner.forward).parameters)
-
-
-def refuse_model(name: str, model: Any, drafts_for: Any = None) -> None:
-    """Raise ValueError unless a model is a decoder whose cache can be rolled back."""
-    if model.config.is_encoder_decoder:
-        raise ValueError(f"{name} is an encoder-decoder, expected a decoder-only model")
-    config = model.config.get_text_config(decoder=True)
-    kinds = foreign_layers(config)
-    has_own_cache = "cache" not in _forward_parameters(model) or not model._supports_default_dynamic_cache()
-    if kinds or has_own_cache:
-        described = ", ".join(sorted(kinds)) or f"that of {type(model).__name__}"
-        raise ValueError(f"the cache of {name} ({described}) cannot be rolled back, expected keys and values alone")
-    if drafts_for is None:
-        return
-    expected = drafts_for.config.get_text_config(decoder=True).vocab_size
-    if config.vocab_size != expected:
-        raise ValueError(f"{name} has {config.vocab_size} tokens, expected the model's vocabulary of {expected}")
-
-
-def refuse_prompts(name: str, model: Any, requests: list[Request], max_length: int) -> None:
-    """Raise ValueError if a model would give these prompts the wrong positions."""
-    is_batch = len(requests) > 1 or len(requests[0].text) < len(requests[0].padded_prompt)
-    if is_batch and "position_ids" not in _forward_parameters(model):
-        raise ValueError(f"{name} takes no position_ids, expected one prompt without padding for such a model")
-    rope = getattr(model.config.get_text_config(decoder=True), "rope_parameters", None) or {}
-    if rope.get("rope_type") != "longrope":
-        return
-    switch = rope["original_max_position_embeddings"]
-    if min(len(request.text) for request in requests) <= switch < max_length - 1:
-        raise ValueError(
-            f"max_new_tokens takes {name} past {switch} tokens, where its longrope makes the cache wrong, "
-            "expected a text that stays on one side of that length"
-        )
