@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
+	"github.com/draftgate/draftgate/arrowio"
 	"github.com/draftgate/draftgate/config"
 	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/pipeline/internal/fixture"
@@ -84,7 +85,7 @@ func TestAProducerThatLeavesMidRoundCanComeBack(t *testing.T) {
 	_, err := act(t, r, "open_session", `{"session": "s"}`)
 	require.NoError(t, err)
 	require.NoError(t, r.put(t.Context(), "s", "drafts", line("a", 0, drafts), line("a", 1, drafts)).CloseSend())
-	r.eventually(func() bool { return r.stage.Stats().LiveRequests > 0 })
+	r.eventually(func() bool { return r.service.openSessions()[0].Lacking() == arrowio.Targets })
 	ctx, leave := context.WithCancel(t.Context())
 	r.put(ctx, "s", "masks", line("a", 0, `"mask": [[1], null]`))
 	r.eventually(func() bool { return r.stage.Stats().QueuedBytes.Masks > 0 })

@@ -334,10 +334,11 @@ def test_a_state_keeps_its_prompt_unless_another_is_given(client, given, token):
 def test_log_probabilities_are_skipped_only_on_request():
     sampler = started([GREEDY], vocab=3)
     step = ([0], [], 0, [[0, 1, 9]])
-    early = sampler.outputs(1, 0)
-    assert sampler.verify(*step, out=early).logprobs is None
+    early = sampler.outputs(2, 0)
+    first_round = sampler.verify(*step, out=early)
+    assert first_round.logprobs is None
     sampler.start(0, GREEDY | {"logprobs": 2, "logprob_token_ids": [1]})
-    for out in (early, Step(early.tokens, early.counts, early.errors)):
+    for out in (early, first_round, Step(early.tokens, early.counts, early.errors)):
         with pytest.raises(ValueError, match="out has no room"):
             sampler.verify(*step, out=out)
     assert sampler.verify(*step, out=sampler.outputs(2, 0, logprobs=None)).logprobs is None

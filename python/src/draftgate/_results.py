@@ -178,7 +178,9 @@ def _head(out: Step, place: Place, rounds: int, room: int, width: int) -> Step:
         is_flat = name in _BY_TOKEN and array.ndim == 2
         return array[: rounds * width if is_flat else rounds]
 
-    return _checked_step(place, views, first_rounds)
+    head = _checked_step(place, views, first_rounds)
+    head._lacks_logprobs = out._lacks_logprobs
+    return head
 
 
 class _Part(NamedTuple):
