@@ -48,6 +48,7 @@ func (s *stepper) array(elements step.Type, width int, data []byte) step.Array {
 	}
 	buffer, err := s.device.Upload(data)
 	require.NoError(s.t, err)
+	s.t.Cleanup(func() { assert.NoError(s.t, buffer.Close()) })
 	a.Addr = buffer.Row(kernels.MaskWord).Addr()
 	s.read[a.Addr] = func() []byte {
 		require.NoError(s.t, buffer.Download(data, 0))
@@ -88,9 +89,8 @@ type hardRound struct {
 	hasQ              bool
 }
 
-func newHardRound(random *rand.Rand, logit func(int, *rand.Rand) float64, vocab int) *hardRound {
-	r := &hardRound{request: hardRequest(random, vocab), vocab: vocab, hasQ: random.IntN(3) > 0}
-	r.elements = pick(random, step.BFloat16, step.BFloat16, step.Float16, step.Float32)
+func newHardRound(random *rand.Rand, logit func(int, *rand.Rand) float64, vocab int, elements step.Type) *hardRound {
+	r := &hardRound{request: hardRequest(random, vocab), elements: elements, vocab: vocab, hasQ: random.IntN(3) > 0}
 	// The long chain makes the block rule come back to rows whose scratch has been used again.
 	r.parents = pick(random, []int32{-1, 0}, []int32{-1, -1, 0, 0, 1}, []int32{-1, 0, 1, 2, 3, 4})
 	noise := pick(random, 0, 0.3)
@@ -158,23 +158,47 @@ func part(a step.Array, first, count int) step.Array {
 
 // The conformance suite has the breadth. This has the rows, and the shapes of teams, that choose among the kernels' paths.
 func TestHardRowsGiveTheCPUsResultsInEveryTeaming(t *testing.T) {
-	vocabs, repeats := []int{17_001, 4608, 6500}, 1
+	// A teaming is the blocks of a team, the rows of a window, and the largest crew that counts.
+	teamings := [][3]int{{1, 1, 4}, {3, 1, 4}, {4, 2, 0}, {7, 7, 4}}
+	vocabs := []int{4608, 4608, 6500, 4097}
+	repeats := 1
 	if !cudatest.Use(t) {
-		vocabs, repeats = []int{6500, 50_257, 151_936, 300_001}, 3
+		teamings = append(teamings, [3]int{2, 2, 4}, [3]int{100, 3, 4})
+		vocabs = []int{6500, 50_257, 151_936, 50_257, 300_001, 151_936}
+		repeats = 3
 	}
 	t.Setenv("EMULATED_PROCESSORS", "4")
-	for i, teams := range [][3]int{{1, 1, 4}, {3, 1, 4}, {4, 2, 0}, {7, 7, 4}, {200, 3, 4}}[:min(5, 3+repeats)] {
+	for i, teams := range teamings {
 		t.Run(fmt.Sprint(teams), func(t *testing.T) {
 			cuda.UseTeaming(t, teams[0], teams[1], teams[2])
 			random := rand.New(rand.NewPCG(uint64(i), 1))
-			vocab := vocabs[i%len(vocabs)]
+			vocab := vocabs[i]
 			config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 6}
 			cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
 			for _, rows := range slices.Repeat(hardRows, repeats) {
-				round := newHardRound(random, rows.logit, vocab)
+				elements := pick(random, step.BFloat16, step.BFloat16, step.Float16, step.Float32)
+				round := newHardRound(random, rows.logit, vocab, elements)
 				assert.Equal(t, round.play(cpu), round.play(gpu), "%s, %v, parents %v, q %v, mask %v, %+v",
 					rows.name, round.elements, round.parents, round.hasQ, round.mask != nil, round.request.Settings)
 			}
 		})
+	}
+}
+
+// Tables serve only a block that has many bfloat16 tokens with weight. Some of these values are too close to 0 for them.
+func TestDenseRowsGiveTheCPUsResults(t *testing.T) {
+	cudatest.Use(t)
+	cuda.UseTeaming(t, 1, 1, 4)
+	const vocab = 17_001
+	config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 6}
+	cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
+	random := rand.New(rand.NewPCG(7, 1))
+	for i := range 4 {
+		round := newHardRound(random, func(int, *rand.Rand) float64 { return 2 * random.NormFloat64() }, vocab, step.BFloat16)
+		round.hasQ = true
+		round.request.Settings = kernels.DefaultSettings()
+		round.request.Settings.Logprobs = 0
+		round.request.Settings.RepetitionPenalty = 1 + float64(i%2)
+		assert.Equal(t, round.play(cpu), round.play(gpu), "round %d", i)
 	}
 }

@@ -24,8 +24,6 @@ INLINE uint4 load_vector(const u8* at) {
   return v;
 }
 
-INLINE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
-
 // report writes a word that the host is polling. It orders no other write.
 INLINE void report(u64* at, u64 word) { asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(at), "l"(word) : "memory"); }
 
@@ -82,7 +80,6 @@ INLINE u32 fma_bfloat_pair(u32 a, u32 b, u32 c) {
 INLINE u8* dynamic_shared() { return reinterpret_cast<u8*>(emulator::dynamic_shared()); }
 INLINE void increment(u32 address) { atomicAdd(reinterpret_cast<u32*>(emulator::shared_base() + address), 1); }
 INLINE uint4 load_vector(const u8* at) { return *reinterpret_cast<const uint4*>(at); }
-INLINE void prefetch(const void*) {}
 INLINE void report(u64* at, u64 word) { *at = word; }
 INLINE u32 count_in(u32* counter, u32 last) { return atomicInc(counter, last); }
 

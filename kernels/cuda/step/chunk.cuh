@@ -73,13 +73,11 @@ struct Reader {
     aligned = offset == 0;
   }
 
-  INLINE const uint4* first_vector(u32 chunk) const { return vectors + (type == Float32 ? 2 * chunk : chunk); }
-
-  // fetch only loads, so several chunks can be on their way before the first is used.
+  // fetch only loads, so several chunks can be on their way before the first is used. If it streams, the cache
+  // keeps nothing, which suits a chunk that is one whole vector.
   INLINE Vectors fetch(u32 chunk, bool streams = false) const {
     const bool wide = type == Float32;
-    const uint4* at = first_vector(chunk);
-    // Where vectors of one chunk share their sectors with the next, the cache must keep them.
+    const uint4* at = vectors + (wide ? 2 * chunk : chunk);
     Vectors fetched = {streams ? load_vector(reinterpret_cast<const u8*>(at)) : load_now(at)};
     if (wide || !aligned) fetched.second = load_now(at + 1);
     if (wide && !aligned) fetched.third = load_now(at + 2);
@@ -102,21 +100,19 @@ struct Reader {
     }
   }
 
-  INLINE Vectors plain_vectors(const Law& law, u32 chunk) const {
+  INLINE Values plain_values(const Law& law, u32 chunk) const {
     Vectors v = fetch(chunk);
     const u32 allowed = masked ? allowed_bits(law, chunk) : 0xff;
     align(v);
     if (masked) keep(v, allowed);
-    return v;
-  }
-
-  INLINE Values plain_values(const Law& law, u32 chunk) const {
-    const Vectors v = plain_vectors(law, chunk);
     const u32 words[] = {v.first.x, v.first.y, v.first.z, v.first.w, v.second.x, v.second.y, v.second.z, v.second.w};
     Values values;
     if (type == BFloat16) {
 #pragma unroll
-      for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = __uint_as_float(i % 2 ? words[i / 2] & 0xffff0000 : words[i / 2] << 16);
+      for (u32 i = 0; i < ChunkTokens; i++) {
+        const u32 pair = words[i / 2];
+        values.of[i] = __uint_as_float(i % 2 ? pair & 0xffff0000 : pair << 16);
+      }
     } else if (type == Float16) {
 #pragma unroll
       for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = widen_half(words[i / 2] >> i % 2 * 16);
@@ -149,11 +145,9 @@ OUTLINE Values elementwise_values(const Law& law, u32 chunk) {
 // special_values is value_of_token for all of any chunk.
 OUTLINE Values special_values(const Law& law, u32 chunk) {
   if (!is_edited(law) || chunk >= chunks_in(law.width)) return elementwise_values(law, chunk);
-  const bool is_plain = law.plain.holds(chunk);
-  if (is_plain) prefetch(Reader(law).first_vector(chunk));
   const u32 bans = bans_in(law, chunk);
   u32 places = law.has_edits ? changed_places(law, chunk) : 0;
-  Values values = is_plain ? Reader(law).plain_values(law, chunk) : elementwise_values(law, chunk);
+  Values values = law.plain.holds(chunk) ? Reader(law).plain_values(law, chunk) : elementwise_values(law, chunk);
 #pragma unroll
   for (float& value : values.of) value = nan_to_infinity(value);
   if (bans != 0) values.set(bans, Absent);

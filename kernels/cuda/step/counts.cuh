@@ -176,7 +176,10 @@ INLINE Masses<4> masses_in(u32 binade, Measure measure) {
   Masses<4> masses = binade < Binades / 2 ? Masses<4>{v.w, v.z, v.y, v.x} : Masses<4>{v.x, v.y, v.z, v.w};
   if (!measure.by_weight) return masses;
 #pragma unroll
-  for (u32 i = 0; i < 4; i++) masses.own[i] = u64(u32(masses.own[i])) * measure.of(value_in_place(binade * BinadeBins + lane() * 4 + i));
+  for (u32 i = 0; i < 4; i++) {
+    const float value = value_in_place(binade * BinadeBins + lane() * 4 + i);
+    masses.own[i] = u64(u32(masses.own[i])) * measure.of(value);
+  }
   return masses;
 }
 

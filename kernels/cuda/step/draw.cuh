@@ -21,7 +21,6 @@ OUTLINE Weights weights_in_tile(u32 tile) {
   const u32 chunk = tile * TileChunks + threadIdx.x;
   if (threadIdx.x >= TileChunks) return {};
   if (draw.beta != 0) {
-    if (subtracted_law.plain.holds(chunk)) prefetch(Reader(subtracted_law).first_vector(chunk));
     const Values p = lone_values(main_law, chunk);
     return residual_weights(p, lone_values(subtracted_law, chunk));
   }

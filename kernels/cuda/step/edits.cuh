@@ -121,7 +121,8 @@ OUTLINE u32 banned_places(const Law& law, u32 chunk) {
   u32 places = 0;
   ROLLED for (u32 length = 1; law.has_edits && slot.words.count > 0 && length < MaxWordTokens; length++) {
     const Span words = word_bans.of_length[length];
-    if (words.begin < words.end) places |= places_in(List<const Word>{slot.words.at + words.begin, words.end - words.begin}, chunk);
+    if (words.begin >= words.end) continue;
+    places |= places_in(List<const Word>{slot.words.at + words.begin, words.end - words.begin}, chunk);
   }
   for (u32 child = law.bans_children ? node_at(law.row).first_child : 0; child != 0; child = node_at(child).sibling) {
     places |= place_of(node_at(child), chunk);

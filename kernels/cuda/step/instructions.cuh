@@ -30,7 +30,7 @@ INLINE uint4 load_now(const uint4* at) {
   return v;
 }
 
-// load_published is the same for __ldcg.
+// load_published does the same for __ldcg.
 INLINE u64 load_published(const u64* at) {
   u64 word;
   asm volatile("ld.global.cg.u64 %0, [%1];" : "=l"(word) : "l"(at) : "memory");

@@ -41,7 +41,10 @@ __shared__ Law main_law, subtracted_law;
 __shared__ Span own_chunks;
 
 INLINE Sampling unfiltered(float scale) { return {0, scale, scale, Absent, 0, TopPLast, false}; }
-INLINE bool has_filter(const Sampling& sampling) { return sampling.floor != Absent || sampling.top_k != 0 || sampling.top_p != 0; }
+
+// has_search reports whether a law has a filter whose cut-off depends on more than its largest value.
+INLINE bool has_search(const Sampling& sampling) { return sampling.top_k != 0 || sampling.top_p != 0; }
+INLINE bool has_filter(const Sampling& sampling) { return has_search(sampling) || sampling.floor != Absent; }
 
 // least_scale is the one of a law's two scales under which more tokens have weight.
 INLINE float least_scale(const Sampling& sampling) { return fminf(sampling.scale, sampling.filter_scale); }

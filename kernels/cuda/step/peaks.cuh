@@ -70,9 +70,9 @@ OUTLINE u32 fill_queue(float least, const u16* peaks, Span chunks) {
 }
 
 // for_each_chunk_from is for a whole block. It visits the chunks that may hold a value of at least least, and says which
-// are special. It names each to foresee one turn earlier.
-template <class Foresee, class Visit>
-INLINE void for_each_chunk_from(float least, const u16* peaks, Span chunks, Foresee foresee, Visit visit) {
+// are special.
+template <class Visit>
+INLINE void for_each_chunk_from(float least, const u16* peaks, Span chunks, Visit visit) {
   for (u32 first = chunks.begin, batch = PeakBatch; first < chunks.end;) {
     const u16* queue = work_area<u16>();
     const u32 length = fill_queue(least, peaks, {first, min(first + batch, chunks.end)});
@@ -80,10 +80,7 @@ INLINE void for_each_chunk_from(float least, const u16* peaks, Span chunks, Fore
       batch = QueueRoom;
       continue;
     }
-    ROLLED for (u32 i = threadIdx.x; i < length; i += Threads) {
-      if (i + Threads < length) foresee(first + queue[i + Threads] / 2);
-      visit(first + queue[i] / 2, queue[i] & SpecialPeak);
-    }
+    ROLLED for (u32 i = threadIdx.x; i < length; i += Threads) visit(first + queue[i] / 2, queue[i] & SpecialPeak);
     first += batch;
   }
 }
@@ -92,8 +89,7 @@ INLINE void for_each_chunk_from(float least, const u16* peaks, Span chunks, Fore
 template <class Visit>
 INLINE void for_each_value_from(float least, const u16* peaks, Span chunks, Visit visit) {
   const Reader reader(main_law);
-  auto foresee = [&](u32 chunk) { prefetch(reader.first_vector(chunk)); };
-  for_each_chunk_from(least, peaks, chunks, foresee, [&](u32 chunk, bool special) {
+  for_each_chunk_from(least, peaks, chunks, [&](u32 chunk, bool special) {
     const Values values = values_of(main_law, reader, chunk, special);
     u32 places = 0;
 #pragma unroll

@@ -54,6 +54,8 @@ struct Round {
   bool drafting, is_chain;
   // reads_q is set if the method reads draft rows.
   bool reads_q, draft_rows_are_probs;
+  // has_open_residual is set while the laws and the draw are those of the last residual that was weighed.
+  bool has_open_residual;
   // node_count covers the rows up to the last that can be reached.
   u32 node_count;
   // jobs counts the laws that the team has summarised, and draws the residuals that it has weighed.

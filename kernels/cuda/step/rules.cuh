@@ -1,4 +1,4 @@
-// The rules of kernels/rules, decision for decision. This is plain C++, which one thread of each block runs.
+// The rules of kernels/rules, decision for decision. This is plain scalar C++, which each block runs for itself.
 //
 // A rule that needs work on a whole row writes a request and returns false. Once the team has done that work, the
 // rule is entered again from the top, so it keeps its place in the Decision and in the nodes.
@@ -45,7 +45,9 @@ INLINE u32 taken_child(const Node& node) {
 INLINE void prepare(Node& node) {
   if (node.is_valid) return;  // The row was read again, for its scratch.
   const float top = node.p.scales.top;
-  node.is_valid = top != Infinity && top != Absent && (!node.has_q || node.q.total != 0);
+  // A sampled law without mass has the total 0, and so may one whose row changed while it was read.
+  const bool is_p_valid = current.method == Method::Greedy ? top != Infinity && top != Absent : node.p.total != 0;
+  node.is_valid = is_p_valid && (!node.has_q || node.q.total != 0);
   node.left_total = node.p.total;
   node.draft_total = node.q.total;
   if (node.is_valid && !current.reads_q) node.taken = taken_child(node);

@@ -155,24 +155,17 @@ OUTLINE void mark_edited_chunks(Span chunks) {
   __syncthreads();
 }
 
-// own_plain_chunks may be empty, but lies within this block's share.
-INLINE Span own_plain_chunks() {
-  const u32 begin = min(max(own_chunks.begin, main_law.plain.begin), own_chunks.end);
-  return {begin, max(begin, min(own_chunks.end, main_law.plain.end))};
-}
-
 // settle_all takes the rank of the best plain chunk of this thread, and settles the block's special chunks.
 OUTLINE u64 settle_all(u64 best, u16* peaks, bool counts) {
-  const Span plain = own_plain_chunks();
+  const Span plain = within(own_chunks, main_law.plain);
   // In other laws, what needs a second look is simply invalid.
   if ((main_law.lenient || main_law.probs) && __syncthreads_or(ranked_value(best) == Infinity)) {
     best = rank_of(Absent, 0);
-    ROLLED for (u32 chunk = plain.begin + threadIdx.x; chunk < plain.end; chunk += Threads) best = max(best, settle(chunk, peaks, false));
+    ROLLED for (u32 chunk = plain.begin + threadIdx.x; chunk < plain.end; chunk += Threads) {
+      best = max(best, settle(chunk, peaks, false));
+    }
   }
-  const u32 plain_count = plain.end - plain.begin;
-  ROLLED for (u32 i = own_chunks.begin + threadIdx.x; i + plain_count < own_chunks.end; i += Threads) {
-    best = max(best, settle(i < plain.begin ? i : i + plain_count, peaks, counts));
-  }
+  for_each_outside(plain, own_chunks, [&](u32 chunk) { best = max(best, settle(chunk, peaks, counts)); });
   if (!is_edited(main_law)) return best;
   __syncthreads();  // These peaks replace those that other threads wrote.
   for_each_edited_token(main_law, [&](u32 token) {
@@ -183,7 +176,7 @@ OUTLINE u64 settle_all(u64 best, u16* peaks, bool counts) {
 
 // scan scans this block's share of the main law, and returns the rank of its best chunk. To count, it follows start_counting.
 INLINE u64 scan(u16* peaks, bool counts) {
-  const Span plain = own_plain_chunks();
+  const Span plain = within(own_chunks, main_law.plain);
   if (is_edited(main_law)) mark_edited_chunks(plain);
   // The last vector of peaks is filled up with 0, which no value has.
   const u32 spare = own_chunks.end + threadIdx.x;

@@ -86,7 +86,9 @@ OUTLINE Above listed_above(Scales scales) {
 }
 
 // lowest_listed returns the lowest value among the threads that keep theirs.
-OUTLINE float lowest_listed(bool keeps) { return ranked_value(~block_max(keeps && is_listed() ? ~shortlist.ranks[threadIdx.x] : 0)); }
+OUTLINE float lowest_listed(bool keeps) {
+  return ranked_value(~block_max(keeps && is_listed() ? ~shortlist.ranks[threadIdx.x] : 0));
+}
 
 // place_in_shortlist returns how many listed tokens are better than this thread's, or Threads if it has none.
 OUTLINE u32 place_in_shortlist() {

@@ -28,8 +28,6 @@ struct Findings {
 
 __shared__ Findings findings;
 
-INLINE bool has_search(const Sampling& sampling) { return sampling.top_k != 0 || sampling.top_p != 0; }
-
 // weighs_anyway reports whether the tiles are wanted even if the total is known without them. A large crew
 // weighs them in less time than the meeting takes that a later draw from this row would need for it.
 INLINE bool weighs_anyway() {
@@ -158,9 +156,10 @@ INLINE Summary read_summary(const RowScratch* scratch) {
   // No load depends on another, so they all wait together. Some turn out to be of no use.
   constexpr u32 TilesAtOnce = 4;
   const u64 own_best = load_published(&scratch->bests[lane() < crew.size ? lane() : 0]);
-  u64 words[sizeof(Published) / 8];
+  constexpr u32 Words = sizeof(Published) / 8;
+  u64 words[Words];
 #pragma unroll
-  for (u32 i = 0; i < sizeof(Published) / 8; i++) words[i] = load_published(reinterpret_cast<const u64*>(&scratch->published) + i);
+  for (u32 i = 0; i < Words; i++) words[i] = load_published(reinterpret_cast<const u64*>(&scratch->published) + i);
   u64 tiles[TilesAtOnce];
 #pragma unroll
   for (u32 i = 0; i < TilesAtOnce; i++) tiles[i] = load_published(&scratch->tiles[32 * i + lane()]);

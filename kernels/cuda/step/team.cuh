@@ -93,8 +93,6 @@ INLINE void join_team(const Call& parameter, Call& call) {
     const u32 number = quotient(blockIdx.x, given.team_blocks);
     const u32 first_block = number * given.team_blocks;
     BlockScratch* first = given.blocks + first_block;
-    prefetch(&first->team_barrier);
-    prefetch(&given.blocks[blockIdx.x].crew_barrier);
     grid = given;
     team = {first, &first->team_barrier, blockIdx.x - first_block, given.team_blocks, 0};
     team_rows = given.rows + u64(first_block) * RowsPerBlock * given.row_bytes;
@@ -185,6 +183,19 @@ struct Span {
 
   INLINE bool holds(u32 index) const { return index >= begin && index < end; }
 };
+
+// within returns the part of a span that lies in another. Even if it is empty, it lies in the first.
+INLINE Span within(Span span, Span other) {
+  const u32 begin = min(max(span.begin, other.begin), span.end);
+  return {begin, max(begin, min(span.end, other.end))};
+}
+
+// for_each_outside shares among a block's threads the indices of a span that lie outside a part of it.
+template <class Visit>
+INLINE void for_each_outside(Span part, Span span, Visit visit) {
+  const u32 skipped = part.end - part.begin;
+  ROLLED for (u32 i = span.begin + threadIdx.x; i + skipped < span.end; i += Threads) visit(i < part.begin ? i : i + skipped);
+}
 
 INLINE u32 chunks_in(u32 width) { return (width + ChunkTokens - 1) / ChunkTokens; }
 INLINE u32 tiles_in(u32 width) { return (width + TileTokens - 1) / TileTokens; }

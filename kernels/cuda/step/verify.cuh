@@ -29,7 +29,9 @@ OUTLINE void weigh_residual() {
   open_draw(decision.row, decision.residual, true);
   weigh_draw();
   const u64 total = block_sum(own_tile_weight());
-  if (threadIdx.x == 0) decision.answer(total);
+  if (threadIdx.x != 0) return;
+  decision.answer(total);
+  current.has_open_residual = true;
 }
 
 // run_rule does what the rule asks until it has decided, and the scratch holds the row that is drawn from.
@@ -53,7 +55,8 @@ INLINE void run_rule() {
 OUTLINE int last_token() {
   if (decision.request != Request::Draw) return decision.request == Request::Emit ? decision.token : NoToken;
   const bool weighs = decision.residual.beta == 0 && !node_at(decision.row).p.tiled;
-  open_draw(decision.row, decision.residual, weighs);
+  if (!weighs && team.rank != 0) return NoToken;
+  if (decision.residual.beta == 0 || !current.has_open_residual) open_draw(decision.row, decision.residual, weighs);
   if (weighs) weigh_draw();
   if (team.rank != 0) return NoToken;
   return draw_token(random_bits(slot.seed, round_counter(), decision.row, has_drafts() ? ForToken : ForPlainToken));

@@ -43,7 +43,9 @@ OUTLINE void open_window(u32 needed_row, u32 most_rows) {
     rows += __popc(p_lanes);
     jobs += __popc(p_lanes) + __popc(q_lanes);
   }
-  if (lane() == 0) form_crews(jobs);
+  if (lane() != 0) return;
+  current.has_open_residual = false;
+  form_crews(jobs);
 }
 
 INLINE Aim aim_of(const Job& job) {
