@@ -23,6 +23,7 @@ const (
 	colDraftLogits
 	colDraftLogitsRef
 	colDraftIDs
+	colDraftRest
 	colDraftTemperature
 	colMasked
 	colLast
@@ -37,6 +38,7 @@ const (
 	colLogits
 	colLogitsRef
 	colLogitIDs
+	colLogitsRest
 	colMask
 	colMaskRef
 	colTemperature
@@ -81,6 +83,7 @@ var columns = [numColumns]struct {
 	colDraftLogits:      {"draft_logits", Drafts, &rowsShape},
 	colDraftLogitsRef:   {"draft_logits_ref", Drafts, &refShape},
 	colDraftIDs:         {"draft_ids", Drafts, &tokenListsShape},
+	colDraftRest:        {"draft_rest", Drafts, &restShape},
 	colDraftTemperature: {"draft_temperature", Drafts, &numberShape},
 	colMasked:           {"masked", Drafts, &flagShape},
 	colLast:             {"last", Drafts, &flagShape},
@@ -95,6 +98,7 @@ var columns = [numColumns]struct {
 	colLogits:           {"logits", Targets, &rowsShape},
 	colLogitsRef:        {"logits_ref", Targets, &refShape},
 	colLogitIDs:         {"logit_ids", Targets, &tokenListsShape},
+	colLogitsRest:       {"logits_rest", Targets, &restShape},
 	colMask:             {"mask", Masks, &tokenListsShape},
 	colMaskRef:          {"mask_ref", Masks, &refShape},
 	colTemperature:      {"temperature", Drafts, &numberShape},
@@ -187,6 +191,7 @@ var (
 		accepts:  listOf(listOf(isRowValue)),
 		json:     tokenListsShape.json,
 	}
+	restShape = shape{"a list of lists of floats", rowsShape.accepts, rowsShape.json}
 	biasShape = shape{
 		expected: "a map from token id to number, or a list of key and value structs",
 		accepts:  listOf(isBias),

@@ -47,6 +47,7 @@ func (w *workspace) decode(row int) {
 		w.fail(e.RowFault.For(&e.Parts))
 		e.RowFault = nil
 	}
+	w.decodeRest()
 	w.decodeRecorded()
 }
 

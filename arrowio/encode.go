@@ -22,6 +22,7 @@ const (
 )
 
 // recordedTypes hold every value of a column exactly. References have none, as their rows are recorded instead.
+// Nor has the rest of a reduced row, as its round fails in a stage, and that error is recorded.
 var recordedTypes = map[*shape]arrow.DataType{
 	&idShape:         textType,
 	&textShape:       textType,

@@ -70,6 +70,8 @@ type Entry struct {
 	Update *Update
 	// Emitted is what another engine output for the round. It is nil where the emitted column is null or absent.
 	Emitted []int32
+	// LogitsRest and DraftRest describe what reduced rows leave out. Unless both are nil, Err is set: see [ErrReduced].
+	LogitsRest, DraftRest []kernels.Row
 
 	// Reset and Refused come from a recording. Reset says that the stage knew no request of
 	// this id, as after a cancel. Refused says that Err failed the round before it reached one.

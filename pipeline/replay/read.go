@@ -204,11 +204,15 @@ func (j *joiner) claim(t *table, e *arrowio.Entry) error {
 	j.hold(row)
 	if t.stream == arrowio.Targets {
 		e.Parts.Logits = row.Parts.Logits
+		e.LogitsRest = row.LogitsRest
 	}
 	if len(e.Parts.Mask) == 0 {
 		e.Parts.Mask = row.Parts.Mask
 	}
 	e.Err = cmp.Or(e.Err, row.Err)
+	if e.Err == arrowio.ErrReduced { // It must hide no real fault, as an audit passes over it.
+		e.Err = cmp.Or(row.Err, e.Err)
+	}
 	e.RowFault = e.RowFault.Earlier(row.RowFault)
 	return nil
 }
