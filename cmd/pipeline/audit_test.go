@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -34,4 +35,23 @@ func TestAFailedAuditGatesWithItsStatus(t *testing.T) {
 	got = invoke(t, "audit", gpt2)
 	assert.Equal(t, exitCouldNotRun, got.status)
 	assert.Contains(t, got.stderr, "pass emitted=")
+}
+
+func TestAReportLeadsWithAFailedAuditAndBothCommandsNameTokens(t *testing.T) {
+	tokens := filepath.Join(t.TempDir(), "tokens.json")
+	require.NoError(t, os.WriteFile(tokens, []byte(`{"0": "<i>\u001b[2J"}`), 0o600))
+	wrong := invocation{stdin: `{"request_id":"a","round":0,"temperature":0,"draft_tokens":[1],"logits":[[0,2],[0,2]],"emitted":[0]}`}
+	assert.Contains(t, wrong.run(t, "audit", "-", "--tokens", tokens).stdout, `token 0 "<i>\x1b[2J"`)
+	page := filepath.Join(t.TempDir(), "report.html")
+	assert.Regexp(t, `^audit: FAILED`, wrong.run(t, "report", "-", "--tokens", tokens, "--out", page).stdout)
+	assert.Contains(t, fileText(t, page), `&lt;i&gt;\x1b[2J`)
+}
+
+func TestOnlyAnAuditTakesReducedRows(t *testing.T) {
+	reduced := invocation{stdin: `{"request_id":"a","round":0,"draft_tokens":[],"vocab_size":9,"logit_ids":[[4,5]],"logits":[[0,2]],` +
+		`"logits_rest":[[0,1,1]],"emitted":[5]}`}
+	assert.Contains(t, reduced.run(t, "audit", "-").stdout, "no fault found in 1 tokens")
+	got := reduced.run(t, "run", "-")
+	assert.Equal(t, exitFailures, got.status)
+	assert.Contains(t, got.stdout, "serves only audit and report")
 }

@@ -144,6 +144,10 @@ func readTokenTexts(folder string) (words map[int32]string, err error) {
 	if _, err := os.Stat(path); err != nil {
 		return nil, nil
 	}
+	return readTokenFile(path)
+}
+
+func readTokenFile(path string) (words map[int32]string, err error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err

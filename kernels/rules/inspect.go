@@ -59,9 +59,22 @@ func (in *Inspector) Child(row int, token int32) int { return int(in.round.Child
 // Load summarises a row for [Inspector.Look] and [Inspector.Draw]. After an error the round must be opened again.
 func (in *Inspector) Load(row int) *kernels.Error {
 	return in.until(func() bool {
-		_, ready := in.round.load(int32(row))
+		work, ready := in.round.load(int32(row))
+		if ready {
+			// An inspection may look up every token of a sparse row.
+			work.p.index()
+		}
+		if ready && work.hasQ {
+			work.q.index()
+		}
 		return ready
 	})
+}
+
+func (l *law) index() {
+	if l.Values.IsSparse() {
+		l.list.Index()
+	}
 }
 
 func (in *Inspector) until(step func() bool) *kernels.Error {
@@ -98,6 +111,32 @@ func (in *Inspector) Look(row int, token int32) Standing {
 		s.Q = float64(work.q.weight(token)) / float64(work.q.Total)
 	}
 	return s
+}
+
+// AppendAbove appends the tokens of a loaded row whose [Standing.Logit] is above a floor, in no particular order.
+func (in *Inspector) AppendAbove(dst []rowop.TokenValue, row int, floor float32) []rowop.TokenValue {
+	p := &in.round.states[row].work.p
+	add := func(token int32) {
+		if value := p.value(token); value > floor {
+			dst = append(dst, rowop.TokenValue{Token: token, Value: value})
+		}
+	}
+	if p.Values.IsSparse() {
+		for _, token := range p.Values.IDs() {
+			add(token)
+		}
+		return dst
+	}
+	p.restoreEdits()
+	// Only an edit can raise a logit, so without any, most tokens need no closer look.
+	isEdited := !p.Edits.None()
+	dtype := p.Values.Type()
+	for token := range p.Values.Len() {
+		if isEdited || rowop.Flush(rowop.Decode(dtype, rowop.Element(p.Values, token))) > floor {
+			add(int32(token))
+		}
+	}
+	return dst
 }
 
 // Raw returns a token's logit as it arrived, or -∞ if the row has none.

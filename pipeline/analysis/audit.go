@@ -3,17 +3,18 @@ package analysis
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/rs/zerolog"
 
 	"github.com/draftgate/draftgate/config"
+	"github.com/draftgate/draftgate/kernels"
 	"github.com/draftgate/draftgate/pipeline/replay"
 )
 
 // ErrNothingEmitted is the error of an audit of a recording that does not say what the engine output.
-var ErrNothingEmitted = errors.New("the recording has no emitted tokens: add a column emitted, a list of the tokens that the engine " +
-	"output that round, to its drafts. In Python, pass emitted= to draftgate.Recorder.record")
+var ErrNothingEmitted = errors.New("the recording has no emitted tokens: " +
+	"add a column emitted, a list of the tokens that the engine output that round, to its drafts. " +
+	"In Python, pass emitted= to draftgate.Recorder.record")
 
 // FaultKind is a way in which one token is certainly wrong.
 type FaultKind string
@@ -34,6 +35,9 @@ const (
 	Unreadable FaultKind = "unreadable"
 )
 
+// concernsRow reports whether the kind is that of a token which its row could not give.
+func (k FaultKind) concernsRow() bool { return k == Forbidden || k == Filtered || k == NotArgmax }
+
 // Fault is the first wrong token of a round.
 type Fault struct {
 	Kind    FaultKind `json:"kind"`
@@ -44,11 +48,8 @@ type Fault struct {
 	Token    int32   `json:"token"`
 	Margin   float64 `json:"margin"`
 	Detail   string  `json:"detail"`
-
-	// fitsMask says whether the masks of the rows before and after allow a masked token, and inner that there are both.
-	fitsMask [2]bool
-	inner    bool
-	isDraft  bool
+	// Text is the token's, once [Findings.NameTokens] has been given it.
+	Text string `json:"text,omitempty"`
 }
 
 // Test sets a mean over the engine's tokens against that of an honest engine.
@@ -62,6 +63,16 @@ type Test struct {
 	// Chance bounds how often an honest engine strays this far.
 	Chance float64 `json:"chance"`
 	Failed bool    `json:"failed"`
+	// Detectable estimates the smallest gap between Observed and Expected that fails the test nine times in ten.
+	Detectable float64 `json:"detectable"`
+}
+
+// Sensitivity estimates the smallest distortions that a recording reveals nine times in ten. Each is at most 1.
+type Sensitivity struct {
+	// Temperature is a relative error in the temperature.
+	Temperature float64 `json:"temperature"`
+	// Greedy is a share of the sampled tokens that the likeliest one replaces.
+	Greedy float64 `json:"greedy"`
 }
 
 // Findings are the result of an audit.
@@ -81,6 +92,21 @@ type Findings struct {
 	// Causes says in words what is likely wrong, and Notes what the audit could not see.
 	Causes []string `json:"causes"`
 	Notes  []string `json:"notes"`
+	// CauseNames has a word for each of Causes, which is "unknown" where the evidence points to none. docs/audit.md lists them.
+	CauseNames []string `json:"cause_names"`
+	// FilterOrders lists the values of filter_order under which a recording that failed would pass.
+	FilterOrders []kernels.FilterOrder `json:"filter_orders"`
+	// Sensitivity is nil if no token was sampled.
+	Sensitivity *Sensitivity `json:"sensitivity"`
+}
+
+// NameTokens gives the listed faults the texts of their tokens.
+func (f *Findings) NameTokens(texts map[int32]string) {
+	for i := range f.Faults {
+		if fault := &f.Faults[i]; fault.Kind != Unreadable {
+			fault.Text = texts[fault.Token]
+		}
+	}
 }
 
 // Audit judges the emitted column of a recording, with no knowledge of the engine's generator. It runs on the CPU.
@@ -97,87 +123,4 @@ func audit(read source, cfg config.Config) (*Findings, error) {
 		return nil, ErrNothingEmitted
 	}
 	return s.auditor.conclude(), nil
-}
-
-// drawTests are those of one path by which an engine draws tokens.
-type drawTests struct {
-	best, logOdds excess
-	tilt          tilt
-}
-
-type auditor struct {
-	Findings
-	sawEmitted bool
-
-	drafted, plain        drawTests
-	favoured, acceptance  excess
-	replaced, misplaced   int
-	innerMasked           int
-	fitsEarlier, fitsLate int
-	filteredDrafts        int
-	sampledTrees          bool
-	filterNames           string
-}
-
-func newAuditor() *auditor {
-	return &auditor{Findings: Findings{FaultCounts: map[FaultKind]int{}, Faults: []Fault{}, Tests: []Test{}, Causes: []string{}, Notes: []string{}}}
-}
-
-func (a *auditor) add(st *step) {
-	e := &st.audit
-	switch a.sawEmitted = a.sawEmitted || st.entry.Emitted != nil; {
-	case st.err != nil:
-		a.addFault(Fault{Kind: Unreadable, Request: st.entry.Request, Round: st.entry.Round, Detail: st.err.Error()})
-		return
-	case !st.audited():
-		a.Skipped += min(1, len(st.round.Logits))
-		return
-	}
-	a.Rounds, a.Tokens = a.Rounds+1, a.Tokens+len(st.entry.Emitted)
-	for _, fault := range e.faults {
-		if a.addFault(fault); fault.Kind == Filtered && a.filterNames == "" {
-			a.filterNames = filters(&st.round.Request.Settings)
-		}
-	}
-	for i := range e.samples {
-		a.addSample(&e.samples[i])
-	}
-	if e.isChain {
-		a.acceptance.addAgainst(e.accepted, e.reach)
-	}
-	a.replaced, a.misplaced = a.replaced+one(e.replaced), a.misplaced+one(e.misplaced)
-	a.sampledTrees = a.sampledTrees || len(e.samples) > 0 && len(e.faults) == 0 && !e.isChain && !e.samples[0].plain
-}
-
-func one(yes bool) int {
-	if yes {
-		return 1
-	}
-	return 0
-}
-
-func (a *auditor) addFault(f Fault) {
-	const listed = 20
-	if a.FaultCounts[f.Kind]++; a.FaultCounts[f.Kind] <= listed {
-		f.Request = strings.Clone(f.Request)
-		a.Faults = append(a.Faults, f)
-	}
-	if a.filteredDrafts += one(f.Kind == Filtered && f.isDraft); f.inner {
-		a.innerMasked, a.fitsEarlier, a.fitsLate = a.innerMasked+1, a.fitsEarlier+one(f.fitsMask[0]), a.fitsLate+one(f.fitsMask[1])
-	}
-}
-
-func (a *auditor) addSample(s *sample) {
-	tests := &a.plain
-	if !s.plain {
-		tests = &a.drafted
-		a.favoured.addFirst(&s.favoured)
-	}
-	var best, logOdds [1 + references]float64
-	for i, value := range s.logOdds {
-		best[i], logOdds[i] = float64(one(value == 0)), max(value, leastLogOdds)
-	}
-	tests.best.addFirst(&best)
-	tests.logOdds.addFirst(&logOdds)
-	tests.tilt.add(s)
 }

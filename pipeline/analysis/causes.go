@@ -1,138 +1,162 @@
 package analysis
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
-// enoughSamples is about where a shift of 0.1 in a share begins to show.
-const enoughSamples = 500
+// This file explains a failed audit. One fault fails several tests, and several faults fail the same ones, so no cause
+// is read off the tests. A cause is named if the recording shows it directly, or passes as the engine that has it.
 
-// conclude runs the tests, and puts what failed into words.
-func (a *auditor) conclude() *Findings {
-	const onDrafts, onPlain = " where there were drafts", " where there were none"
-	failed := map[*excess]bool{}
-	for _, t := range [testCount]struct {
-		name, measure string
-		*excess
-	}{
-		{"best_token", "share of the likeliest token" + onDrafts, &a.drafted.best},
-		{"log_odds", "ln(p / best p)" + onDrafts, &a.drafted.logOdds},
-		{"plain_best_token", "share of the likeliest token" + onPlain, &a.plain.best},
-		{"plain_log_odds", "ln(p / best p)" + onPlain, &a.plain.logOdds},
-		{"drafter_bias", "share of tokens that the drafter leans to", &a.favoured},
-		{"acceptance", "drafts accepted, against the lossless limit", &a.acceptance},
-	} {
-		if t.count == 0 {
-			continue
-		}
-		n := float64(t.count)
-		test := Test{Name: t.name, Measure: t.measure, Samples: t.count, Observed: t.observed / n, Expected: t.expected / n, Chance: t.chance()}
-		if t.excess == &a.acceptance && t.sum < 0 { // Keeping fewer drafts is slower, and not wrong.
-			test.Chance = 1
-		}
-		test.Failed = test.Chance < falseAlarms/testCount
-		failed[t.excess], a.Tests = test.Failed, append(a.Tests, test)
-	}
-	a.explainFaults()
-	a.explainTests(failed)
-	a.Passed = len(a.Causes) == 0
-	a.addNotes()
-	return &a.Findings
-}
+// leastForAPattern is how many hard faults must agree before their likeness counts.
+const leastForAPattern = 5
 
-func (a *auditor) cause(format string, args ...any) {
+func (a *auditor) cause(name, format string, args ...any) {
+	a.CauseNames = append(a.CauseNames, name)
 	a.Causes = append(a.Causes, fmt.Sprintf(format, args...))
 }
 
-func (a *auditor) explainFaults() {
-	const leastForAPattern = 5
-	if n := a.FaultCounts[Forbidden]; a.innerMasked >= leastForAPattern && max(a.fitsEarlier, a.fitsLate) == a.innerMasked && a.fitsEarlier != a.fitsLate {
-		a.cause("the mask looks shifted by one position: %d tokens are forbidden, and a neighbouring row's mask allows them", n)
-	} else if n > 0 {
-		a.cause("a mask or a ban is not applied: %d tokens are forbidden", n)
-	}
-	if n := a.FaultCounts[Filtered]; n >= leastForAPattern && a.filteredDrafts == n {
-		a.cause("drafts are accepted although they lie below the cut-off of %s, in %d rounds", a.filterNames, n)
-	} else if n > 0 {
-		a.cause("%s looks ignored, or applied in another order: %d tokens lie below the cut-off", a.filterNames, n)
-	}
-	for _, c := range []struct {
-		kind   FaultKind
-		format string
-	}{
-		{NotArgmax, "greedy requests do not take the best token, in %d rounds"},
-		{OffDraft, "the output does not follow the drafts, in %d rounds"},
-		{PastEnd, "the output goes on past its end, in %d rounds"},
-		{Unreadable, "%d rounds cannot be read"},
-	} {
-		if n := a.FaultCounts[c.kind]; n > 0 {
-			a.cause(c.format, n)
+// explain adds the causes. Strays says whether a test has failed.
+func (a *auditor) explain(strays bool) {
+	counts := a.FaultCounts
+	wrongTokens := counts[Forbidden] + counts[Filtered] + counts[NotArgmax]
+	if wrongTokens >= leastForAPattern && a.clues.bonusFromEarlierRow == wrongTokens && a.earlierTokensPass() {
+		a.cause("wrong_row", "the token after the last draft comes from an earlier row: %d such tokens cannot come from their own, "+
+			"and each can from the row before or the first", wrongTokens)
+	} else {
+		a.explainForbidden()
+		a.addCount(NotArgmax, "greedy requests do not take the best token, in %d rounds")
+		// A wrong mask bends the law as well, so failed tests beside it need no cause of their own.
+		if counts[Filtered] > 0 || strays {
+			a.explainSampling(counts[Forbidden] == 0)
 		}
 	}
+	a.addCount(OffDraft, "the output does not follow the drafts, in %d rounds")
+	a.addCount(PastEnd, "the output goes on past its end, in %d rounds")
+	a.addCount(Unreadable, "%d rounds cannot be read")
 }
 
-// explainTests names the simplest cause that fits, as one fault usually fails several tests.
-func (a *auditor) explainTests(failed map[*excess]bool) {
-	strays := func(d *drawTests) bool { return failed[&d.best] || failed[&d.logOdds] }
-	greedy := func(d *drawTests) bool { return failed[&d.best] && d.best.observed > 0.97*float64(d.best.count) }
-	share := func(e *excess) string {
-		return fmt.Sprintf("%.1f%% of tokens, against %.1f%%", 100*e.observed/float64(e.count), 100*e.expected/float64(e.count))
+func (a *auditor) earlierTokensPass() bool {
+	return !a.battery[bestTest].failed() && !a.battery[logOddsTest].failed()
+}
+
+func (a *auditor) addCount(kind FaultKind, format string) {
+	if n := a.FaultCounts[kind]; n > 0 {
+		a.cause(string(kind), format, n)
 	}
-	leans := failed[&a.favoured] && a.favoured.sum > 0
-	if strays(&a.plain) && !greedy(&a.plain) {
-		a.cause("%s where there are no drafts", a.plain.tilt.describe())
-	} else if greedy(&a.plain) && !greedy(&a.drafted) {
-		a.cause("behaves as greedy where there are no drafts: the likeliest is %s", share(&a.plain.best))
+}
+
+func (a *auditor) explainForbidden() {
+	c := &a.clues
+	oneNeighbourFitsAll := max(c.fitEarlierMask, c.fitLaterMask) == c.betweenMasks && c.fitEarlierMask != c.fitLaterMask
+	if c.betweenMasks >= leastForAPattern && oneNeighbourFitsAll {
+		a.cause("shifted_mask", "the mask looks shifted by one position: %d tokens are forbidden, and a neighbouring row's mask allows them",
+			a.FaultCounts[Forbidden])
+		return
+	}
+	a.addCount(Forbidden, "%d tokens are forbidden in their rows, by a mask, a ban or a logit of -Inf")
+}
+
+// explainSampling explains filtered tokens and failed tests.
+func (a *auditor) explainSampling(needsCause bool) {
+	fitting := a.sample.fittingSuspects()
+	var names, sentences []string
+	for _, s := range fitting {
+		names = append(names, s.name)
+		sentences = append(sentences, s.sentence)
+		a.FilterOrders = append(a.FilterOrders, s.orders...)
 	}
 	switch {
-	case greedy(&a.drafted):
-		a.cause("behaves as greedy: the likeliest is %s", share(&a.drafted.best))
-	case leans && !failed[&a.acceptance] && 10*a.misplaced > a.replaced && !strays(&a.plain):
-		a.cause("favours drafts, as when a rejected draft is replaced from p and not from the residual: those that the drafter leans to are %s, "+
-			"and %d of %d replacements have no residual", share(&a.favoured), a.misplaced, a.replaced)
-	case strays(&a.drafted) && (strays(&a.plain) || min(a.drafted.best.chance(), a.drafted.logOdds.chance()) < min(a.favoured.chance(), a.acceptanceChance())):
-		a.cause("%s where there are drafts", a.drafted.tilt.describe())
-	case failed[&a.acceptance]:
-		n := float64(a.acceptance.count)
-		a.cause("favours drafts, as a lossy rule such as magicmtp does: it accepts %.2f a round, and no lossless rule more than %.2f",
-			a.acceptance.observed/n, a.acceptance.expected/n)
-	case leans:
-		a.cause("favours drafts, unless a sampling drafter's q is missing from the recording: those that the drafter leans to are %s", share(&a.favoured))
-	case failed[&a.favoured]:
-		a.cause("shuns drafts, as when q is not the law that they were sampled from: those that the drafter leans to are %s", share(&a.favoured))
-	case strays(&a.drafted):
-		a.cause("%s where there are drafts", a.drafted.tilt.describe())
+	case len(fitting) == 1:
+		a.cause(names[0], "%s", sentences[0])
+	case len(fitting) > 1:
+		a.cause("unknown", "the cause is unknown, as each of these fits: %s", strings.Join(sentences, "; or "))
+	case !needsCause || a.explainRule():
+	case a.FaultCounts[Filtered] > 0:
+		a.cause("unknown", "the cause is unknown: %d tokens lie below the cut-off of %s, and no other order or setting fits",
+			a.FaultCounts[Filtered], a.filterNames)
+	default:
+		a.cause("unknown", "the cause is unknown: the tokens do not follow p, by the tests %s", a.failedTests())
 	}
 }
 
-func (a *auditor) acceptanceChance() float64 {
-	if a.acceptance.sum < 0 {
-		return 1
+// explainRule names what the drafts and their replacements show, and reports whether they show anything.
+func (a *auditor) explainRule() bool {
+	b := &a.battery
+	filtered := a.FaultCounts[Filtered]
+	switch {
+	case a.favourites.failed():
+		a.cause("wrong_q", "%s", a.draftsStrayFromQ())
+	case filtered >= leastForAPattern && a.clues.filteredDrafts == filtered:
+		a.cause("filtered_drafts", "drafts are accepted although they lie below the cut-off of %s, in %d rounds", a.filterNames, filtered)
+	case filtered > 0 || b[plainBestTest].failed() || b[plainLogOddsTest].failed():
+		// Then p itself is in doubt, and with it all that follows.
+		return false
+	case b[acceptanceTest].failed():
+		perRound := testedDrafts / float64(b[acceptanceTest].count)
+		a.cause("too_many_drafts", "it accepts %.2f drafts a round, and no lossless rule more than %.2f%s",
+			perRound*b[acceptanceTest].observed, perRound*b[acceptanceTest].expected.most, a.unlessQIsMissing())
+	default:
+		return a.explainReplacements()
 	}
-	return a.acceptance.chance()
+	return true
 }
 
-func (t *tilt) describe() string {
-	if t.least == t.most {
-		return fmt.Sprintf("temperature looks like %.2g, not %.3g,", t.least*t.factor(), t.least)
-	}
-	return fmt.Sprintf("temperature looks like %.2g times the one asked for", t.factor())
+func (a *auditor) draftsStrayFromQ() string {
+	percent := 100 / float64(a.favourites.count)
+	return fmt.Sprintf("the drafts were not sampled from the recorded q: its likeliest token is %.1f%% of them, against %.1f%%",
+		percent*a.favourites.observed, percent*a.favourites.honest())
 }
 
-func (a *auditor) addNotes() {
-	note := func(format string, args ...any) { a.Notes = append(a.Notes, fmt.Sprintf(format, args...)) }
-	samples := max(a.drafted.best.count, a.plain.best.count)
-	if a.drafted.best.count > 0 {
-		samples = a.drafted.best.count
+func (a *auditor) unlessQIsMissing() string {
+	if a.favourites.count > 0 {
+		return ""
 	}
-	switch a.TooFew = samples > 0 && samples < enoughSamples; {
-	case samples == 0:
-		note("no token was sampled, so only hard faults could show")
-	case a.TooFew:
-		note("too few rounds to tell: %d samples show only a gross bias; record 3,000 sampled rounds", samples)
+	return ", unless the drafts were sampled and the recording lacks their q"
+}
+
+func (a *auditor) explainReplacements() bool {
+	first, later := a.replacements[0], a.replacements[1]
+	where := func(shows func(replacementCounts) bool) (string, bool) {
+		const leastReplacements = 50
+		atFirst := first.all >= leastReplacements && shows(first)
+		atLater := later.all >= leastReplacements && shows(later)
+		switch {
+		case atFirst && !atLater && later.all >= leastReplacements:
+			return "at position 0, ", true
+		case atLater && !atFirst:
+			return "after position 0, ", true
+		}
+		return "", atFirst
 	}
-	if a.Skipped > 0 {
-		note("%d rounds were skipped, as they or earlier rounds of their requests lack usable emitted tokens", a.Skipped)
+	high := func(ids ...testID) bool {
+		for _, id := range ids {
+			if a.battery[id].failed() && a.battery[id].isHigh() {
+				return true
+			}
+		}
+		return false
 	}
-	if a.sampledTrees {
-		note("the acceptance test leaves out trees")
+	place, shown := where(func(c replacementCounts) bool { return 100*c.best >= 99*c.all })
+	if shown && high(bestTest, laterBestTest, residualTest, laterResidualTest) {
+		a.cause("best_replacement", "%sa rejected draft is always replaced by the best token, and not by a draw", place)
+		return true
 	}
+	place, shown = where(func(c replacementCounts) bool { return 10*c.withoutResidual > c.all })
+	if shown && high(drafterTest, laterDrafterTest) {
+		a.cause("wrong_residual", "%srejected drafts are not replaced from their own row's residual: %d of %d replacements have p below q",
+			place, first.withoutResidual+later.withoutResidual, first.all+later.all)
+		return true
+	}
+	return false
+}
+
+func (a *auditor) failedTests() string {
+	var failed []string
+	for id, about := range tests {
+		if a.battery[id].failed() {
+			failed = append(failed, about.name)
+		}
+	}
+	return strings.Join(failed, ", ")
 }

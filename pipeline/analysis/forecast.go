@@ -2,13 +2,10 @@ package analysis
 
 import (
 	"hash/crc32"
-	"math"
 	"math/rand/v2"
 	"slices"
 
 	"github.com/draftgate/draftgate/kernels"
-	"github.com/draftgate/draftgate/kernels/rowop"
-	"github.com/draftgate/draftgate/kernels/rules"
 )
 
 var forecastRules = [...]kernels.Rule{tokenRule: kernels.Token, blockRule: kernels.Block, magicRule: kernels.MagicMTP}
@@ -25,6 +22,8 @@ type outlook struct {
 	// forbidden is the first position whose draft the mask forbids, or -1.
 	forbidden int
 	isTree    bool
+	// byWay is nil for a round without q.
+	byWay *keptByWay
 }
 
 // position describes the chain cut after one draft.
@@ -35,57 +34,87 @@ type position struct {
 	tokens [len(forecastRules)]float64
 }
 
-func (o *outlook) reset() { *o = outlook{positions: o.positions[:0], forbidden: -1} }
-
-// ratio is p/q of a draft. A drafter without q was certain of it.
-func ratio(s rules.Standing) float64 {
-	switch {
-	case s.P == 0 || !s.HasQ:
-		return s.P
-	case s.Q == 0:
-		return math.Inf(1)
-	}
-	return s.P / s.Q
-}
-
 // foresee has closed forms for token and block, and simulates magicmtp.
-func (p *probe) foresee(st *step) *kernels.Error {
-	const trials = 8
-	in, o, greedy := p.exact, &st.forecast, st.round.Request.Settings.IsGreedy()
-	if len(st.round.Logits) == 0 {
+func (p *probe) foresee() *kernels.Error {
+	o := &p.st.forecast
+	o.forbidden = -1
+	if len(p.round.Logits) == 0 {
 		return nil
 	}
-	random := rand.New(rand.NewPCG(st.index, 0x7265706f7274))
-	products, magic := slices.Repeat([]float64{1}, trials), slices.Repeat([]float64{1}, trials)
+	o.isTree = !p.rows.IsChain()
+	magic := newMagicTrials(p.st.index)
 	at := position{kept: [2]float64{1, 1}, tokens: [...]float64{1, 1, 1}}
-	o.isTree = !in.IsChain()
-	for row, child := 0, in.FirstChild(0); child != 0; row, child = child, in.FirstChild(child) {
-		draft, odds := st.round.Drafts[child-1], 0.0
-		if masks := st.round.Mask; o.forbidden < 0 && len(masks) > 0 && !rowop.Allows(masks[row], draft) {
+	for row := 0; p.rows.FirstChild(row) != 0; row = p.rows.FirstChild(row) {
+		child := p.rows.FirstChild(row)
+		draft := p.round.Drafts[child-1]
+		if o.forbidden < 0 && !p.maskAllows(row, draft) {
 			o.forbidden = len(o.positions)
 		}
+		// No rule reads a row behind a draft that cannot stand, so it may hold rubbish.
 		if at.kept[blockRule] > 0 {
-			if err := in.Load(row); err != nil {
+			ratio, err := p.draftOdds(row, draft)
+			if err != nil {
 				return err
 			}
-			s := in.Look(row, draft)
-			if odds = ratio(s); greedy {
-				odds = float64(one(s.Logit == s.Best))
-			}
-			at.kept = [2]float64{at.kept[tokenRule] * min(1, odds), min(1, at.kept[blockRule]*odds)}
+			at.kept[tokenRule] *= min(1, ratio)
+			at.kept[blockRule] = min(1, at.kept[blockRule]*ratio)
 		}
 		// A draft that ends the output takes the place of the token that would follow it.
-		gain := float64(one(in.Finish(child) == ""))
-		at.tokens = [...]float64{at.tokens[tokenRule] + gain*at.kept[tokenRule], at.tokens[blockRule] + gain*at.kept[blockRule], 0}
-		for i := range products {
-			if products[i] *= random.Float64(); products[i] < at.kept[blockRule] {
-				magic[i] = float64(len(o.positions)) + 1 + gain
-			}
-			at.tokens[magicRule] += magic[i] / trials
-		}
+		gain := indicator(p.rows.Finish(child) == "")
+		at.tokens[tokenRule] += gain * at.kept[tokenRule]
+		at.tokens[blockRule] += gain * at.kept[blockRule]
+		at.tokens[magicRule] = magic.step(at.kept[blockRule], float64(len(o.positions)+1)+gain)
 		o.positions = append(o.positions, at)
 	}
+	if len(o.positions) > 0 {
+		o.byWay = p.tryDrafting()
+	}
 	return nil
+}
+
+// draftOdds returns p/q of a draft. Under a greedy request it is 1 or 0.
+func (p *probe) draftOdds(row int, draft int32) (float64, *kernels.Error) {
+	if err := p.rows.Load(row); err != nil {
+		return 0, err
+	}
+	standing := p.rows.Look(row, draft)
+	switch {
+	case p.settings.IsGreedy():
+		return indicator(standing.Logit == standing.Best), nil
+	case p.st.entry.LogitsRest == nil:
+		return odds(standing.P, p.q(row, draft)), nil
+	}
+	h, err := p.head(row)
+	if err != nil {
+		return 0, err
+	}
+	asked := filtersOf(p.settings)
+	p.law.make(h, &asked)
+	return odds(p.law.p(standing.Logit), p.q(row, draft)), nil
+}
+
+// magicTrials runs magicmtp on one chain several times over.
+type magicTrials struct {
+	random *rand.Rand
+	// Each trial has the product of its uniforms so far, and the tokens that it would emit.
+	products, tokens []float64
+}
+
+func newMagicTrials(seed uint64) magicTrials {
+	const trials = 8
+	ones := slices.Repeat([]float64{1}, trials)
+	return magicTrials{random: rand.New(rand.NewPCG(seed, 0x7265706f7274)), products: ones, tokens: slices.Clone(ones)}
+}
+
+// step takes the next draft's block weight, and the round's tokens if that draft is its last. It returns the mean tokens.
+func (m *magicTrials) step(weight, tokensIfKept float64) float64 {
+	for i := range m.products {
+		m.products[i] *= m.random.Float64()
+		if m.products[i] < weight {
+			m.tokens[i] = tokensIfKept
+		}
+	}
+	return sum(m.tokens) / float64(len(m.tokens))
 }
 
 // lengthSums are the sums over rounds for one cap on the number of drafts.
@@ -105,6 +134,8 @@ type forecaster struct {
 	count    int
 	trees    int
 	greedy   int
+	reduced  int
+	drafting draftingSums
 	recorded struct{ tokens, rounds grouped }
 }
 
@@ -114,7 +145,11 @@ func (f *forecaster) add(st *step) {
 		return
 	}
 	in := groups{int(crc32.ChecksumIEEE([]byte(st.entry.Request)) % clusters), f.count % clusters}
-	f.count, f.trees, f.greedy = f.count+1, f.trees+one(o.isTree), f.greedy+one(st.round.Request.Settings.IsGreedy())
+	f.count++
+	count(&f.trees, o.isTree)
+	count(&f.greedy, st.round.Request.Settings.IsGreedy())
+	count(&f.reduced, st.isReduced())
+	f.drafting.add(in, o.byWay)
 	f.rounds.add(in, 1)
 	if emitted := st.entry.Emitted; emitted != nil {
 		f.recorded.tokens.add(in, float64(len(emitted)))
@@ -135,7 +170,8 @@ func (f *forecaster) add(st *step) {
 		}
 		before = at.tokens
 	}
-	if f.grammar.Drafts += len(o.positions); o.forbidden >= 0 {
+	f.grammar.Drafts += len(o.positions)
+	if o.forbidden >= 0 {
 		f.lengths[o.forbidden].forbidden++
 		f.grammar.Forbidden++
 		f.grammar.Behind += len(o.positions) - o.forbidden - 1

@@ -6,6 +6,7 @@ import (
 	"html/template"
 	"io"
 	"math"
+	"strconv"
 
 	"github.com/draftgate/draftgate/kernels"
 )
@@ -14,10 +15,9 @@ import (
 var pageText string
 
 var page = template.Must(template.New("page").Funcs(template.FuncMap{
+	"quote":   strconv.Quote,
 	"percent": func(part, whole int) string { return fmt.Sprintf("%.1f%%", 100*float64(part)/float64(max(whole, 1))) },
 }).Parse(pageText))
-
-func (e Estimate) String() string { return fmt.Sprintf("%.2f ± %.2f", e.Mean, e.Margin) }
 
 // The plot's place within a chart's 380 × 250 units.
 const plotLeft, plotRight, plotTop, plotBottom = 44, 364, 12, 210
@@ -44,12 +44,14 @@ type point struct {
 }
 
 func newChart(title, across string, lengths []Length, values func(Length) map[kernels.Rule]Estimate) chart {
-	c, top := chart{Title: title, Across: across}, 0.0
+	c := chart{Title: title, Across: across}
+	var top float64
 	for _, length := range lengths {
 		for _, e := range values(length) {
 			top = max(top, e.Mean+min(e.Margin, e.Mean))
 		}
 	}
+	// The ticks are 1, 2 or 5 times a power of ten apart.
 	step := 0.1
 	for i := 0; top > 5*step; i++ {
 		step *= [...]float64{2, 2.5, 2}[i%3]
@@ -67,7 +69,8 @@ func newChart(title, across string, lengths []Length, values func(Length) map[ke
 		l := line{Rule: rule}
 		for _, length := range lengths {
 			if e, has := values(length)[rule]; has {
-				l.Points = append(l.Points, point{x(length.K), y(e.Mean), y(e.Mean - e.Margin), y(e.Mean + e.Margin), fmt.Sprintf("%s, %d: %v", rule, length.K, e)})
+				label := fmt.Sprintf("%s, %d: %v", rule, length.K, e)
+				l.Points = append(l.Points, point{x(length.K), y(e.Mean), y(e.Mean - e.Margin), y(e.Mean + e.Margin), label})
 			}
 		}
 		c.Lines = append(c.Lines, l)
@@ -77,14 +80,18 @@ func newChart(title, across string, lengths []Length, values func(Length) map[ke
 
 // WriteHTML writes the forecast as one page, which has no script and loads nothing.
 func (f *Forecast) WriteHTML(w io.Writer) error {
+	acceptance := func(l Length) map[kernels.Rule]Estimate { return l.Acceptance }
+	tokens := func(l Length) map[kernels.Rule]Estimate { return l.Tokens }
+	speedup := func(l Length) map[kernels.Rule]Estimate { return l.Speedup }
 	charts := []chart{
-		newChart("Chance that a draft is kept", "position of the draft", f.Lengths, func(l Length) map[kernels.Rule]Estimate { return l.Acceptance }),
-		newChart("Tokens per round", "drafts per round, K", f.Lengths, func(l Length) map[kernels.Rule]Estimate { return l.Tokens }),
+		newChart("Chance that a draft is kept", "position of the draft", f.Lengths, acceptance),
+		newChart("Tokens per round", "drafts per round, K", f.Lengths, tokens),
 	}
 	if f.Best != nil {
-		charts = append(charts, newChart("Speed-up over plain decoding", "drafts per round, K", f.Lengths, func(l Length) map[kernels.Rule]Estimate { return l.Speedup }))
+		charts = append(charts, newChart("Speed-up over plain decoding", "drafts per round, K", f.Lengths, speedup))
 	}
 	return page.Execute(w, map[string]any{
-		"F": f, "Charts": charts, "Rules": forecastRules, "Lossless": forecastRules[:magicRule], "NoAudit": ErrNothingEmitted.Error(),
+		"F": f, "Charts": charts, "Rules": forecastRules, "Lossless": forecastRules[:magicRule],
+		"Failed": f.Audit != nil && !f.Audit.Passed, "NoAudit": ErrNothingEmitted.Error(),
 	})
 }

@@ -59,6 +59,8 @@ type Forecast struct {
 	Rounds  int         `json:"rounds"`
 	Lengths []Length    `json:"lengths"`
 	Grammar GrammarLoss `json:"grammar"`
+	// Drafting compares the ways of drafting. It is empty if no round has the drafter's rows.
+	Drafting []DraftingWay `json:"drafting"`
 	// Recorded is the tokens per round that the engine emitted, and Audit their audit. Both are nil without emitted.
 	Recorded *Estimate `json:"recorded_tokens_per_round"`
 	Audit    *Findings `json:"audit"`
@@ -94,36 +96,34 @@ func report(read source, costs Costs, cfg config.Config) (*Forecast, error) {
 	}
 	if f.count == 0 && firstUnreadable != "" {
 		return nil, errors.New("no round with drafts can be read: " + firstUnreadable)
-	} else if f.count == 0 {
+	}
+	if f.count == 0 {
 		return nil, errors.New("the recording has no round with drafts, expected some to predict from")
 	}
 	if s.auditor.sawEmitted {
 		recorded := f.recorded.tokens.over(&f.recorded.rounds)
-		result.Recorded, result.Audit = &recorded, s.auditor.conclude()
+		result.Recorded = &recorded
+		result.Audit = s.auditor.conclude()
 	}
 	f.tabulate(result)
+	result.Drafting = f.drafting.tabulate(len(result.Lengths))
 	f.addCaveats(result, firstUnreadable)
 	return result, nil
-}
-
-func (g *grouped) addScaled(other *grouped, scale float64) {
-	for way := range g {
-		for i, value := range other[way] {
-			g[way][i] += scale * value
-		}
-	}
 }
 
 func (f *forecaster) tabulate(result *Forecast) {
 	tokens := [...]grouped{f.rounds, f.rounds, f.rounds}
 	// cost is in target steps, each of which gives plain decoding one token.
-	cost, priced := f.rounds, result.Costs != Costs{}
+	cost := f.rounds
+	priced := result.Costs != Costs{}
 	if priced {
 		result.Best = &Choice{Rule: kernels.Block, Speedup: Estimate{Mean: 1}}
 	}
 	for i := range f.lengths {
 		sums := &f.lengths[i]
-		length := Length{K: i + 1, Forbidden: sums.forbidden, Acceptance: map[kernels.Rule]Estimate{}, Tokens: map[kernels.Rule]Estimate{}}
+		length := Length{K: i + 1, Forbidden: sums.forbidden}
+		length.Acceptance = map[kernels.Rule]Estimate{}
+		length.Tokens = map[kernels.Rule]Estimate{}
 		for _, rounds := range sums.offered[0] {
 			length.Rounds += int(rounds)
 		}
@@ -133,7 +133,8 @@ func (f *forecaster) tabulate(result *Forecast) {
 		}
 		for r, rule := range forecastRules {
 			tokens[r].addScaled(&sums.gained[r], 1)
-			if length.Tokens[rule] = tokens[r].over(&f.rounds); r != magicRule {
+			length.Tokens[rule] = tokens[r].over(&f.rounds)
+			if r != magicRule {
 				length.Acceptance[rule] = sums.kept[r].over(&sums.offered)
 			}
 			if priced {
@@ -141,8 +142,10 @@ func (f *forecaster) tabulate(result *Forecast) {
 			}
 		}
 		// Block never keeps fewer than token, so it is the rule to run.
-		if speedup := length.Speedup[kernels.Block]; priced && speedup.Mean > result.Best.Speedup.Mean {
-			result.Best.K, result.Best.Speedup = length.K, speedup
+		speedup := length.Speedup[kernels.Block]
+		if priced && speedup.Mean > result.Best.Speedup.Mean {
+			result.Best.K = length.K
+			result.Best.Speedup = speedup
 		}
 		result.Lengths = append(result.Lengths, length)
 	}
@@ -158,11 +161,17 @@ func (f *forecaster) addCaveats(result *Forecast, firstUnreadable string) {
 	add(true, "It cannot tell what more than %d drafts, or another drafter, prompt or setting, would give.", longest)
 	add(result.Best != nil && result.Best.K == longest, "The best K is the longest recorded, so a longer one may be better still.")
 	add(true, "Rounds start where the recorded ones did. With another K or rule they would start elsewhere in the text.")
-	add(result.Best != nil, "The speed-up takes a target step to cost the same for any K, which ends when a large batch makes it compute-bound.")
+	add(result.Best != nil,
+		"The speed-up takes a target step to cost the same for any K, which ends when a large batch makes it compute-bound.")
 	add(result.Best == nil, "Give the cost of a draft step and of a target step for the speed-up and the best K.")
 	add(f.count < 200, "With only %d rounds, the intervals are rough.", f.count)
 	add(f.trees > 0, "%d rounds are trees, of which only the first branch is counted. The whole tree keeps more.", f.trees)
 	add(f.greedy > 0, "%d rounds are greedy, and so the same under every rule.", f.greedy)
+	add(f.drafting.count == 0, "The ways of drafting cannot be compared without the drafter's rows.")
+	add(f.drafting.count > 0, "The ways of drafting are tried on each round's first draft, from q as it was recorded. "+
+		"Their tokens per round take later drafts to be kept as often, one at a time.")
+	add(f.reduced > 0, "%d rounds have reduced rows. A cut-off past what they list is estimated, "+
+		"and the ways of drafting see only the listed tokens, which flatters them.", f.reduced)
 	add(true, "magicmtp is lossy: its extra tokens change the text.")
 	add(result.Unreadable > 0, "%d rounds cannot be read, and are left out. The first is %s", result.Unreadable, firstUnreadable)
 }
