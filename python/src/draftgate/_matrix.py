@@ -102,6 +102,14 @@ def _view_tensor(tensor: Any, dtype: str) -> Matrix:
     return Matrix(tensor, tensor.data_ptr(), rows, width, row_stride * item_bytes, dtype, item_bytes, gpu)
 
 
+def as_float32(matrix: Matrix) -> NDArray[np.float32]:
+    """Return rows of floats in NumPy, widened."""
+    values = matrix.on_host()
+    if matrix.dtype == "bfloat16":
+        return (values.astype(np.uint32) << 16).view(np.float32)  # A bfloat16 is the upper half of a float32.
+    return values.astype(np.float32, copy=False)
+
+
 def integers(name: str, values: Array) -> NDArray[np.int64]:
     """Return the argument `name` as contiguous integers on the host."""
     array = np.asarray(values.cpu() if is_tensor(values) else values)

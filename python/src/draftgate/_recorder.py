@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from ._columns import SETTING_TYPES, TOKENS, Columns, inline, setting_columns, step_columns
 from ._guard import Guard
-from ._matrix import Array, Matrix, integers
+from ._matrix import Array, Matrix, as_float32, integers
+from ._reduce import Context
+from ._reduced_columns import ROW_TYPES, reduced_columns
 from ._settings import Normalized, SettingsArgument, oversized
 from ._slots import rows_by_draft, without_undrafted
 from ._step import PADDING, Flags, IdMapCache, RequestId, Step, draft_counts, id_text, make_step
@@ -22,16 +24,27 @@ class _Request(NamedTuple):
     next_round: int = 0
     # The draft_id_map that the file has for it.
     id_map: tuple[int, ...] | None = None
+    # Only a recorder that reduces rows keeps this up to date.
+    context: Context = Context()
 
 
 class Recorder:
     """Writes one Arrow file, which is whole once the recorder is closed. `--salvage` reads one that never was.
 
+    The path is that of a new file or of a named pipe. An open binary file, such as the standard input of
+    `pipeline audit -`, will do too, and is closed with the recorder.
+
+    With `top`, each row is reduced to that many of its best tokens, the tokens that the round and its settings
+    involve, and the mass of the rest. Such a recording is small, and serves `audit` and `report` but not `run`.
+
     It serves one thread at a time, in the process that made it.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._file = open(path, "xb")  # noqa: SIM115 - close() closes it
+    def __init__(self, path: str | os.PathLike[str] | BinaryIO, *, top: int | None = None) -> None:
+        if top is not None and top < 2:
+            raise ValueError(f"top is {top}, expected 2 or more, or None for whole rows")
+        self._top = top
+        self._file = _open(path)
         self._guard = Guard("recorder")
         self._writer: pa.RecordBatchFileWriter | None = None
         # The first step decides these two.
@@ -104,20 +117,29 @@ class Recorder:
             columns["emitted"] = _emitted(emitted, num_emitted, len(step.ids))
         elif num_emitted is not None:
             raise ValueError("num_emitted is given alone, expected it beside emitted")
+        elif self._top is not None:
+            raise ValueError("emitted is missing, expected it in every step of a recorder that has top")
         with self._guard:
             self._append(step, columns)
 
     def _append(self, step: Step, columns: Columns) -> None:
         if self._broken:
-            raise OSError(f"{self._file.name} missed a step, so it takes no more")
+            raise OSError(f"{getattr(self._file, 'name', 'the recording')} missed a step, so it takes no more")
         requests = [self._requests.get(name, _Request()) for name in step.ids]
         settings = self._settings(step, requests)
         writer = self._writer or self._begin(step.rows["logits"].matrix.dtype)
         columns |= setting_columns(settings)
         columns["round"] = pa.array([request.next_round for request in requests], pa.int64())
         columns["recorded_reset"] = pa.array([name in self._ended for name in step.ids], pa.bool_())
-        for name, rows in step.rows.items():
-            columns[name] = inline(self._stored(name, rows.matrix), rows)
+        contexts = [request.context for request in requests]
+        if self._top is None:
+            for name, rows in step.rows.items():
+                columns[name] = inline(self._stored(name, rows.matrix), rows)
+        else:
+            emitted = columns["emitted"].to_pylist()
+            contexts = [context.given(given) for context, given in zip(contexts, step.settings, strict=True)]
+            columns |= reduced_columns(step, contexts, emitted, self._top)
+            contexts = [context.after(tokens) for context, tokens in zip(contexts, emitted, strict=True)]
         arrays = [columns.get(field.name, pa.nulls(len(step.ids), field.type)) for field in self._schema]
         batch = pa.RecordBatch.from_arrays(arrays, schema=self._schema)
 
@@ -130,12 +152,13 @@ class Recorder:
                 self._requests.pop(name, None)
             else:
                 id_map = settings[index].get("draft_id_map", requests[index].id_map)
-                self._requests[name] = _Request(requests[index].next_round + 1, id_map)
+                self._requests[name] = _Request(requests[index].next_round + 1, id_map, contexts[index])
         self._broken = False
 
     def _settings(self, step: Step, requests: list[_Request]) -> list[Normalized]:
         """Return the step's settings, with its shared draft_ids for each request that does not have them yet."""
-        id_map = self._id_maps.setting(step.draft_id_map)
+        # Reduced rows have the target's ids already.
+        id_map = self._id_maps.setting(step.draft_id_map if self._top is None else None)
         each = []
         for index, settings in enumerate(step.settings):
             message = oversized(settings)
@@ -159,11 +182,11 @@ class Recorder:
             return matrix.on_host()
         if name == "logits" and self._logits_type != "float32":
             raise ValueError(f"logits are {matrix.dtype}, expected the {self._logits_type} of the first step")
-        return _as_float32(matrix)
+        return as_float32(matrix)
 
     def _begin(self, logits_type: str) -> pa.RecordBatchFileWriter:
         self._logits_type = logits_type
-        self._schema = _file_schema(logits_type)
+        self._schema = _file_schema(logits_type, is_reduced=self._top is not None)
         self._broken = True
         self._writer = pa.ipc.new_file(self._file, self._schema)
         self._broken = False
@@ -179,7 +202,15 @@ class Recorder:
                 writer.close()
 
 
-def _file_schema(logits_type: str) -> pa.Schema:
+def _open(path: str | os.PathLike[str] | BinaryIO) -> BinaryIO:
+    """Opening a named pipe waits for its reader."""
+    if not isinstance(path, str | bytes | int | os.PathLike):
+        return path
+    is_pipe = not isinstance(path, int) and Path(os.fsdecode(path)).is_fifo()
+    return open(path, "wb") if is_pipe else open(path, "xb")
+
+
+def _file_schema(logits_type: str, is_reduced: bool) -> pa.Schema:
     """A file has one schema, so it has every column that a later step may need."""
 
     def rows_of(element: pa.DataType) -> pa.DataType:
@@ -201,14 +232,9 @@ def _file_schema(logits_type: str) -> pa.Schema:
         "mask": rows_of(pa.int32()),
         **SETTING_TYPES,
     }
+    if is_reduced:
+        types |= ROW_TYPES
     return pa.schema(types, {"draftgate.recording.version": "2"})
-
-
-def _as_float32(matrix: Matrix) -> NDArray[np.float32]:
-    values = matrix.on_host()
-    if matrix.dtype == "bfloat16":
-        return (values.astype(np.uint32) << 16).view(np.float32)  # A bfloat16 is the upper half of a float32.
-    return values.astype(np.float32, copy=False)
 
 
 def _emitted(emitted: Array, num_emitted: Array | None, requests: int) -> pa.Array:

@@ -1,5 +1,6 @@
 """Speculative decoding for Hugging Face transformers. docs/transformers.md is the guide."""
 
 from ._generate import generate
+from ._record import record
 
-__all__ = ["generate"]
+__all__ = ["generate", "record"]

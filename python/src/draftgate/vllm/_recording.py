@@ -14,6 +14,9 @@ from ._stock import StockParts
 
 _log = init_logger("vllm.draftgate")
 
+# How many of each row's best tokens a recording lists.
+_BEST_TOKENS = 128
+
 
 class Recording:
     """One file for an engine. Each step waits for its tokens, which slows the engine down."""
@@ -23,7 +26,7 @@ class Recording:
         self._stock = StockParts(runner.sampler, runner.max_num_reqs)
         speculation = runner.speculative_config
         self._rule = "block" if speculation and speculation.rejection_sample_method == "block" else "token"
-        self._recorder = Recorder(path)
+        self._recorder = Recorder(path, top=_BEST_TOKENS)
         atexit.register(self.close)
         # These are by slot, for the requests that are being recorded. Settings are dropped once they are in the file.
         self._settings: dict[int, dict[str, Any]] = {}
