@@ -137,6 +137,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--cpu-time", action="store_true", help="use one thread, and time the process's CPU use")
+    parser.add_argument("--skip-assisted", action="store_true", help="leave out what is by far the slowest in a batch")
     options = parser.parse_args()
     if options.cpu_time:
         torch.set_num_threads(1)
@@ -151,7 +152,10 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|--:|")
     for workload in options.workloads:
         for count in options.prompts:
-            cells = compare(pair.ways(workload, count, options.tokens), workload, options.runs, clock)
+            ways = pair.ways(workload, count, options.tokens)
+            if options.skip_assisted:
+                ways.pop("assisted", None)
+            cells = compare(ways, workload, options.runs, clock)
             print(f"| {workload} | {count} | {cells} |", flush=True)
 
 
