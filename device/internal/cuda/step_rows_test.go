@@ -84,10 +84,10 @@ func hardRequest(random *rand.Rand, vocab int) *kernels.Request {
 // appendFloat cuts a value to an element. A float16 too small to be normal keeps only a few bits.
 func appendFloat(data []byte, elements step.Type, value float64) []byte {
 	bits := math.Float32bits(float32(value))
-	switch {
-	case elements == step.Float32:
+	switch elements {
+	case step.Float32:
 		return binary.LittleEndian.AppendUint32(data, bits)
-	case elements == step.BFloat16:
+	case step.BFloat16:
 		return binary.LittleEndian.AppendUint16(data, uint16(bits>>16))
 	}
 	magnitude := (bits&0x7fffffff - (127-15)<<23) >> 13

@@ -35,9 +35,9 @@ func evenTeaming(sizes stepSizes, residentBlocks int) teaming {
 	}
 	teamBlocks := max(1, min(residentBlocks/sizes.rounds, usefulBlocks))
 	windowRows := max(1, min(teamBlocks/lawsPerRow, sizes.rows, maxWindowRows))
-	// Few of a tree's rows are needed, so reading ahead pays only if all can be read at once, by more than a block each.
+	// Few of a tree's rows are needed. Unless there are blocks for them all, only a row's first child is worth reading ahead.
 	if sizes.hasTrees && teamBlocks < 2*sizes.rows*lawsPerRow {
-		windowRows = 1
+		windowRows = min(windowRows, 2)
 	}
 	return teaming{teamBlocks: teamBlocks, windowRows: windowRows, countingBlocks: countingBlocks}
 }
