@@ -81,5 +81,5 @@ def test_a_seed_gives_its_text_again(complete):
 
 def test_a_bad_row_is_reported_and_the_server_goes_on(complete):
     with pytest.raises(openai.APIStatusError, match="Sampling failed: its logits hold NaN"):
-        complete("abc", extra_args={"scale": 1e300})
+        complete("abc", extra_args={"scale": 3e38})
     assert complete("abc", max_tokens=2, ignore_eos=True)[0].finish_reason == "length"
