@@ -68,7 +68,7 @@ func (a *app) printResult(asJSON bool, value any, text string) error {
 }
 
 func tokensFlag(flags *pflag.FlagSet, path *string) {
-	flags.StringVar(path, "tokens", "", "show tokens as text, from a JSON `file` that maps ids to texts (default: a folder's tokens.json)")
+	flags.StringVar(path, "tokens", "", "show tokens as text, from a JSON `file` of ids and texts (default: a folder's tokens.json)")
 }
 
 func tokenTexts(path string, input *replay.Input) (map[int32]string, error) {

@@ -84,7 +84,8 @@ func TestHardFaults(t *testing.T) {
 		require.NoError(t, err)
 		if assert.Equal(t, c.kind == "", findings.Passed, c.rounds) && c.kind != "" {
 			f := findings.Faults[0]
-			assert.Equal(t, []any{c.kind, c.margin, "<b>a", len(c.rounds) - 1}, []any{f.Kind, f.Margin, f.Request, int(f.Round)}, c.rounds)
+			assert.Equal(t, []any{c.kind, c.margin, "<b>a", len(c.rounds) - 1},
+				[]any{f.Kind, f.Margin, f.Request, int(f.Round)}, c.rounds)
 		}
 	}
 }
@@ -198,7 +199,8 @@ func TestARepeatedSeedCountsOnce(t *testing.T) {
 	lines := make([]string, 200)
 	audited := func(seed func(int) int) *Findings {
 		for i := range lines {
-			lines[i] = fmt.Sprintf(`{"request_id": %d, "round": 0, "seed": %d, "draft_tokens": [], "logits": [[1, 0]], "emitted": [1]}`, i, seed(i))
+			lines[i] = fmt.Sprintf(`{"request_id": %d, "round": 0, "seed": %d, "draft_tokens": [], "logits": [[1, 0]], "emitted": [1]}`,
+				i, seed(i))
 		}
 		findings, err := Audit(t.Context(), replay.Input{Path: fixture.File(t, lines...)}, fixture.Config(), zerolog.Nop())
 		require.NoError(t, err)

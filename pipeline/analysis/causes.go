@@ -50,7 +50,8 @@ func (a *auditor) explainForbidden() {
 	c := &a.clues
 	oneNeighbourFitsAll := max(c.fitEarlierMask, c.fitLaterMask) == c.betweenMasks && c.fitEarlierMask != c.fitLaterMask
 	if c.betweenMasks >= leastForAPattern && oneNeighbourFitsAll {
-		a.cause("shifted_mask", "the mask looks shifted by one position: %d tokens are forbidden, and a neighbouring row's mask allows them",
+		a.cause("shifted_mask",
+			"the mask looks shifted by one position: %d tokens are forbidden, and a neighbouring row's mask allows them",
 			a.FaultCounts[Forbidden])
 		return
 	}
@@ -88,7 +89,8 @@ func (a *auditor) explainRule() bool {
 	case a.favourites.failed():
 		a.cause("wrong_q", "%s", a.draftsStrayFromQ())
 	case filtered >= leastForAPattern && a.clues.filteredDrafts == filtered:
-		a.cause("filtered_drafts", "drafts are accepted although they lie below the cut-off of %s, in %d rounds", a.filterNames, filtered)
+		a.cause("filtered_drafts", "drafts are accepted although they lie below the cut-off of %s, in %d rounds",
+			a.filterNames, filtered)
 	case filtered > 0 || b[plainBestTest].failed() || b[plainLogOddsTest].failed():
 		// Then p itself is in doubt, and with it all that follows.
 		return false
@@ -144,7 +146,8 @@ func (a *auditor) explainReplacements() bool {
 	}
 	place, shown = where(func(c replacementCounts) bool { return 10*c.withoutResidual > c.all })
 	if shown && high(drafterTest, laterDrafterTest) {
-		a.cause("wrong_residual", "%srejected drafts are not replaced from their own row's residual: %d of %d replacements have p below q",
+		a.cause("wrong_residual",
+			"%srejected drafts are not replaced from their own row's residual: %d of %d replacements have p below q",
 			place, first.withoutResidual+later.withoutResidual, first.all+later.all)
 		return true
 	}

@@ -64,10 +64,12 @@ func (a *auditor) describeCoverage() {
 	beyond := int(a.battery[beyondTest].observed)
 	note(beyond > 0, "%d tokens lie in their rows' tails or at a doubtful cut-off, where only their number is tested", beyond)
 	note(c.inexact > 0, "untested: the filters' cut-off at %d tokens, as it lies past what their reduced rows list", c.inexact)
-	note(c.unknownQ > 0, "untested: %d tokens against q, which reduced rows do not show under filter_drafts without top_k", c.unknownQ)
+	note(c.unknownQ > 0,
+		"untested: %d tokens against q, which reduced rows do not show under filter_drafts without top_k", c.unknownQ)
 	note(c.withRepeatedSeed > 0, "untested: the law of %d tokens, as their requests repeat an earlier one's seed", c.withRepeatedSeed)
 	note(c.trees > 0, "untested: how many drafts are accepted, in %d rounds that are trees", c.trees)
-	note(c.invariant > 0, "untested: tokens against drafts, in %d rounds of the invariant rule, where they share their noise", c.invariant)
+	note(c.invariant > 0,
+		"untested: tokens against drafts, in %d rounds of the invariant rule, where they share their noise", c.invariant)
 	note(a.Skipped > 0, "%d rounds were skipped, as they or earlier rounds of their requests lack usable emitted tokens", a.Skipped)
 }
 

@@ -38,7 +38,8 @@ func (o *observation) scoreAgainstDrafter(t sureToken, s *scores) {
 // pairAt returns the p and q of a sure token.
 type pairAt func(index int) (p, q float64)
 
-// ratioScore turns a token's probability under some fault, over its p, into a score. Betting on that ratio is the best test of the fault.
+// ratioScore turns a token's probability under some fault, over its p, into a score.
+// Betting on that ratio is the best test of the fault.
 func ratioScore(ratio float64) float64 { return min(max(ratio-0.5, 0), 1) }
 
 // scoreSharedNoise suits an engine that draws a replacement with the noise of the draft's own race. Each

@@ -8,7 +8,8 @@ import (
 // clusters is how many groups of rounds a confidence interval is taken over.
 const clusters = 32
 
-// grouped sums a value by request, as the rounds of one text are alike, and by place in the recording, for when there are few requests.
+// grouped sums a value by request, as the rounds of one text are alike,
+// and by place in the recording, for when there are few requests.
 type grouped [2][clusters]float64
 
 // groups names a round's cluster in each of the two groupings.

@@ -277,7 +277,8 @@ func (p *probe) scoreAcceptance(accepted int) {
 	value := float64(min(accepted, testedDrafts)) / testedDrafts
 	mean := bounds{0, limit / testedDrafts}
 	// Only the sensitivity is reckoned from the variance, so an estimate will do.
-	p.st.audit.acceptance = score{value: value, mean: mean, variance: math.Pow(value-mean.most, 2), isSet: true}
+	excess := value - mean.most
+	p.st.audit.acceptance = score{value: value, mean: mean, variance: excess * excess, isSet: true}
 }
 
 // odds is p/q of a draft.

@@ -70,7 +70,8 @@ func realModel(t *testing.T) *model {
 		t.Skip("the long study needs -rows")
 	}
 	m := &model{vocab: 1 << 16}
-	err := replay.Read(t.Context(), replay.Input{Path: *rowsFlag}, config.Default(), zerolog.Nop(), func(entries []arrowio.Entry) error {
+	input := replay.Input{Path: *rowsFlag}
+	err := replay.Read(t.Context(), input, config.Default(), zerolog.Nop(), func(entries []arrowio.Entry) error {
 		for _, e := range entries {
 			target, draft := e.Parts.Logits[0], e.Parts.DraftLogits[0]
 			c := textContext{ids: slices.Clone(draft.IDs())}

@@ -14,8 +14,6 @@ import (
 // This file holds the audit to its two promises: it catches faults, and spares honest engines. Each
 // has a quick test on random rows, and a long study on real ones, which runs only with the flag -rows.
 
-var orders = []kernels.FilterOrder{kernels.VLLMOrder, kernels.SGLangOrder, kernels.TransformersOrder, kernels.LlamaCppOrder}
-
 // plantedFault is a faulty engine, and the names that are right for its cause. "unknown" is right only where it is listed.
 type plantedFault struct {
 	name   string
@@ -30,6 +28,7 @@ func plantedFaults(m *model, usual, ordered sampling) []plantedFault {
 		change(&used)
 		return engine{used: used}
 	}
+	fewer := engine{asked: sampling{temperature: 0.8, topK: 5}, used: sampling{temperature: 0.8, topK: 4}}
 	faults := []plantedFault{
 		{"", engine{fault: laterBestOfResidual}, "best_replacement"},
 		{"", engine{fault: laterFromP}, "wrong_residual"},
@@ -43,17 +42,18 @@ func plantedFaults(m *model, usual, ordered sampling) []plantedFault {
 		{"", engine{fault: draftsBest}, "wrong_q"},
 		{"", engine{fault: wrongBonusRow}, "wrong_row"},
 		{"", engine{fault: greedyBonus}, "greedy"},
-		{"keeps 4 for top_k 5", engine{asked: sampling{temperature: 0.8, topK: 5}, used: sampling{temperature: 0.8, topK: 4}}, "top_k_edge"},
+		{"keeps 4 for top_k 5", fewer, "top_k_edge"},
 		{"magicmtp", engine{rule: kernels.MagicMTP}, "too_many_drafts"},
 		{"is greedy", changed(func(s *sampling) { s.topK = 1 }), "greedy"},
 		{"ignores top_p", changed(func(s *sampling) { s.topP = 0 }), "ignored_filter"},
 		{"is too hot", changed(func(s *sampling) { s.temperature = 1 }), "temperature"},
 		{"is too cold", changed(func(s *sampling) { s.temperature = 0.64 }), "temperature"},
 	}
-	for _, order := range orders[1:] {
+	for _, order := range filterOrders[1:] {
 		used := ordered
 		used.order = order
-		faults = append(faults, plantedFault{"has the order of " + string(order), engine{usesStage: true, asked: ordered, used: used}, "filter_order"})
+		e := engine{usesStage: true, asked: ordered, used: used}
+		faults = append(faults, plantedFault{"has the order of " + string(order), e, "filter_order"})
 	}
 	for i := range faults {
 		f := &faults[i]
@@ -90,7 +90,7 @@ func honestEngines(m *model, usual, ordered sampling) map[string]engine {
 		"block tree":     {rule: kernels.Block, usesStage: true, parents: tree},
 		"reduced, top_p": {rule: kernels.Block, top: 8, asked: sampling{temperature: 1.1, topP: 0.95}},
 	}
-	for _, order := range orders {
+	for _, order := range filterOrders {
 		ordered.order = order
 		engines["order of "+string(order)] = engine{rule: kernels.Block, usesStage: true, asked: ordered}
 	}
@@ -140,7 +140,8 @@ func TestHonestEnginesRaiseNoAlarm(t *testing.T) {
 	engines := honestEngines(smallModel, smallUsual, smallOrdered)
 	engines["masked"] = engine{model: smallModel, asked: smallUsual, masked: true}
 	engines["reduced, no filter"] = engine{model: smallModel, asked: sampling{temperature: 1.2}, top: 3}
-	engines["tree without q"] = engine{model: smallModel, asked: smallUsual, usesStage: true, withoutQ: true, parents: []int32{-1, -1, 0}}
+	engines["tree without q"] = engine{model: smallModel, asked: smallUsual, usesStage: true,
+		withoutQ: true, parents: []int32{-1, -1, 0}}
 	for name, e := range engines {
 		// One long recording shows a test's own bias better than many short ones.
 		assert.Zero(t, countAlarms(t, name, e, 1, 2*simulatedRounds), name)
@@ -159,7 +160,8 @@ func TestStudyTopKOnRealRows(t *testing.T) {
 	for rounds, asked := range map[int]sampling{15_000: {temperature: 0.8, topK: 50}, 60_000: realUsual} {
 		used := asked
 		used.topK--
-		plantedFault{"keeps 49 for top_k 50", engine{model: m, asked: asked, used: used}, "top_k_edge unknown"}.check(t, *seedsFlag, rounds)
+		fault := plantedFault{"keeps 49 for top_k 50", engine{model: m, asked: asked, used: used}, "top_k_edge unknown"}
+		fault.check(t, *seedsFlag, rounds)
 	}
 }
 
@@ -195,7 +197,8 @@ func TestAnEngineMayBreakTiesAtItsCutoffs(t *testing.T) {
 			c.target[i] = float32(int(2*logit)) / 2
 		}
 	}
-	assert.Zero(t, countAlarms(t, "ties", engine{model: m, asked: sampling{temperature: 1, topK: 6, topP: 0.9}}, 1, 2*simulatedRounds))
+	e := engine{model: m, asked: sampling{temperature: 1, topK: 6, topP: 0.9}}
+	assert.Zero(t, countAlarms(t, "ties", e, 1, 2*simulatedRounds))
 }
 
 func TestReducedRowsStillShowFaultsAndSayWhatTheyHide(t *testing.T) {

@@ -73,13 +73,13 @@ func (p *probe) widenMasks() {
 		if narrow[row].Type() != kernels.MaskWord {
 			continue
 		}
-		words := append(p.masks[row][:0], make([]int32, (vocab+31)/32)...)
+		p.masks[row] = append(p.masks[row][:0], make([]int32, (vocab+31)/32)...)
+		words := p.masks[row]
 		for i, token := range p.round.Logits[row].IDs() {
 			if token >= 0 && int(token) < vocab && rowop.Allows(narrow[row], int32(i)) {
 				words[token/32] |= 1 << (token % 32)
 			}
 		}
-		p.masks[row] = words
 		p.round.Mask[row] = kernels.MaskRow(words)
 	}
 }
@@ -90,8 +90,9 @@ func (p *probe) readReduced(h *head, row int) *kernels.Error {
 	rest := p.st.entry.LogitsRest[row]
 	floor := valueAt(rest, restFloor)
 	masses := [2]float64{valueAt(rest, restMass), valueAt(rest, restMassAtOne)}
-	if !(floor <= math.MaxFloat32 && min(masses[0], masses[1]) >= 0 && max(masses[0], masses[1]) <= math.MaxFloat32) {
-		return kernels.Errorf(kernels.BadValue, "logits_rest row %d is %v, %v and %v, expected a logit and two finite masses",
+	if !(floor <= float64(h.best) && min(masses[0], masses[1]) >= 0 && max(masses[0], masses[1]) <= math.MaxFloat32) {
+		return kernels.Errorf(kernels.BadValue,
+			"logits_rest row %d is %v, %v and %v, expected a floor that is not above the best logit, and two finite masses",
 			row, floor, masses[0], masses[1])
 	}
 	h.floor = float32(floor)

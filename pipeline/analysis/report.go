@@ -22,7 +22,8 @@ type Costs struct {
 // Check returns an error unless the costs are both given, or neither.
 func (c Costs) Check() error {
 	if c != (Costs{}) && !(c.Draft >= 0 && c.Target > 0 && c.Draft+c.Target < math.Inf(1)) {
-		return fmt.Errorf("a draft step costs %v and a target step %v, expected finite costs, the target's above 0", c.Draft, c.Target)
+		return fmt.Errorf("a draft step costs %v and a target step %v, expected finite costs, the target's above 0",
+			c.Draft, c.Target)
 	}
 	return nil
 }

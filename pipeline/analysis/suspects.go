@@ -82,10 +82,13 @@ func (s *sample) fittingSuspects() []suspect {
 	return nil
 }
 
+var filterOrders = []kernels.FilterOrder{kernels.VLLMOrder, kernels.SGLangOrder, kernels.TransformersOrder, kernels.LlamaCppOrder}
+
 func (s *sample) fixedSuspects() []suspect {
 	suspects := []suspect{
 		{name: "greedy", sentence: "it always takes the likeliest token", change: func(f *filters) { f.topK = 1 }},
-		{name: "top_p_edge", sentence: "top_p drops the token with which the sum reaches it", change: func(f *filters) { f.dropsCrossing = true }},
+		{name: "top_p_edge", sentence: "top_p drops the token with which the sum reaches it",
+			change: func(f *filters) { f.dropsCrossing = true }},
 		{name: "top_k_edge", sentence: "top_k keeps one token too few", change: func(f *filters) { f.topK = max(f.topK-1, 0) }},
 		{name: "ignored_filter", sentence: "top_k is ignored", change: func(f *filters) { f.topK = 0 }},
 		{name: "ignored_filter", sentence: "top_p is ignored", change: func(f *filters) { f.topP = 1 }},
@@ -99,7 +102,7 @@ func (s *sample) fixedSuspects() []suspect {
 			*f = filters{temperature: f.temperature, topP: 1}
 		}})
 	}
-	for _, order := range []kernels.FilterOrder{kernels.VLLMOrder, kernels.SGLangOrder, kernels.TransformersOrder, kernels.LlamaCppOrder} {
+	for _, order := range filterOrders {
 		suspects = append(suspects, suspect{orders: []kernels.FilterOrder{order}, change: func(f *filters) { f.order = order }})
 	}
 	return suspects
