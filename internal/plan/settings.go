@@ -84,7 +84,7 @@ func (s *Settings) Compile(request *kernels.Request, draftTemperature *float64) 
 	if given.HasLogprobs() {
 		s.Report = reportOf(given)
 	}
-	s.Needs = s.Lists.needs | s.Target.needs() | s.Draft.needs() |
+	s.Needs = s.needs | s.Target.needs() | s.Draft.needs() |
 		when(given.HasPenalty(), Penalties) |
 		when(given.HasLogprobs(), Logprobs) |
 		when(given.MaxTokens != kernels.Off, Stops) |

@@ -110,7 +110,8 @@ func (e *editor) writeOwn(l *law) {
 			edit.Count = max(edit.Count, 0) + 1
 		}
 	}
-	l.Edits.Own = append(own, shared...)
+	own = append(own, shared...)
+	l.Edits.Own = own
 }
 
 // sharedEdits returns the request's bias and bans. An own edit replaces the history's, so it must carry the count.
@@ -139,7 +140,8 @@ func (e *editor) rowChanges(row int32) []rowop.Edit {
 			changes = append(changes, rowop.Edit{Token: e.nodes[at].Token})
 		}
 	}
-	bans := append(e.wordBans[:0], e.banned...)
+	bans := e.wordBans[:0]
+	bans = append(bans, e.banned...)
 	if len(e.settings.BadWords) > 0 {
 		bans = e.settings.AppendWordBans(bans, e.textBefore(row))
 	}

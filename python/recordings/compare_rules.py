@@ -18,8 +18,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoTokenizer
 
-import draftgate
-from drafting import TREE, Drafting, SideBySide, chain, decode
+from drafting import SEEDS_A_ROW, TREE, Drafting, SideBySide, chain, decode, first_tokens, seeded_slots
 from models import DRAFTER, PROMPTS, TARGET, Scorer, load
 
 # Student's t for a 95% interval over that many texts.
@@ -28,7 +27,6 @@ PLACES = 4
 TOKENS_BETWEEN_PLACES = 7
 # At each place, every way runs as many rounds as make about so many drafts.
 DRAFTS_A_PLACE = 32
-SEEDS_A_ROW = 64
 NOISE = 0.03
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -46,20 +44,6 @@ WAYS: dict[str, tuple[dict[str, Any], tuple[int, ...]]] = {
     "A tree of 16, `filter_drafts`, `block`": (FILTERED, TREE),
     "A tree of 16, `filter_drafts`, `invariant`": (FILTERED | {"rule": "invariant"}, TREE),
 }
-
-
-def seeded_slots(slots: int, vocab: int, settings: Any, first_seed: int) -> draftgate.Sampler:
-    sampler = draftgate.Sampler(slots, vocab, threads=1)
-    for slot in range(slots):
-        sampler.start(slot, settings | {"seed": first_seed + slot})
-    return sampler
-
-
-def first_tokens(logits: NDArray[np.float32], rule: str, first_seed: int) -> NDArray[np.int32]:
-    """Return the token that each of many seeds draws from one row."""
-    with seeded_slots(SEEDS_A_ROW, len(logits), {"rule": rule}, first_seed) as sampler:
-        step = sampler.verify(np.arange(SEEDS_A_ROW), [], 0, np.tile(logits, (SEEDS_A_ROW, 1)))
-        return np.array(step.tolist())[:, 0]
 
 
 def row_figures(p_logits: NDArray[np.float32], q_logits: NDArray[np.float32], seed: int) -> dict[str, float]:

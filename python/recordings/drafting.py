@@ -14,6 +14,7 @@ Rows = Callable[[Sequence[int], Sequence[int], Sequence[int]], NDArray[np.float3
 
 # A tree of 16 nodes and depth 4, level by level.
 TREE = (-1, -1, -1, -1, 0, 0, 0, 1, 1, 2, 3, 4, 4, 5, 7, 11)
+SEEDS_A_ROW = 64
 _LONGEST_NGRAM = 3
 
 
@@ -27,6 +28,20 @@ class Drafting:
 
     parents: tuple[int, ...] = ()
     source: Literal["model", "n-grams"] = "model"
+
+
+def seeded_slots(slots: int, vocab: int, settings: Any, first_seed: int) -> draftgate.Sampler:
+    sampler = draftgate.Sampler(slots, vocab, threads=1)
+    for slot in range(slots):
+        sampler.start(slot, settings | {"seed": first_seed + slot})
+    return sampler
+
+
+def first_tokens(logits: NDArray[np.float32], rule: str, first_seed: int) -> NDArray[np.int32]:
+    """Return the token that each of many seeds draws from one row."""
+    with seeded_slots(SEEDS_A_ROW, len(logits), {"rule": rule}, first_seed) as sampler:
+        step = sampler.verify(np.arange(SEEDS_A_ROW), [], 0, np.tile(logits, (SEEDS_A_ROW, 1)))
+        return np.array(step.tolist())[:, 0]
 
 
 class SideBySide:

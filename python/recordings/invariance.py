@@ -1,7 +1,7 @@
 """Show that under the invariant rule a seed's text does not depend on the drafts, with GPT-2 and DistilGPT-2 live.
 
-Each way of drafting runs twice. First all get the very same logits, and must give the same text. Then each gets the
-logits of its own forward passes, which differ in their last digits, and the tokens that this changes are counted.
+Every way of drafting gets the very same logits, and must give the same text. In an engine a row's last digits depend
+on how many drafts are scored beside it, so the tokens that this changes are counted too.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoTokenizer
 
-from drafting import TREE, Drafting, Rows, chain, decode
+from drafting import SEEDS_A_ROW, TREE, Drafting, Rows, chain, decode, first_tokens
 from models import DRAFTER, PROMPTS, TARGET, VOCAB, Scorer, load
 
 SETTINGS: dict[str, dict[str, float]] = {"temperature 1": {}, "top_p 0.9": {"temperature": 0.6, "top_p": 0.9}}
@@ -71,24 +71,17 @@ def texts_from_the_same_logits(
     yield "cancelled and resumed", run(DRAFTINGS["4 drafts"], plain[: tokens // 2])
 
 
-def tokens_changed_by_rounding(
-    target: torch.nn.Module, drafter: torch.nn.Module, prompt: list[int], settings: Any
-) -> Iterator[int]:
-    """Yield, for each way of drafting, at how many places its own logits give another token than plain decoding's."""
-
-    def run(drafting: Drafting, output: list[int]) -> list[int]:
-        return continuation(Scorer(target).rows, Scorer(drafter).rows, prompt, output, settings, drafting, TOKENS)
-
-    plain = run(Drafting(), [])
-    for drafting in DRAFTINGS.values():
-        changed = 0
-        text = run(drafting, [])
-        while text != plain:
-            # The texts part ways here, so the rest is compared from the plain one's token on.
-            place = next(i for i in range(TOKENS) if text[i] != plain[i])
-            changed += 1
-            text = run(drafting, plain[: place + 1])
-        yield changed
+def share_changed_by_rounding(target: torch.nn.Module, prompt: list[int], output: list[int]) -> float:
+    """Return how often a seed's token differs between a row scored alone, and the same row scored among 4 drafts."""
+    alone, speculating = Scorer(target), Scorer(target)
+    changed = []
+    for start in range(0, len(output) - 4, 5):
+        rows = speculating.rows(prompt + output[:start], output[start : start + 4], chain(4))
+        for place, row in enumerate(rows, start):
+            [own_row] = alone.rows(prompt + output[:place], [], [])
+            tokens = [first_tokens(logits, "invariant", place * SEEDS_A_ROW) for logits in (row, own_row)]
+            changed.append(np.mean(tokens[0] != tokens[1]))
+    return float(np.mean(changed))
 
 
 def main() -> None:
@@ -96,15 +89,16 @@ def main() -> None:
     prompts = [AutoTokenizer.from_pretrained(TARGET).encode(prompt) for prompt in PROMPTS[:TEXTS]]
     requests = [(prompt, {"seed": seed} | mode) for mode in SETTINGS.values() for seed, prompt in enumerate(prompts)]
     equal = 0
+    outputs = []
     for prompt, settings in requests:
         texts = [text for _, text in texts_from_the_same_logits(target, drafter, prompt, settings, TOKENS)]
         equal += all(text == texts[0] for text in texts)
+        outputs.append(texts[0])
     print(f"From the same logits, {equal} of {len(requests)} texts of {TOKENS} tokens are equal in every way.")
-    compared = len(requests) * len(DRAFTINGS) * TOKENS
     for dtype in torch.float32, torch.bfloat16:
         target.to(dtype)
-        changed = sum(sum(tokens_changed_by_rounding(target, drafter, *request)) for request in requests)
-        print(f"With the target in {dtype}, its own rounding changes {changed} of {compared} tokens.", flush=True)
+        shares = [share_changed_by_rounding(target, *text) for text in zip(prompts, outputs, strict=False)]
+        print(f"In {dtype}, the target's own rounding changes {np.mean(shares):.2%} of tokens at temperature 1.")
 
 
 if __name__ == "__main__":

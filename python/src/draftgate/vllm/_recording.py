@@ -29,7 +29,7 @@ class Recording:
         self._recorder = Recorder(path, top=_BEST_TOKENS)
         atexit.register(self.close)
         # These are by slot, for the requests that are being recorded. Settings are dropped once they are in the file.
-        self._settings: dict[int, dict[str, Any]] = {}
+        self._settings: dict[int, Any] = {}
         self._stop_tokens: dict[int, list[int]] = {}
 
     def close(self) -> None:

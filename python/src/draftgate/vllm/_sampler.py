@@ -4,7 +4,7 @@ Both must be ours, or a request's seeded tokens would depend on whether its neig
 for the device: vLLM queues the next step while this one runs.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -75,7 +75,7 @@ class Sampler:
 
         self._refused[slot] = False
         try:
-            self._slots.start(slot, settings, resumed=len(output) > 0)
+            self._slots.start(slot, cast(draftgate.Settings, settings), resumed=len(output) > 0)
         except (ValueError, TypeError) as error:
             _log.error("Request %r has sampling parameters that draftgate refuses: %s", request.req_id, error)
             self._refused[slot] = True
