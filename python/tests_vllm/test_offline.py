@@ -5,6 +5,8 @@ import torch
 import transformers
 from scipy import stats
 
+import tiny_models
+
 PROMPTS = ["the cat sat on the mat. the cat sat on the", "abc abc abc abc ab", "1, 2, 3, 4,", "z"]
 
 # Each changes the text, or the test below would say so.
@@ -115,15 +117,30 @@ def target_law(target, prompt, length, temperature, top_k, repetition_penalty):
     return law
 
 
-def test_sampled_text_follows_the_target(ours, target):
+def assert_follows_the_target(engine, target):
     trials, length = 384, 4
     settings = {"temperature": 1.5, "top_k": 2, "repetition_penalty": 1.3}
     law = target_law(target, PROMPTS[1], length, **settings)
     request = {"n": trials, "seed": 1, "max_tokens": length, "ignore_eos": True} | settings
-    texts = [tuple(done.tokens) for done in ours.generate([(PROMPTS[1], request)])]
+    texts = [tuple(done.tokens) for done in engine.generate([(PROMPTS[1], request)])]
     assert set(texts) <= set(law)
     due = torch.tensor(list(law.values()), dtype=torch.float64)
     assert stats.chisquare([texts.count(text) for text in law], due / due.sum() * trials).pvalue > 1e-3
+
+
+def test_sampled_text_follows_the_target(ours, target):
+    assert_follows_the_target(ours, target)
+
+
+def test_an_eagle3_head_with_fewer_tokens_changes_nothing(start, speculation, target, stock, greedy_text):
+    # These bans leave the drafter no token at all.
+    beyond = [token for token in range(len(tiny_models.CHARACTERS)) if token not in tiny_models.EAGLE3_TOKENS]
+    banned = greedy({"allowed_token_ids": beyond}, {"allowed_token_ids": beyond, "temperature": 1, "top_p": 0.001})
+    with start(additional_config={"draftgate": True}, speculative_config=speculation["EAGLE-3"]) as engine:
+        assert engine.generate(GREEDY) == greedy_text
+        assert engine.generate(banned) == stock.generate(banned)
+        assert_follows_the_target(engine, target)
+        assert engine.counter("vllm:spec_decode_num_accepted_tokens") > 0
 
 
 def test_a_bad_request_ends_alone(ours, greedy_text):
@@ -158,8 +175,8 @@ def invariant_text(start):
 
 @pytest.mark.parametrize(
     ("drafter", "arguments"),
-    [("n-grams", {}), ("model", CROWDED)],
-    ids=["n-grams", "a draft model in a crowded engine"],
+    [("n-grams", {}), ("model", CROWDED), ("EAGLE-3", {})],
+    ids=["n-grams", "a draft model in a crowded engine", "EAGLE-3"],
 )
 def test_invariant_text_is_the_same_with_speculation(start, speculation, invariant_text, drafter, arguments):
     plugged = {"additional_config": {"draftgate": {"rule": "invariant"}}, "speculative_config": speculation[drafter]}
@@ -168,3 +185,24 @@ def test_invariant_text_is_the_same_with_speculation(start, speculation, invaria
         assert engine.counter("vllm:spec_decode_num_accepted_tokens") > 0
         assert (engine.counter("vllm:num_preemptions") > 0) == bool(arguments)
     assert len({done.text for done in invariant_text}) == len(invariant_text)
+
+
+def test_invariant_text_is_the_same_with_a_models_own_mtp_layer(start, tmp_path):
+    plugged = {"model": tiny_models.save_mimo(tmp_path), "additional_config": {"draftgate": {"rule": "invariant"}}}
+    with start(**plugged) as engine:
+        plain_text = engine.generate(SEEDED)
+    with start(**plugged, speculative_config={"method": "mtp", "num_speculative_tokens": 2}) as engine:
+        assert engine.generate(SEEDED) == plain_text
+        assert engine.counter("vllm:spec_decode_num_accepted_tokens") > 0
+
+
+def test_tensor_parallel_ranks_agree_without_seeds(start, speculation, greedy_text):
+    plugged = {"additional_config": {"draftgate": True}, "speculative_config": speculation["model"]}
+    with start(**plugged, tensor_parallel_size=2, worker_extension_cls="watcher.Watcher") as engine:
+        engine.on_each_rank("watch_steps")
+        unseeded = engine.generate([(PROMPTS[0], {"n": 6, "max_tokens": 20, "ignore_eos": True, "top_p": 0.95})])
+        first, second = engine.on_each_rank("watched_steps")
+        assert engine.generate(GREEDY) == greedy_text
+    assert first
+    assert first == second
+    assert len({done.text for done in unseeded}) == len(unseeded)

@@ -57,6 +57,10 @@ class Engine:
     def counter(self, name):
         return self._process.submit(_counter, name).result()
 
+    def on_each_rank(self, method):
+        """Call a method of every worker, and return their results."""
+        return self._process.submit(_on_each_rank, method).result()
+
     def close(self):
         self._process.shutdown()
 
@@ -85,6 +89,10 @@ def _plain(completion):
         {token: (entry.logprob, entry.rank) for token, entry in place.items()} for place in completion.logprobs
     ]
     return Completion(list(completion.token_ids), completion.text, completion.finish_reason, logprobs)
+
+
+def _on_each_rank(method):
+    return _llm.collective_rpc(method)
 
 
 def _counter(name):
