@@ -143,12 +143,14 @@ def test_an_eagle3_head_with_fewer_tokens_changes_nothing(start, speculation, ta
         assert engine.counter("vllm:spec_decode_num_accepted_tokens") > 0
 
 
+BAD = [
+    (PROMPTS[0], {"extra_args": {"scale": math.nan}}),
+    (PROMPTS[1], {"regex": "[a-c]{9}", "allowed_token_ids": [30]}),
+]
+
+
 def test_a_bad_request_ends_alone(ours, greedy_text):
-    bad = [
-        (PROMPTS[0], {"extra_args": {"scale": math.nan}}),
-        (PROMPTS[1], {"regex": "[a-c]{9}", "allowed_token_ids": [30]}),
-    ]
-    done = ours.generate(bad + GREEDY)
+    done = ours.generate(BAD + GREEDY)
     assert [(failed.finish, failed.tokens) for failed in done[:2]] == [("error", [])] * 2
     assert done[2:] == greedy_text
 
@@ -185,6 +187,20 @@ def test_invariant_text_is_the_same_with_speculation(start, speculation, invaria
         assert engine.counter("vllm:spec_decode_num_accepted_tokens") > 0
         assert (engine.counter("vllm:num_preemptions") > 0) == bool(arguments)
     assert len({done.text for done in invariant_text}) == len(invariant_text)
+
+
+def test_asynchronous_scheduling_changes_no_text(start, speculation, invariant_text, greedy_text):
+    # The grammar leaves this one no token once it has three.
+    failing_later = (PROMPTS[1], {"regex": "[a-c]{3}[0-9]{6}", "allowed_token_ids": [1, 2, 3]})
+    plugged = {"additional_config": {"draftgate": {"rule": "invariant"}}, "speculative_config": speculation["model"]}
+    with start(**plugged, **CROWDED, async_scheduling=True) as engine:
+        assert engine.scheduler_class().endswith(".AsyncScheduler")
+        done = engine.generate([*BAD, failing_later, *SEEDED])
+        assert [failed.finish for failed in done[:3]] == ["error"] * 3
+        assert done[3:] == invariant_text
+        assert engine.generate(GREEDY) == greedy_text
+        assert engine.counter("vllm:spec_decode_num_accepted_tokens") > 0
+        assert engine.counter("vllm:num_preemptions") > 0
 
 
 def test_invariant_text_is_the_same_with_a_models_own_mtp_layer(start, tmp_path):

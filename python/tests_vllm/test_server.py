@@ -31,6 +31,7 @@ def complete(target, speculation):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     arguments = engines.ARGUMENTS | {"host": "127.0.0.1", "port": port, "speculative_config": speculation["model"]}
+    arguments["async_scheduling"] = True  # As it is by default on a GPU.
     command = [Path(sys.executable).with_name("vllm"), "serve", target, *flags(arguments)]
     command += ["--logits-processors", "processors:Scale", "--additional-config", '{"draftgate": true}']
     server = subprocess.Popen(command, env=os.environ | {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"})

@@ -37,12 +37,27 @@ def paged_attention(*, query, key_cache, value_cache, output, query_start_loc, s
         output[rows] = attended.transpose(0, 1)
 
 
+def allow_asynchronous_scheduling():
+    """It is the default on a GPU. vLLM switches it off on a CPU, where it works but gains nothing."""
+    from vllm.platforms.cpu import CpuPlatform
+
+    update = CpuPlatform.check_and_update_config
+
+    def update_but_for_scheduling(_, config):
+        asked = config.scheduler_config.async_scheduling
+        update(config)
+        config.scheduler_config.async_scheduling = asked
+
+    CpuPlatform.check_and_update_config = classmethod(update_but_for_scheduling)
+
+
 @functools.cache
 def register():
     from vllm import _cpu_ops
     from vllm.triton_utils import tl, tldevice
     from vllm.v1.sample.ops import topk_topp_sampler
 
+    allow_asynchronous_scheduling()
     _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
     _cpu_ops.cpu_attn_reshape_and_cache = store_keys_and_values
     _cpu_ops.cpu_attention_with_kv_cache = paged_attention

@@ -23,6 +23,7 @@ ENVIRONMENT = {
 ARGUMENTS = {
     "dtype": "float32",
     "enforce_eager": True,
+    "async_scheduling": False,
     "compilation_config": {"custom_ops": ["none"]},
     "kv_cache_memory_bytes": 32 << 20,
     "max_model_len": 256,
@@ -57,6 +58,9 @@ class Engine:
     def counter(self, name):
         return self._process.submit(_counter, name).result()
 
+    def scheduler_class(self):
+        return self._process.submit(_scheduler_class).result()
+
     def on_each_rank(self, method):
         """Call a method of every worker, and return their results."""
         return self._process.submit(_on_each_rank, method).result()
@@ -89,6 +93,10 @@ def _plain(completion):
         {token: (entry.logprob, entry.rank) for token, entry in place.items()} for place in completion.logprobs
     ]
     return Completion(list(completion.token_ids), completion.text, completion.finish_reason, logprobs)
+
+
+def _scheduler_class():
+    return _llm.llm_engine.vllm_config.scheduler_config.scheduler_cls
 
 
 def _on_each_rank(method):
