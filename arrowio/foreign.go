@@ -44,13 +44,19 @@ func isGreedy(x float64, row *Update) bool {
 	return x == 0 && !row.givesGreedy()
 }
 
+func (u *Update) givesRepetitionPenalty() bool {
+	return u != nil && u.given.has(colRepetition) && u.settings.RepetitionPenalty != 1
+}
+
 func (u *Update) givesPenalty() bool {
 	if u == nil {
 		return false
 	}
-	repeats := u.given.has(colRepetition) && u.settings.RepetitionPenalty != 1
-	return repeats || u.settings.FrequencyPenalty != 0 || u.settings.PresencePenalty != 0
+	return u.givesRepetitionPenalty() || u.settings.FrequencyPenalty != 0 || u.settings.PresencePenalty != 0
 }
+
+// lacksPrompt reports whether the row gives the one setting that reads a prompt, and no prompt.
+func (u *Update) lacksPrompt() bool { return u.givesRepetitionPenalty() && !u.given.has(colPrompt) }
 
 func (u *Update) givesGreedy() bool {
 	if u == nil {
@@ -58,6 +64,9 @@ func (u *Update) givesGreedy() bool {
 	}
 	return (u.given.has(colTemperature) && u.settings.Temperature == 0) || u.settings.TopK == 1
 }
+
+// foreignPrompt is vLLM's name for the prompt. Many send it only as a note, so it fails only a row that lacks a prompt.
+const foreignPrompt = "prompt_token_ids"
 
 // foreignSettings has the names of vLLM, SGLang, llama.cpp, Ollama, transformers and TGI. A parameter that only tunes
 // another, such as dry_base or mirostat_tau, is left out: it does nothing while that one is off. So are grammars,
@@ -80,6 +89,7 @@ var foreignSettings = map[string]*foreignSetting{
 	"num_predict":           {above(0), "max_tokens"},
 	"min_new_tokens":        {above(0), "min_tokens"},
 	"min_length":            {above(0), "min_tokens"},
+	foreignPrompt:           {always, "prompt_tokens"},
 	"allowed_token_ids":     {always, "allowed_tokens"},
 	"bad_words_ids":         {always, "bad_words"},
 	"bad_words_token_ids":   {always, "bad_words"},
@@ -151,6 +161,9 @@ type foreignColumn struct {
 func (w *workspace) checkForeign() {
 	for i, f := range w.plan.foreign {
 		if w.entry.Err != nil || !f.isSwitchedOn(w.foreignViews[i].At(w.row), w.entry.Update) {
+			continue
+		}
+		if f.name == foreignPrompt && !w.entry.Update.lacksPrompt() {
 			continue
 		}
 		if f.instead == "" {

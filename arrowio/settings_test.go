@@ -115,21 +115,22 @@ func TestTheLargestIntegerIsNoLimit(t *testing.T) {
 
 func TestAnotherEnginesSettingFailsItsRoundIfItIsOn(t *testing.T) {
 	for columns, cause := range map[string]string{
-		`"stop_token_ids":[2]`:                       "stop_token_ids is another engine's setting, expected stop_tokens in its place",
-		`"EOS_Token_ID":0`:                           "expected stop_tokens",
-		`"stop":"\n"`:                                "expected stop_tokens",
-		`"max_new_tokens":16`:                        "expected max_tokens",
-		`"repeat_penalty":1.1`:                       "expected repetition_penalty",
-		`"bad_words_ids":[[1]]`:                      "expected bad_words",
-		`"do_sample":false`:                          "expected temperature 0",
-		`"typical_p":0.9`:                            "typical_p is switched on, expected it off or null",
-		`"top_n_sigma":1`:                            "top_n_sigma is switched on",
-		`"dry_multiplier":0.8`:                       "dry_multiplier is switched on",
-		`"xtc_probability":"0.5"`:                    "xtc_probability is switched on",
-		`"repeat_last_n":64`:                         "repeat_last_n is switched on",
-		`"repeat_last_n":0,"repetition_penalty":1.1`: "repeat_last_n is switched on",
-		`"watermark":true`:                           "watermark is switched on",
-		`"watermarking_config":{"bias":2}`:           "watermarking_config is switched on",
+		`"stop_token_ids":[2]`:                          "stop_token_ids is another engine's setting, expected stop_tokens in its place",
+		`"EOS_Token_ID":0`:                              "expected stop_tokens",
+		`"stop":"\n"`:                                   "expected stop_tokens",
+		`"max_new_tokens":16`:                           "expected max_tokens",
+		`"repeat_penalty":1.1`:                          "expected repetition_penalty",
+		`"bad_words_ids":[[1]]`:                         "expected bad_words",
+		`"do_sample":false`:                             "expected temperature 0",
+		`"typical_p":0.9`:                               "typical_p is switched on, expected it off or null",
+		`"top_n_sigma":1`:                               "top_n_sigma is switched on",
+		`"dry_multiplier":0.8`:                          "dry_multiplier is switched on",
+		`"xtc_probability":"0.5"`:                       "xtc_probability is switched on",
+		`"repeat_last_n":64`:                            "repeat_last_n is switched on",
+		`"repeat_last_n":0,"repetition_penalty":1.1`:    "repeat_last_n is switched on",
+		`"prompt_token_ids":[1],"repetition_penalty":2`: "expected prompt_tokens",
+		`"watermark":true`:                              "watermark is switched on",
+		`"watermarking_config":{"bias":2}`:              "watermarking_config is switched on",
 	} {
 		e, _ := decodeLine(t, keyed+columns+"}", arrowio.Drafts, nil)
 		require.NotNil(t, e.Err, columns)
@@ -140,7 +141,9 @@ func TestAnotherEnginesSettingFailsItsRoundIfItIsOn(t *testing.T) {
 
 func TestEachEnginesDefaultsAreOff(t *testing.T) {
 	for engine, columns := range map[string]string{
-		"vLLM": `"n":1,"stop":[],"stop_token_ids":[],"ignore_eos":false,"allowed_token_ids":null,"thinking_token_budget":-1`,
+		"vLLM":                        `"n":1,"stop":[],"stop_token_ids":[],"ignore_eos":false,"allowed_token_ids":null,"thinking_token_budget":-1`,
+		"a prompt that nothing reads": `"prompt_token_ids":[1],"frequency_penalty":1`,
+		"a prompt under both names":   `"prompt_token_ids":[1],"prompt_tokens":[1],"repetition_penalty":2`,
 		"llama.cpp": `"n_predict":-1,"n_probs":0,"min_keep":0,"typical_p":1.0,"top_n_sigma":-1,"xtc_probability":0,` +
 			`"xtc_threshold":0.1,"dynatemp_range":0,"dry_multiplier":0,"dry_base":1.75,"dry_sequence_breakers":["\n"],` +
 			`"mirostat":0,"mirostat_tau":5,"adaptive_target":-1,"repeat_penalty":1,"repeat_last_n":0`,
