@@ -199,6 +199,15 @@ def test_an_interrupted_close_can_be_finished(server):
             assert not other.cancel("a")
 
 
+@pytest.fixture
+def heeds_ctrl_c():
+    """A shell starts its background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("heeds_ctrl_c")
 def test_ctrl_c_while_the_stage_has_the_round(client):
     greedy = {"temperature": 0}
     client.verify(["a"], [], [0], [[9, 0, 0]], settings=greedy)
