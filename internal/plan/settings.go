@@ -191,16 +191,20 @@ func (s *Sampling) needs() Features {
 	return when(s.HasFilter(), Filters) | when(s.Order != rowop.TopPLast || s.FilterScale != 0, FilterOrders)
 }
 
-// Law returns the law of a row of this width, without its values, masks and edits.
-func (s *Sampling) Law(width int) rowop.Law {
-	law := rowop.Law{Scale: s.Scale, Floor: s.Floor, TopP: s.TopP, Order: s.Order, FilterScale: s.FilterScale}
+// SetLaw overwrites a law with that of a row of this width, without its values, masks and edits.
+func (s *Sampling) SetLaw(law *rowop.Law, width int) {
+	*law = rowop.Law{}
+	law.Scale = s.Scale
+	law.Floor = s.Floor
+	law.TopP = s.TopP
+	law.Order = s.Order
+	law.FilterScale = s.FilterScale
 	if s.Greedy {
 		law.Kind = rowop.Greedy
 	}
 	if int(s.TopK) < width {
 		law.TopK = s.TopK
 	}
-	return law
 }
 
 func reportOf(given *kernels.Settings) Report {

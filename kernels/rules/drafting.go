@@ -33,7 +33,8 @@ func (d *drafting) start(input *kernels.DraftInput, out *kernels.Draft, given di
 	if err != nil || d.Method == plan.Nothing {
 		return
 	}
-	d.q.open(d.launcher, batch, &d.Settings.Draft, d.q.unmapped(&d.Settings, input.Logits, false), d.Vocab)
+	logits := d.q.unmapped(&d.Settings, input.Logits, false)
+	d.q.open(d.launcher, batch, &d.Settings.Draft, &logits, d.Vocab)
 	d.editDraft()
 	d.q.summarize()
 
@@ -49,7 +50,7 @@ func (d *drafting) check(input *kernels.DraftInput) (*rowop.Batch, *kernels.Erro
 	if err := d.Open(input, d.launcher.name); err != nil {
 		return nil, err
 	}
-	if err := d.launcher.checkIDs("draft_ids", 0, input.Logits, d.Vocab); err != nil {
+	if err := d.launcher.checkIDs("draft_ids", 0, &input.Logits, d.Vocab); err != nil {
 		return nil, err
 	}
 	return d.launcher.batchFor(d.Needs, d.Method, []kernels.Row{input.Logits})
@@ -70,7 +71,7 @@ func (d *drafting) editDraft() {
 		d.editor.banned = d.Siblings
 	}
 	row := int32(len(d.Path))
-	d.q.edit(&d.editor, row, d.editor.isEarly(row), d.Vocab)
+	d.q.edit(&d.editor, row, d.editor.isEarly(row))
 }
 
 // unedited stands in for the settings where they do not apply to drafts.

@@ -70,25 +70,24 @@ func (e *editor) isEarly(row int32) bool {
 }
 
 // edit gives a law the edits and allowed tokens of its row, within its width.
-func (e *editor) edit(l *law, width int) {
+func (e *editor) edit(l *law) {
 	const editing = plan.Penalties | plan.Bias | plan.BadWords | plan.AllowedTokens
 	if e.settings.Needs&editing == 0 && len(e.banned) == 0 {
 		return
 	}
 	l.editor = e
-	l.editWidth = int32(width)
 	l.Allowed = e.settings.Allowed()
 	l.Edits.Penalties = e.settings.Penalties
-	l.Edits.Seen = e.seen[:countsBelow(e.seen, l.editWidth)]
+	l.Edits.Seen = e.seen[:countsBelow(e.seen, int32(l.width))]
 	e.writeOwn(l)
 }
 
 // writeOwn sets a law's own edits. It gives the same list each time for one law.
 func (e *editor) writeOwn(l *law) {
 	shared := e.sharedEdits(l.early)
-	shared = shared[:editsBelow(shared, l.editWidth)]
+	shared = shared[:editsBelow(shared, int32(l.width))]
 	changes := e.rowChanges(l.row)
-	changes = changes[:editsBelow(changes, l.editWidth)]
+	changes = changes[:editsBelow(changes, int32(l.width))]
 	if len(changes) == 0 {
 		l.Edits.Own = shared
 		return

@@ -72,7 +72,7 @@ func (in *Inspector) Load(row int) *kernels.Error {
 }
 
 func (l *law) index() {
-	if l.Values.IsSparse() {
+	if l.sparse {
 		l.list.Index()
 	}
 }

@@ -95,7 +95,7 @@ func (l *launcher) batchFor(needs plan.Features, method plan.Method, rows ...[]k
 }
 
 // checkIDs tests the ids of a sparse row.
-func (l *launcher) checkIDs(column string, i int, row kernels.Row, vocab int) *kernels.Error {
+func (l *launcher) checkIDs(column string, i int, row *kernels.Row, vocab int) *kernels.Error {
 	id, found := l.sparse.FirstBadID(row.IDs(), vocab)
 	if !found {
 		return nil

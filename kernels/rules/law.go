@@ -15,6 +15,12 @@ import (
 // dense laws: a sparse one is short, and its jobs are done on the host at once.
 type law struct {
 	rowop.Law
+	// sparse and remote repeat what Values and Mask say, since each question to a row copies it.
+	// A remote law has its values or its mask in device memory.
+	sparse, remote bool
+	// width bounds its tokens.
+	width int
+
 	launcher *launcher
 	// batch is where its jobs go.
 	batch *rowop.Batch
@@ -29,11 +35,11 @@ type law struct {
 	listed bool
 
 	// editor is nil for a law without edits. The others say which edits it has. See edit_buffers.go.
-	editor         *editor
-	row, editWidth int32
-	early          bool
-	editsLost      bool
-	shortEdits     []rowop.Edit
+	editor     *editor
+	row        int32
+	early      bool
+	editsLost  bool
+	shortEdits []rowop.Edit
 
 	// columnIDs is set while the law's values are the columns of a drafter with an id map, and scattered
 	// is the memory of a row that was spread out to those ids. See mapped.go.
@@ -42,14 +48,18 @@ type law struct {
 }
 
 // open makes l the law of a row, cut to the vocabulary, without mask or edits.
-func (l *law) open(launcher *launcher, batch *rowop.Batch, sampling *plan.Sampling, values kernels.Row, vocab int) {
-	width := vocab
-	if !values.IsSparse() {
-		width = min(values.Len(), vocab)
-		values = values.Slice(0, width)
+func (l *law) open(launcher *launcher, batch *rowop.Batch, sampling *plan.Sampling, values *kernels.Row, vocab int) {
+	l.sparse = values.IsSparse()
+	l.width = vocab
+	if !l.sparse {
+		l.width = min(values.Len(), vocab)
 	}
-	l.Law = sampling.Law(width)
-	l.Values = values
+	sampling.SetLaw(&l.Law, l.width)
+	l.Values = *values
+	if !l.sparse && values.Len() > vocab {
+		l.Values = values.Slice(0, vocab)
+	}
+	l.remote = values.Device() != ""
 	l.launcher = launcher
 	l.batch = batch
 	l.ticket = 0
@@ -61,14 +71,16 @@ func (l *law) open(launcher *launcher, batch *rowop.Batch, sampling *plan.Sampli
 	l.columnIDs = nil
 }
 
+func (l *law) setMask(mask *kernels.Row) {
+	l.Mask = *mask
+	l.remote = l.remote || mask.Device() != ""
+}
+
 // edit gives the law the edits of a row. Early says whether the stop tokens are banned.
-func (l *law) edit(e *editor, row int32, early bool, vocab int) {
+func (l *law) edit(e *editor, row int32, early bool) {
 	l.row = row
 	l.early = early
-	if !l.Values.IsSparse() {
-		vocab = l.Values.Len()
-	}
-	e.edit(l, vocab)
+	e.edit(l)
 }
 
 // release drops the references to the caller's memory. The summary stays.
@@ -90,13 +102,13 @@ func (l *law) forJob() ticket {
 
 // summarize starts on the summary, and on the tokens that were marked.
 func (l *law) summarize() {
-	if l.Values.IsSparse() && l.isRemote() {
+	if l.sparse && l.remote {
 		for _, token := range l.Values.IDs() {
 			l.cells = append(l.cells, cell{token: token})
 		}
 	}
 	l.fetch()
-	if l.Values.IsSparse() {
+	if l.sparse {
 		return
 	}
 	l.Slot = l.launcher.slots
@@ -110,11 +122,11 @@ func (l *law) summarized() bool {
 	if !l.launcher.done(l.ticket) {
 		return false
 	}
-	if !l.Values.IsSparse() || l.listed {
+	if !l.sparse || l.listed {
 		return true
 	}
 	l.restoreEdits()
-	if l.isRemote() {
+	if l.remote {
 		l.launcher.sparse.SummarizeEach(&l.list, &l.Law, func(i int) (float32, bool) { return l.cellValue(&l.cells[i]) })
 	} else {
 		l.launcher.sparse.Summarize(&l.list, &l.Law)
@@ -131,8 +143,8 @@ func (l *law) draw(job *rowop.Draw, q *law) ticket {
 	if q != nil {
 		job.Q = &q.Law
 	}
-	if l.Values.IsSparse() {
-		if q != nil && q.Values.IsSparse() {
+	if l.sparse {
+		if q != nil && q.sparse {
 			q.list.Index()
 		}
 		l.launcher.sparse.Draw(&l.list, q.weight, job)
@@ -147,7 +159,7 @@ func (l *law) draw(job *rowop.Draw, q *law) ticket {
 
 func (l *law) race(job *rowop.Race) ticket {
 	job.P = &l.Law
-	if l.Values.IsSparse() {
+	if l.sparse {
 		l.launcher.sparse.Race(&l.list, job)
 		return l.launcher.now
 	}
@@ -157,7 +169,7 @@ func (l *law) race(job *rowop.Race) ticket {
 
 func (l *law) top(job *rowop.Top) ticket {
 	job.Law = &l.Law
-	if l.Values.IsSparse() {
+	if l.sparse {
 		l.launcher.sparse.Top(&l.list, job)
 		return l.launcher.now
 	}
@@ -169,11 +181,11 @@ func (l *law) rank(job *rowop.Rank) ticket {
 	job.Law = &l.Law
 	batch := l.batch
 	switch {
-	case l.Values.IsSparse():
+	case l.sparse:
 		l.launcher.sparse.Rank(&l.list, job)
 		return l.launcher.now
 	case l.launcher.features&rowop.Ranks != 0:
-	case l.isRemote():
+	case l.remote:
 		// Such a device gave log-probabilities before there were ranks, and must go on giving them.
 		job.Count = 0
 		return l.launcher.now

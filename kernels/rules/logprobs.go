@@ -86,7 +86,7 @@ func (v *verification) openReport(work *rowWork, row, token int32) {
 	unfiltered := plan.Unfiltered(v.Report.Scale)
 	switch {
 	case v.Report.Mode == kernels.RawLogprobs:
-		report.own.open(v.launcher, v.batch, &unfiltered, v.Input.Logits[row], v.Vocab)
+		report.own.open(v.launcher, v.batch, &unfiltered, &v.Input.Logits[row], v.Vocab)
 		// What the mask hid may be NaN, and must not fail the round now.
 		report.own.Lenient = true
 	case v.Report.Mode == kernels.TemperedLogprobs && v.Target != unfiltered:

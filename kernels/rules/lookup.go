@@ -19,11 +19,9 @@ type cell struct {
 	element, word rowop.Read
 }
 
-func (l *law) isRemote() bool { return l.Values.Device() != "" || l.Mask.Device() != "" }
-
 // mark asks that the next summarize or fetch make these tokens ready to look up.
 func (l *law) mark(tokens ...int32) {
-	if l.isRemote() && !l.Values.IsSparse() {
+	if l.remote && !l.sparse {
 		for _, token := range tokens {
 			l.cells = append(l.cells, cell{token: token})
 		}
@@ -37,13 +35,13 @@ func (l *law) fetch() {
 		return
 	}
 	l.ticket = l.launcher.next()
-	if !l.Values.IsSparse() {
+	if !l.sparse {
 		slices.SortFunc(l.cells, func(a, b cell) int { return cmp.Compare(a.token, b.token) })
 	}
 	for i := range l.cells {
 		c := &l.cells[i]
 		index := int(c.token)
-		if l.Values.IsSparse() {
+		if l.sparse {
 			index = i
 		}
 		l.read(&c.element, l.Values, index)
@@ -71,7 +69,7 @@ func (l *law) read(job *rowop.Read, row kernels.Row, index int) {
 // fetched makes more tokens of a summarised law ready to look up, and reports whether they are.
 // Those that were marked before may then be forgotten.
 func (l *law) fetched(token int32, others []int32) bool {
-	if l.isRemote() && !l.Values.IsSparse() {
+	if l.remote && !l.sparse {
 		missing := func(token int32) bool { return l.cellOf(token) == nil }
 		if missing(token) || slices.ContainsFunc(others, missing) {
 			l.cells = l.cells[:0]
@@ -100,7 +98,7 @@ func (l *law) cellValue(c *cell) (value float32, valid bool) {
 
 // value looks up a token that is in host memory or was fetched.
 func (l *law) value(token int32) float32 {
-	if l.Values.IsSparse() {
+	if l.sparse {
 		return l.list.Value(token)
 	}
 	column := l.columnOf(token)
@@ -108,7 +106,7 @@ func (l *law) value(token int32) float32 {
 		return rowop.Absent
 	}
 	l.restoreEdits()
-	if l.isRemote() {
+	if l.remote {
 		value, _ := l.cellValue(l.cellOf(column))
 		return value
 	}
@@ -117,7 +115,7 @@ func (l *law) value(token int32) float32 {
 }
 
 func (l *law) weight(token int32) uint32 {
-	if l.Values.IsSparse() {
+	if l.sparse {
 		return l.list.Weight(token)
 	}
 	return l.Weight(l.value(token))
@@ -130,7 +128,7 @@ func (l *law) invalidError(column string, row int32) *kernels.Error {
 		return nil
 	}
 	index := int(l.Invalid)
-	if l.Values.IsSparse() {
+	if l.sparse {
 		index = slices.Index(l.Values.IDs(), l.Invalid)
 	}
 	if index < 0 {
@@ -138,9 +136,9 @@ func (l *law) invalidError(column string, row int32) *kernels.Error {
 	}
 	var bits uint32
 	switch {
-	case !l.isRemote():
+	case !l.remote:
 		bits = rowop.Element(l.Values, index)
-	case l.Values.IsSparse():
+	case l.sparse:
 		bits = l.cells[index].element.Bits
 	default:
 		bits = l.cellOf(l.Invalid).element.Bits

@@ -37,13 +37,13 @@ func (v *verification) paddingWasNotSampled() bool {
 		row := v.PaddingRows[c.passed]
 		if !c.started {
 			values := v.InputDraftRows()[row]
-			v.err = v.launcher.checkIDs("draft_ids", int(row), values, v.Vocab)
+			v.err = v.launcher.checkIDs("draft_ids", int(row), &values, v.Vocab)
 			if v.err != nil {
 				return false
 			}
 			v.openDraft(q, row, false)
 			q.summarize()
-			zeros.openProbs(v.launcher, v.batch, values, v.Vocab)
+			zeros.openProbs(v.launcher, v.batch, &values, v.Vocab)
 			zeros.summarize()
 			c.started = true
 		}

@@ -31,7 +31,7 @@ func (v *verification) sample(row int32, from residual) bool {
 	var q *law
 	switch {
 	case from.beta == 0:
-	case work.q.Values.IsSparse() && !work.p.Values.IsSparse():
+	case work.q.sparse && !work.p.sparse:
 		work.subtractSparse(rowop.Saturate(from.beta))
 	default:
 		q = &work.q
@@ -46,7 +46,7 @@ func (v *verification) sample(row int32, from residual) bool {
 // alignDraft scatters a q that has stayed narrow, since a device subtracts column from column.
 // It reports whether q is ready for a draw.
 func (v *verification) alignDraft(work *rowWork, row int32) bool {
-	if work.q.columnIDs != nil && !work.p.Values.IsSparse() {
+	if work.q.columnIDs != nil && !work.p.sparse {
 		v.openDraft(&work.q, row, false)
 		work.q.summarize()
 	}

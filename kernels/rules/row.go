@@ -94,7 +94,9 @@ func (v *verification) openRow(row int32) {
 	if work.hasQ {
 		v.openDraft(&work.q, row, v.RisingIDMap)
 		v.markChildren(&work.q, row)
-		work.q.mark(v.Input.Logits[row].IDs()...)
+		if work.q.remote {
+			work.q.mark(v.Input.Logits[row].IDs()...)
+		}
 		work.q.summarize()
 	}
 	v.summarizeTarget(work, row, v.editor.isEarly(row))
@@ -106,7 +108,7 @@ func (v *verification) summarizeTarget(work *rowWork, row int32, early bool) {
 	if v.Method != plan.Greedy && v.Method != plan.Race {
 		v.markChildren(p, row)
 	}
-	if work.hasQ {
+	if work.hasQ && p.remote {
 		p.mark(work.q.Values.IDs()...)
 	}
 	p.summarize()
@@ -114,35 +116,36 @@ func (v *verification) summarizeTarget(work *rowWork, row int32, early bool) {
 
 // openTarget makes l a law of a target row, with its mask and edits.
 func (v *verification) openTarget(l *law, sampling *plan.Sampling, row int32, early bool) {
-	l.open(v.launcher, v.batch, sampling, v.Input.Logits[row], v.Vocab)
+	l.open(v.launcher, v.batch, sampling, &v.Input.Logits[row], v.Vocab)
 	if len(v.Input.Mask) > 0 {
-		l.Mask = v.Input.Mask[row]
+		l.setMask(&v.Input.Mask[row])
 	}
-	l.edit(&v.editor, row, early, v.Vocab)
+	l.edit(&v.editor, row, early)
 }
 
 // openDraft makes l the q of a row. A row with an id map stays narrow if it may, and has no edits.
 func (v *verification) openDraft(l *law, row int32, mayStayNarrow bool) {
 	values := v.InputDraftRows()[row]
 	edited := v.FilterDrafts && !v.DraftsAreProbs && int(row) < len(v.Nodes) && v.Nodes[row].Parent != plan.Dropped
-	narrow := mayStayNarrow && !edited && isMapped(&v.Settings, values) && suitsDense(&v.Settings, values)
-	if !narrow {
+	mapped := isMapped(&v.Settings, values)
+	narrow := mapped && mayStayNarrow && !edited && suitsDense(&v.Settings, values)
+	if mapped && !narrow {
 		values = l.unmapped(&v.Settings, values, v.DraftsAreProbs)
 	}
 	if v.DraftsAreProbs {
-		l.openProbs(v.launcher, v.batch, values, v.Vocab)
+		l.openProbs(v.launcher, v.batch, &values, v.Vocab)
 	} else {
-		l.open(v.launcher, v.batch, &v.Draft, values, v.Vocab)
+		l.open(v.launcher, v.batch, &v.Draft, &values, v.Vocab)
 	}
 	if narrow {
 		l.columnIDs = v.DraftIDMap
 	}
 	if edited {
-		l.edit(&v.editor, row, v.editor.isEarly(row), v.Vocab)
+		l.edit(&v.editor, row, v.editor.isEarly(row))
 	}
 }
 
-func (l *law) openProbs(launcher *launcher, batch *rowop.Batch, values kernels.Row, vocab int) {
+func (l *law) openProbs(launcher *launcher, batch *rowop.Batch, values *kernels.Row, vocab int) {
 	l.open(launcher, batch, &plan.Sampling{Floor: rowop.Absent}, values, vocab)
 	l.Kind = rowop.Probs
 }
@@ -155,7 +158,7 @@ func (v *verification) prefetchMask(round *kernels.Round, row int32) {
 }
 
 func (v *verification) markChildren(l *law, row int32) {
-	if !l.isRemote() {
+	if !l.remote {
 		return
 	}
 	for child := v.Nodes[row].FirstChild; child != 0; child = v.Nodes[child].Sibling {

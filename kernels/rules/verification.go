@@ -100,12 +100,12 @@ func (v *verification) checkSparseIDs() *kernels.Error {
 			continue
 		}
 		if row < len(v.Input.Logits) {
-			if err := v.launcher.checkIDs("logit_ids", row, v.Input.Logits[row], v.Vocab); err != nil {
+			if err := v.launcher.checkIDs("logit_ids", row, &v.Input.Logits[row], v.Vocab); err != nil {
 				return err
 			}
 		}
 		if row < len(draftRows) {
-			if err := v.launcher.checkIDs("draft_ids", row, draftRows[row], v.Vocab); err != nil {
+			if err := v.launcher.checkIDs("draft_ids", row, &draftRows[row], v.Vocab); err != nil {
 				return err
 			}
 		}

@@ -67,8 +67,9 @@ func (s *slots) send(slot int, resident bool, request *kernels.Request, settings
 
 // slotRecordOf returns a request's record, without its lists.
 func slotRecordOf(request *kernels.Request, settings *plan.Settings) slotRecord {
-	target := settings.Target.Law(settings.VocabSize)
-	draft := settings.Draft.Law(settings.VocabSize)
+	var target, draft rowop.Law
+	settings.Target.SetLaw(&target, settings.VocabSize)
+	settings.Draft.SetLaw(&draft, settings.VocabSize)
 	if settings.Target.Greedy {
 		draft = target
 	}

@@ -52,9 +52,9 @@ func (k *Kernels) FirstBadID(ids []int32, vocab int) (id int32, found bool) {
 	if len(ids) == 0 {
 		return 0, false
 	}
-	// An id's class is its low bits. With n² classes few ids share one, and the
+	// An id's class is its low bits. With 4n² classes two ids seldom share one, and the
 	// table of a short row stays in the nearest cache.
-	classes := 1 << bits.Len(uint(min(vocab, len(ids)*len(ids))-1))
+	classes := 1 << bits.Len(uint(min(vocab, 4*len(ids)*len(ids))-1))
 	stamps, stamp := k.newStamp(classes)
 	for i, id := range ids {
 		if uint(id) >= uint(vocab) {

@@ -167,3 +167,13 @@ func TestFirstBadID(t *testing.T) {
 		require.Equal(t, []any{bad, true}, []any{id, found})
 	}
 }
+
+func TestSubnormalsTieWithZeroForTheBestToken(t *testing.T) {
+	const leastNormal = 0x1p-126
+	values := []float32{0, 1e-40, -math.Nextafter32(leastNormal, 0), -leastNormal}
+	for _, set := range tile.Sets() {
+		law := rowop.Law{Kind: rowop.Greedy, Values: kernels.Float32Row(values).WithIDs([]int32{7, 9, 5, 2})}
+		New(set.Name).Summarize(new(Row), &law)
+		require.Equal(t, int32(5), law.Argmax, set.Name)
+	}
+}

@@ -2,6 +2,7 @@ package sparse
 
 import (
 	"encoding/binary"
+	"math"
 
 	"github.com/draftgate/draftgate/kernels/internal/tile"
 	"github.com/draftgate/draftgate/kernels/rowop"
@@ -105,7 +106,7 @@ func (k *Kernels) complete(r *Row, l *rowop.Law) {
 	switch {
 	case l.Empty():
 	case l.Kind == rowop.Greedy:
-		l.Argmax = r.lowestWith(l.Max)
+		l.Argmax = k.argmax(r, l.Max)
 	case l.Kind == rowop.Probs:
 		l.Total = k.set.WeighProbs(r.weights, r.values, rowop.ProbScale(l.Max), nil, 0)
 	default:
@@ -114,13 +115,19 @@ func (k *Kernels) complete(r *Row, l *rowop.Law) {
 	}
 }
 
-// lowestWith returns the lowest token that has a value.
-func (r *Row) lowestWith(value float32) int32 {
-	lowest := int32(-1)
-	for i, token := range r.ids {
-		if rowop.Flush(r.values[i]) == value && (lowest < 0 || token < lowest) {
-			lowest = token
-		}
+// argmax returns the lowest token that has the row's largest value, which is flushed and finite.
+func (k *Kernels) argmax(r *Row, largest float32) int32 {
+	// Subnormals of either sign count as 0.
+	const lowestZero = -(0x1p-126 - 0x1p-149)
+	least := largest
+	if largest == 0 {
+		least = lowestZero
+	}
+	k.keys = tile.Resized(k.keys, len(r.values))
+	ties := k.set.IndicesFrom(k.keys, r.values, least)
+	lowest := int32(math.MaxInt32)
+	for _, i := range k.keys[:ties] {
+		lowest = min(lowest, r.ids[i])
 	}
 	return lowest
 }
