@@ -2,11 +2,14 @@
 
 import copy
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from draftgate.transformers import generate
+from draftgate.transformers._draft_length import DraftLength, Outlook
+from draftgate.transformers._guesses import FORCED, Draft
 from draftgate.transformers._lookup import Lookup
 from tiny_models import VOCAB, calls_of, disturbed, prompts, tiny_model
 
@@ -96,6 +99,17 @@ def test_the_assistant_reads_a_prompt_only_if_that_pays_back(prompt_length, pays
     with calls_of(assistant) as calls:
         run(model, **prompts(prompt_length), assistant_model=assistant, max_new_tokens=6, seed=0)
     assert bool(calls) == pays
+
+
+@pytest.mark.parametrize(("tokens", "goes_on"), [([5] * 8, True), (range(8), False)], ids=["the same", "different"])
+def test_drafts_that_fall_in_every_sequence_count_once_if_they_are_the_same(tokens, goes_on):
+    costs = SimpleNamespace(
+        verifying=lambda rows, drafts: 1 + 0.3 * drafts, target=SimpleNamespace(lacks_plain_timing=lambda rows: False)
+    )
+    draft_length = DraftLength(SimpleNamespace(assistant_tokens=0, is_constant=False), costs)
+    draft_length.record([[Draft(token, FORCED)] for token in tokens], [0] * 8)
+    outlook = Outlook([[Draft(9, FORCED)] * 4] * 8, produced=1, remaining=50, room=49, assistant_room=0, unread=0)
+    assert (draft_length.choose(outlook).drafts > 0) == goes_on
 
 
 def test_lookup_prefers_the_longest_match_and_then_the_latest():

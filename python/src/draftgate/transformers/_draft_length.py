@@ -51,7 +51,9 @@ class DraftLength:
         for source in _PRIORS:
             self._tried[source] *= _FADE
             self._kept[source] *= _FADE
-        for chain, count in zip(chains, accepted, strict=True):
+        # Under one grammar, all the sequences may meet the same drafts at once. That is one piece of evidence.
+        outcomes = {(tuple(chain), count) for chain, count in zip(chains, accepted, strict=True)}
+        for chain, count in outcomes:
             for index, draft in enumerate(chain[: count + 1]):
                 self._tried[draft.source] += 1
                 self._kept[draft.source] += index < count
