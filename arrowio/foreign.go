@@ -17,6 +17,8 @@ type foreignSetting struct {
 	isOn func(x float64, row *Update) bool
 	// instead is how to say the same thing here, if there is a way.
 	instead string
+	// mattersIn, if set, picks the rows whose tokens it would change. In the others it is only a note.
+	mattersIn func(row *Update) bool
 }
 
 func always(float64, *Update) bool { return true }
@@ -65,45 +67,42 @@ func (u *Update) givesGreedy() bool {
 	return (u.given.has(colTemperature) && u.settings.Temperature == 0) || u.settings.TopK == 1
 }
 
-// foreignPrompt is vLLM's name for the prompt. Many send it only as a note, so it fails only a row that lacks a prompt.
-const foreignPrompt = "prompt_token_ids"
-
 // foreignSettings has the names of vLLM, SGLang, llama.cpp, Ollama, transformers and TGI. A parameter that only tunes
 // another, such as dry_base or mirostat_tau, is left out: it does nothing while that one is off. So are grammars,
 // which reach a stage as masks.
 var foreignSettings = map[string]*foreignSetting{
 	// Other names for the settings here.
-	"temp":                  {unless(1), "temperature"},
-	"do_sample":             {isGreedy, "temperature 0"},
-	"sampling_seed":         {always, "seed"},
-	"samplers":              {always, "filter_order"},
-	"stop":                  {unless(0), "stop_tokens"},
-	"stop_sequences":        {unless(0), "stop_tokens"},
-	"stop_strings":          {unless(0), "stop_tokens"},
-	"stop_token_ids":        {always, "stop_tokens"},
-	"eos_token_id":          {notNegative, "stop_tokens"},
-	"max_new_tokens":        {notNegative, "max_tokens"},
-	"max_completion_tokens": {notNegative, "max_tokens"},
-	"max_length":            {notNegative, "max_tokens"},
-	"n_predict":             {notNegative, "max_tokens"},
-	"num_predict":           {above(0), "max_tokens"},
-	"min_new_tokens":        {above(0), "min_tokens"},
-	"min_length":            {above(0), "min_tokens"},
-	foreignPrompt:           {always, "prompt_tokens"},
-	"allowed_token_ids":     {always, "allowed_tokens"},
-	"bad_words_ids":         {always, "bad_words"},
-	"bad_words_token_ids":   {always, "bad_words"},
-	"suppress_tokens":       {always, "bad_words"},
-	"sequence_bias":         {always, "logit_bias"},
-	"repeat_penalty":        {unless(1), "repetition_penalty"},
-	"penalty_repeat":        {unless(1), "repetition_penalty"},
-	"penalty_freq":          {unless(0), "frequency_penalty"},
-	"penalty_present":       {unless(0), "presence_penalty"},
-	"n_probs":               {above(0), "logprobs"},
-	"top_n_tokens":          {above(0), "logprobs"},
-	"top_logprobs_num":      {above(0), "logprobs"},
-	"return_logprob":        {unless(0), "logprobs"},
-	"token_ids_logprob":     {always, "logprob_token_ids"},
+	"temp":                  {isOn: unless(1), instead: "temperature"},
+	"do_sample":             {isOn: isGreedy, instead: "temperature 0"},
+	"sampling_seed":         {isOn: always, instead: "seed"},
+	"samplers":              {isOn: always, instead: "filter_order"},
+	"stop":                  {isOn: unless(0), instead: "stop_tokens"},
+	"stop_sequences":        {isOn: unless(0), instead: "stop_tokens"},
+	"stop_strings":          {isOn: unless(0), instead: "stop_tokens"},
+	"stop_token_ids":        {isOn: always, instead: "stop_tokens"},
+	"eos_token_id":          {isOn: notNegative, instead: "stop_tokens"},
+	"max_new_tokens":        {isOn: notNegative, instead: "max_tokens"},
+	"max_completion_tokens": {isOn: notNegative, instead: "max_tokens"},
+	"max_length":            {isOn: notNegative, instead: "max_tokens"},
+	"n_predict":             {isOn: notNegative, instead: "max_tokens"},
+	"num_predict":           {isOn: above(0), instead: "max_tokens"},
+	"min_new_tokens":        {isOn: above(0), instead: "min_tokens"},
+	"min_length":            {isOn: above(0), instead: "min_tokens"},
+	"prompt_token_ids":      {isOn: always, instead: "prompt_tokens", mattersIn: (*Update).lacksPrompt},
+	"allowed_token_ids":     {isOn: always, instead: "allowed_tokens"},
+	"bad_words_ids":         {isOn: always, instead: "bad_words"},
+	"bad_words_token_ids":   {isOn: always, instead: "bad_words"},
+	"suppress_tokens":       {isOn: always, instead: "bad_words"},
+	"sequence_bias":         {isOn: always, instead: "logit_bias"},
+	"repeat_penalty":        {isOn: unless(1), instead: "repetition_penalty"},
+	"penalty_repeat":        {isOn: unless(1), instead: "repetition_penalty"},
+	"penalty_freq":          {isOn: unless(0), instead: "frequency_penalty"},
+	"penalty_present":       {isOn: unless(0), instead: "presence_penalty"},
+	"n_probs":               {isOn: above(0), instead: "logprobs"},
+	"top_n_tokens":          {isOn: above(0), instead: "logprobs"},
+	"top_logprobs_num":      {isOn: above(0), instead: "logprobs"},
+	"return_logprob":        {isOn: unless(0), instead: "logprobs"},
+	"token_ids_logprob":     {isOn: always, instead: "logprob_token_ids"},
 
 	// Filters and temperatures.
 	"typical_p":       {isOn: isFraction},
@@ -163,9 +162,6 @@ func (w *workspace) checkForeign() {
 		if w.entry.Err != nil || !f.isSwitchedOn(w.foreignViews[i].At(w.row), w.entry.Update) {
 			continue
 		}
-		if f.name == foreignPrompt && !w.entry.Update.lacksPrompt() {
-			continue
-		}
 		if f.instead == "" {
 			w.fail(kernels.Errorf(kernels.BadValue, "%s is switched on, expected it off or null: draftgate has no such setting",
 				f.name))
@@ -176,7 +172,7 @@ func (w *workspace) checkForeign() {
 }
 
 func (f *foreignSetting) isSwitchedOn(cell column.Cell, row *Update) bool {
-	if cell.IsNull() {
+	if cell.IsNull() || (f.mattersIn != nil && !f.mattersIn(row)) {
 		return false
 	}
 	var x float64

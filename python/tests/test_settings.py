@@ -18,7 +18,7 @@ def test_the_typed_dict_and_the_stage_know_every_setting(client):
 
 def test_other_engines_names_get_the_advice_that_a_stage_gives():
     source = (Path(__file__).parents[2] / "arrowio/foreign.go").read_text()
-    renamed = re.findall(r'"(\w+)": +{[\w()]+, "(\w+)', source)
+    renamed = re.findall(r'"(\w+)": +{isOn: [\w()]+, instead: "(\w+)', source)
     assert len(renamed) >= 30
     for theirs, ours in renamed:
         with pytest.raises(ValueError, match=f"{theirs} is called {ours} here"):
