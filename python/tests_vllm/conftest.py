@@ -10,9 +10,11 @@ import pytest
 sys.path.insert(0, str(Path(__file__).parent / "support"))
 
 import engines
-import tiny_models
 
 os.environ |= engines.ENVIRONMENT
+
+# torch and transformers read that environment as they are imported.
+import tiny_models
 
 
 @pytest.fixture(scope="session")
