@@ -1,37 +1,16 @@
 """Sampler on a CUDA card, beside one on the CPU. These are skipped without a card."""
 
-import numpy as np
 import pytest
 import torch
 
 import draftgate
-from draftgate import Sampler
-from sampler_steps import FAVOURITES, VOCAB, listed, random_settings, random_step
+from sampler_steps import VOCAB, listed, random_step
+from sampler_twins import DRAFTS, SLOTS, Twins, random_inputs, whole_step
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card"),
     pytest.mark.usefixtures("library"),
 ]
-
-SLOTS = 8
-DRAFTS = 3
-
-
-class Twins:
-    """Two samplers that hold the same requests."""
-
-    def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
-        self.host = Sampler(SLOTS, VOCAB)
-        self.card = Sampler(SLOTS, VOCAB, "cuda")
-        for slot in range(SLOTS):
-            self.restart(slot)
-
-    def restart(self, slot=None):
-        slot = self.random.integers(SLOTS) if slot is None else slot
-        settings = random_settings(self.random)
-        self.host.start(slot, settings)
-        self.card.start(slot, settings)
 
 
 def on_card(array):
@@ -39,7 +18,7 @@ def on_card(array):
 
 
 def test_the_card_gives_the_cpus_results():
-    twins = Twins(1)
+    twins = Twins(1, "cuda")
     for number in range(40):
         twins.restart()
         slots = twins.random.permutation(SLOTS)[: twins.random.integers(1, SLOTS + 1)]
@@ -55,23 +34,8 @@ def test_the_card_gives_the_cpus_results():
     ]
 
 
-def whole_step(sampler, slots, q, logits, drafts, out):
-    for depth in range(DRAFTS):
-        sampler.draft(slots, q[:, depth], drafts[:, :depth], out=drafts[:, depth])
-    return sampler.verify(slots, drafts, DRAFTS, logits, draft_logits=q, out=out)
-
-
-def random_inputs(random):
-    slots = random.permutation(SLOTS)
-    slots[random.integers(SLOTS)] = -1
-    logits = random.standard_normal((SLOTS, DRAFTS + 1, VOCAB), np.float32)
-    logits[..., FAVOURITES] += 7
-    q = logits[:, :DRAFTS] + random.standard_normal((SLOTS, DRAFTS, VOCAB), np.float32)
-    return slots, q, logits, np.zeros((SLOTS, DRAFTS), np.int64)
-
-
 def test_a_graph_is_replayed_with_other_requests():
-    twins = Twins(2)
+    twins = Twins(2, "cuda")
     host_out, card_out = (s.outputs(SLOTS, DRAFTS, logprobs=3, chosen=2) for s in (twins.host, twins.card))
     captured = [on_card(array) for array in random_inputs(twins.random)]
     graph = torch.cuda.CUDAGraph()
@@ -96,7 +60,7 @@ def test_a_graph_is_replayed_with_other_requests():
 
 
 def test_no_call_waits_for_the_stream():
-    twins = Twins(3)
+    twins = Twins(3, "cuda")
     steps = [random_inputs(twins.random) for _ in range(5)]
     tensors = [[on_card(array) for array in inputs] for inputs in steps]
     # torch allocates, and loads its kernels, at the first use of a stream.
@@ -118,7 +82,7 @@ def test_no_call_waits_for_the_stream():
 
 
 def test_rows_on_another_device_are_refused():
-    twins = Twins(4)
+    twins = Twins(4, "cuda")
     with pytest.raises(ValueError, match="logits is on cpu"):
         twins.card.verify([0], [], 0, torch.zeros(1, VOCAB))
     with pytest.raises(ValueError, match="logits is on cuda"):

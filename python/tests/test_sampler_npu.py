@@ -12,12 +12,11 @@ import numpy as np
 import pytest
 
 import draftgate
-from sampler_steps import FAVOURITES, VOCAB, listed, random_settings, random_step
+from sampler_steps import listed, random_step
+from sampler_twins import SLOTS, Twins, random_inputs, whole_step
 
 EMULATOR = Path(__file__).parents[2] / "device/internal/ascend/testdata/emulator"
 COMPILER_FLAGS = "-std=c++17 -O1 -ffp-contract=off"
-SLOTS = 4
-DRAFTS = 3
 
 
 @pytest.fixture(scope="module")
@@ -47,52 +46,35 @@ def install_npu():
     npu.install()
 
 
-def open_twins():
-    return [draftgate.Sampler(SLOTS, VOCAB, device, max_drafts=4) for device in ("cpu", "npu")]
-
-
 def random_steps():
-    random = np.random.default_rng(1)
-    host, chip = open_twins()
     with npu.new_stream():
+        twins = Twins(1, "npu")
         for number in range(12):
-            for slot in range(SLOTS) if number == 0 else [number % SLOTS]:
-                settings = random_settings(random)
-                host.start(slot, settings)
-                chip.start(slot, settings)
-            slots = random.permutation(SLOTS)[: random.integers(1, SLOTS + 1)]
-            arguments = random_step(random, len(slots), trees=number % 3 == 0)
+            twins.restart()
+            slots = twins.random.permutation(SLOTS)[: twins.random.integers(1, SLOTS + 1)]
+            arguments = random_step(twins.random, len(slots), trees=number % 3 == 0)
             # In every other step the integers come from the host.
             names = ("logits", "draft_logits") if number % 2 else ("logits", "draft_logits", "draft_token_ids", "mask")
             moved = {name: npu.on_npu(arguments[name]) for name in names}
-            assert listed(chip.verify(slots, **arguments | moved)) == listed(host.verify(slots, **arguments))
+            step = twins.card.verify(slots, **arguments | moved)
+            assert listed(step) == listed(twins.host.verify(slots, **arguments))
 
 
 def test_the_npu_gives_the_cpus_results(on_emulator):
     on_emulator(random_steps)
 
 
-def whole_step(sampler, slots, q, logits, drafts):
-    for depth in range(DRAFTS):
-        sampler.draft(slots, q[:, depth], drafts[:, :depth], out=drafts[:, depth])
-    return sampler.verify(slots, drafts, DRAFTS, logits)
-
-
 def invariant_steps():
-    random = np.random.default_rng(2)
-    host, chip = open_twins()
     results = []
     with npu.new_stream():
+        twins = Twins(2, "npu")
         npu.take_launches_and_waits()
         for slot in range(SLOTS):
-            for sampler in host, chip:
-                sampler.start(slot, {"rule": "invariant", "seed": slot, "top_p": 0.9, "frequency_penalty": 0.3})
+            twins.start(slot, {"rule": "invariant", "seed": slot, "top_p": 0.9, "frequency_penalty": 0.3})
         for _ in range(3):
-            logits = random.standard_normal((SLOTS, DRAFTS + 1, VOCAB), np.float32)
-            logits[..., FAVOURITES] += 7
-            q = logits[:, :DRAFTS] + random.standard_normal((SLOTS, DRAFTS, VOCAB), np.float32)
-            inputs = [random.permutation(SLOTS), q, logits, np.zeros((SLOTS, DRAFTS), np.int64)]
-            results.append((whole_step(chip, *map(npu.on_npu, inputs)), whole_step(host, *inputs)))
+            inputs = random_inputs(twins.random)
+            step = whole_step(twins.card, *map(npu.on_npu, inputs), None)
+            results.append((step, whole_step(twins.host, *inputs, None)))
         launches, waits = npu.take_launches_and_waits()
         assert launches > 0
         assert waits == 0
