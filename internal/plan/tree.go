@@ -39,11 +39,13 @@ func (r *Round) growTree() *kernels.Error {
 		return kernels.Errorf(kernels.BadShape, "draft_parents has %d entries, expected one for each of the %d drafts",
 			len(parents), len(drafts))
 	}
-	root := Node{Finish: r.Input.Request.Finish}
+	r.Nodes = slices.Grow(r.Nodes[:0], made+1)[:made+1]
+	clear(r.Nodes)
+	root := &r.Nodes[0]
+	root.Finish = r.Input.Request.Finish
 	if root.Finish == "" && r.spent(0) {
 		root.Finish = kernels.FinishLength
 	}
-	r.Nodes = append(r.Nodes[:0], root)
 	for i := range made {
 		if err := r.addNode(i); err != nil {
 			return err
@@ -61,7 +63,9 @@ func (r *Round) growTree() *kernels.Error {
 
 func (r *Round) addNode(draft int) *kernels.Error {
 	token := r.Input.Drafts[draft]
-	r.Nodes = append(r.Nodes, Node{Token: token, Parent: Dropped})
+	node := &r.Nodes[draft+1]
+	node.Token = token
+	node.Parent = Dropped
 	if token == kernels.Padding {
 		return nil
 	}
@@ -87,8 +91,9 @@ func (r *Round) addNode(draft int) *kernels.Error {
 		link = &r.Nodes[*link].Sibling
 	}
 	*link = int32(draft + 1)
-	depth := parent.Depth + 1
-	r.Nodes[draft+1] = Node{Token: token, Parent: parentRow, Depth: depth, Finish: r.finishAfter(token, int(depth))}
+	node.Parent = parentRow
+	node.Depth = parent.Depth + 1
+	node.Finish = r.finishAfter(token, int(node.Depth))
 	return nil
 }
 
