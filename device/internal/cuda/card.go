@@ -11,6 +11,7 @@ const (
 	attributeMultiprocessors = 16
 	attributeMajor           = 75
 	attributeMinor           = 76
+	attributeBlockShared     = 97
 )
 
 const (
@@ -24,6 +25,8 @@ const (
 type card struct {
 	handle          int32
 	multiprocessors int
+	// blockSharedBytes is the most shared memory that a block can have.
+	blockSharedBytes int
 	// capability is the compute capability times ten: 80 for an A100, 89 for an L4, 90 for an H100.
 	capability int
 }
@@ -33,7 +36,7 @@ func (g *gpu) identify(ordinal int) error {
 	if err := g.call(g.device, uintptr(unsafe.Pointer(&g.card.handle)), uintptr(ordinal)); err != nil {
 		return err
 	}
-	var version, major, minor, multiprocessors int32
+	var version, major, minor, multiprocessors, blockShared int32
 	var memory uint64
 	var name [256]byte
 	var uuid [16]byte
@@ -46,11 +49,13 @@ func (g *gpu) identify(ordinal int) error {
 		g.call(g.deviceAttribute, uintptr(unsafe.Pointer(&major)), attributeMajor, handle),
 		g.call(g.deviceAttribute, uintptr(unsafe.Pointer(&minor)), attributeMinor, handle),
 		g.call(g.deviceAttribute, uintptr(unsafe.Pointer(&multiprocessors)), attributeMultiprocessors, handle),
+		g.call(g.deviceAttribute, uintptr(unsafe.Pointer(&blockShared)), attributeBlockShared, handle),
 	); err != nil {
 		return err
 	}
 	model := stringIn(name[:])
 	g.card.multiprocessors = int(multiprocessors)
+	g.card.blockSharedBytes = int(blockShared)
 	g.card.capability = int(10*major + minor)
 	g.description = fmt.Sprintf("%s, %d multiprocessors, %d GiB", model, multiprocessors, memory>>30)
 	g.uuid = fmt.Sprintf("GPU-%x-%x-%x-%x-%x", uuid[:4], uuid[4:6], uuid[6:8], uuid[8:10], uuid[10:])

@@ -14,6 +14,7 @@ import (
 
 	"github.com/draftgate/draftgate/device"
 	"github.com/draftgate/draftgate/device/conformance"
+	"github.com/draftgate/draftgate/device/internal/cuda"
 	"github.com/draftgate/draftgate/internal/cudatest"
 )
 
@@ -33,6 +34,15 @@ var slowChecks = []string{
 // Package conformance runs the same checks on a real card.
 func TestTheEmulatedGPUConforms(t *testing.T) {
 	cudatest.UseEmulator(t)
+	// The suite's rows are narrow, so its small batches are staged.
+	t.Run("as it comes", conform)
+	t.Run("streamed", func(t *testing.T) {
+		cuda.StreamAllRows(t)
+		conform(t)
+	})
+}
+
+func conform(t *testing.T) {
 	before := cudatest.Counts()
 	d, err := device.Open("cuda:0", device.Options{})
 	require.NoError(t, err)

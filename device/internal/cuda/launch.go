@@ -62,6 +62,8 @@ func (m module) kernel(name string) (uintptr, error) {
 // launchShape is how a kernel is spread over the card.
 type launchShape struct {
 	blocks, threads int
+	// blockRows, if above 1, makes the grid so many rows of blocks.
+	blockRows int
 	// sharedBytes is each block's dynamic shared memory.
 	sharedBytes int
 	// cooperative starts all the blocks together, so that they may wait for each other.
@@ -96,7 +98,7 @@ type launcher struct {
 // launch enqueues a kernel of one parameter, which the driver copies before it returns. The context must be current.
 func (l *launcher) launch(kernel, stream uintptr, shape launchShape, parameter unsafe.Pointer) error {
 	l.config = launchConfig{
-		grid:        [3]uint32{uint32(shape.blocks), 1, 1},
+		grid:        [3]uint32{uint32(shape.blocks), uint32(max(shape.blockRows, 1)), 1},
 		block:       [3]uint32{uint32(shape.threads), 1, 1},
 		sharedBytes: uint32(shape.sharedBytes),
 		stream:      stream,

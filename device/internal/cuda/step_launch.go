@@ -15,9 +15,14 @@ var stepImage string
 // functionMaxDynamicShared is a number from cuda.h.
 const functionMaxDynamicShared = 8
 
-// stepKernels are the kernels of kernels/cuda/step, loaded on a card.
+// stepKernel is a kernel of kernels/cuda/step, in its two ways to read rows.
+type stepKernel struct {
+	staged, streamed uintptr
+}
+
+// stepKernels are loaded on a card.
 type stepKernels struct {
-	verify, draft uintptr
+	verify, draft stepKernel
 }
 
 // load needs the context to be current.
@@ -26,19 +31,31 @@ func (k *stepKernels) load(g *gpu, image string) error {
 	if err != nil {
 		return err
 	}
-	for name, kernel := range map[string]*uintptr{"verify_step": &k.verify, "draft_step": &k.draft} {
+	sharedBytes := min(stepSharedBytes(step.MaxTreeDrafts, maxStagedTiles), g.card.blockSharedBytes)
+	for name, kernel := range map[string]*uintptr{
+		"verify_staged":   &k.verify.staged,
+		"verify_streamed": &k.verify.streamed,
+		"draft_staged":    &k.draft.staged,
+		"draft_streamed":  &k.draft.streamed,
+	} {
 		*kernel, err = module.kernel(name)
 		if err != nil {
 			return err
 		}
-		if err := g.call(g.setAttribute, *kernel, functionMaxDynamicShared, uintptr(nodesBytes(step.MaxTreeDrafts))); err != nil {
+		if err := g.call(g.setAttribute, *kernel, functionMaxDynamicShared, uintptr(sharedBytes)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func nodesBytes(maxDrafts int) int { return (maxDrafts + 1) * nodeBytes }
+func stepSharedBytes(maxDrafts, stagedTiles int) int {
+	bytes := fixedSharedBytes + (maxDrafts+1)*nodeBytes
+	if stagedTiles > 0 {
+		bytes += stagedPeaksBytes + stagedTiles*stagedTileBytes
+	}
+	return bytes
+}
 
 // stepLauncher launches the step kernels, and owns their scratch. So its launches must run one after another.
 // It must lie on the heap, serves one goroutine at a time, and needs the context to be current.
@@ -46,47 +63,58 @@ type stepLauncher struct {
 	gpu      *gpu
 	launcher launcher
 
-	// The scratch has room for so many blocks, on rows of up to vocab tokens.
-	scratch         uint64
-	blocks, vocab   int
-	residentByNodes [step.MaxTreeDrafts + 1]int
+	// The scratch serves so many blocks, on rows of up to vocab tokens.
+	scratch       uint64
+	blocks, vocab int
+	// rooms is by the most drafts that a round may have. An entry is zero until it is needed.
+	rooms [step.MaxTreeDrafts + 1]room
 }
 
 func (l *stepLauncher) open(g *gpu) {
 	*l = stepLauncher{gpu: g, launcher: launcher{driver: g.driver}}
 }
 
-// residentBlocks returns how many blocks the card runs at once, if each has room for so many drafts.
-func (l *stepLauncher) residentBlocks(maxDrafts int) (int, error) {
-	if known := l.residentByNodes[maxDrafts]; known != 0 {
-		return known, nil
-	}
+// residentBlocks returns how many blocks of either kernel the card runs at once.
+func (l *stepLauncher) residentBlocks(verify, draft uintptr, sharedBytes int) (int, error) {
 	g := l.gpu
-	shared := uintptr(nodesBytes(maxDrafts))
+	if sharedBytes > g.card.blockSharedBytes {
+		return 0, nil
+	}
 	var verifying, drafting int32
-	if err := cmp.Or(
-		g.call(g.occupancy, uintptr(unsafe.Pointer(&verifying)), g.step.verify, stepThreads, shared),
-		g.call(g.occupancy, uintptr(unsafe.Pointer(&drafting)), g.step.draft, stepThreads, shared),
-	); err != nil {
-		return 0, err
-	}
+	err := cmp.Or(
+		g.call(g.occupancy, uintptr(unsafe.Pointer(&verifying)), verify, stepThreads, uintptr(sharedBytes)),
+		g.call(g.occupancy, uintptr(unsafe.Pointer(&drafting)), draft, stepThreads, uintptr(sharedBytes)),
+	)
 	// More than two blocks on a multiprocessor would only cost scratch.
-	each := int(min(verifying, drafting, 2))
-	if each == 0 {
-		return 0, errors.New("the card has no room for a block of the step kernels")
-	}
-	l.residentByNodes[maxDrafts] = each * g.card.multiprocessors
-	return l.residentByNodes[maxDrafts], nil
+	return min(int(min(verifying, drafting, 2))*g.card.multiprocessors, maxScratches), err
 }
 
-func (l *stepLauncher) rowBytes() int {
+func (l *stepLauncher) roomFor(maxDrafts int) (room, error) {
+	if known := l.rooms[maxDrafts]; known.streamed != 0 {
+		return known, nil
+	}
+	k := &l.gpu.step
+	staged, stagedErr := l.residentBlocks(k.verify.staged, k.draft.staged, stepSharedBytes(maxDrafts, maxStagedTiles))
+	streamed, streamedErr := l.residentBlocks(k.verify.streamed, k.draft.streamed, stepSharedBytes(maxDrafts, 0))
+	if err := cmp.Or(stagedErr, streamedErr); err != nil {
+		return room{}, err
+	}
+	if streamed == 0 {
+		return room{}, errors.New("the card has no room for a block of the step kernels")
+	}
+	l.rooms[maxDrafts] = room{multiprocessors: l.gpu.card.multiprocessors, staged: staged, streamed: streamed}
+	return l.rooms[maxDrafts], nil
+}
+
+func (l *stepLauncher) peakRowBytes() int {
 	const lineBytes = 128
-	return rowScratchBytes + ceilDiv(ceilDiv(l.vocab, peakTokens)*peakBytes, lineBytes)*lineBytes
+	return ceilDiv(ceilDiv(l.vocab, peakTokens)*peakBytes, lineBytes) * lineBytes
 }
 
 // reserve makes sure of the scratch for launches with these limits. It waits only if it must allocate.
 func (l *stepLauncher) reserve(vocab, maxDrafts int, stream uintptr) error {
-	blocks, err := l.residentBlocks(maxDrafts)
+	card, err := l.roomFor(maxDrafts)
+	blocks := max(card.staged, card.streamed)
 	if err != nil || l.scratch != 0 && blocks <= l.blocks && vocab <= l.vocab {
 		return err
 	}
@@ -96,7 +124,7 @@ func (l *stepLauncher) reserve(vocab, maxDrafts int, stream uintptr) error {
 	l.blocks = max(l.blocks, blocks)
 	l.vocab = max(l.vocab, vocab)
 	g := l.gpu
-	bytes := uintptr(l.blocks * (blockScratchBytes + rowsPerBlock*l.rowBytes()))
+	bytes := uintptr(l.blocks * (blockScratchBytes + peakRowsPerBlock*l.peakRowBytes()))
 	var scratch uint64
 	if err := g.call(g.alloc, uintptr(unsafe.Pointer(&scratch)), bytes); err != nil {
 		return err
@@ -110,23 +138,28 @@ func (l *stepLauncher) reserve(vocab, maxDrafts int, stream uintptr) error {
 
 // launch enqueues a kernel whose parameter starts with this grid. The caller has set the grid's
 // slots, slotCount, maxDrafts and hostPolls, and has reserved the scratch.
-func (l *stepLauncher) launch(kernel uintptr, grid *stepGrid, sizes stepSizes, stream uintptr) error {
-	resident := l.residentByNodes[grid.maxDrafts]
-	teams := chooseTeaming(sizes, resident)
+func (l *stepLauncher) launch(kernel stepKernel, grid *stepGrid, sizes stepSizes, stream uintptr) error {
+	teams := chooseTeaming(sizes, l.rooms[grid.maxDrafts])
 	grid.blocks = l.scratch
-	grid.rows = l.scratch + uint64(l.blocks*blockScratchBytes)
-	grid.rowBytes = uint32(l.rowBytes())
-	grid.rounds = uint32(sizes.rounds)
-	grid.teamBlocks = uint32(teams.teamBlocks)
-	grid.windowRows = uint32(teams.windowRows)
+	grid.peaks = l.scratch + uint64(l.blocks*blockScratchBytes)
+	grid.peakRowBytes = uint32(l.peakRowBytes())
+	grid.scratches = uint32(l.blocks)
+	grid.tiles = uint32(ceilDiv(sizes.vocab, stepTileTokens))
+	grid.windowJobs = uint32(teams.windowJobs)
+	grid.crewBlocks = uint32(teams.crewBlocks)
 	grid.countingBlocks = uint32(teams.countingBlocks)
 	shape := launchShape{
-		blocks:      min(sizes.rounds, resident/teams.teamBlocks) * teams.teamBlocks,
+		blocks:      sizes.rounds,
+		blockRows:   teams.teamBlocks,
 		threads:     stepThreads,
-		sharedBytes: nodesBytes(int(grid.maxDrafts)),
+		sharedBytes: stepSharedBytes(int(grid.maxDrafts), teams.stagedTiles),
 		cooperative: teams.teamBlocks > 1,
 	}
-	return l.launcher.launch(kernel, stream, shape, unsafe.Pointer(grid))
+	function := kernel.streamed
+	if teams.stagedTiles > 0 {
+		function = kernel.staged
+	}
+	return l.launcher.launch(function, stream, shape, unsafe.Pointer(grid))
 }
 
 // close frees the scratch, which waits for the launches that use it.

@@ -12,17 +12,23 @@ import (
 const (
 	stepThreads    = 512
 	stepMaxVocab   = 1 << 20
-	maxWindowRows  = 32
-	maxCrewBlocks  = 16
+	maxScratches   = 1023
+	maxTeamBlocks  = 256
+	maxCrewBlocks  = 32
+	maxWindowJobs  = 32
+	maxStagedTiles = 4
 	stepTileTokens = 2048
-	// A row's scratch ends with a peak of peakBytes for each peakTokens tokens.
-	peakTokens = 8
-	peakBytes  = 2
+	// A row has a peak of peakBytes for each peakTokens tokens.
+	peakTokens       = 8
+	peakBytes        = 2
+	peakRowsPerBlock = 5
 
 	nodeBytes         = 192
-	blockScratchBytes = 76416
-	rowScratchBytes   = 4352
-	rowsPerBlock      = 5
+	stagedTileBytes   = 4 * stepTileTokens
+	blockScratchBytes = 98944
+	fixedSharedBytes  = 48384
+	// A stage has a peak for each thread, before its tiles.
+	stagedPeaksBytes = peakBytes * stepThreads
 )
 
 // slotRules and slotReports number the settings' words.
@@ -48,7 +54,7 @@ type slotSampling struct {
 	scale, filterScale, floor float32
 	topK                      uint32
 	order                     uint32
-	greedy                    bool
+	greedy                    uint32
 }
 
 type slotRecord struct {
@@ -78,20 +84,20 @@ type slotRecord struct {
 
 type stepArray struct {
 	addr        uint64
-	stride      int64
+	rowBytes    int64
 	rows, width uint32
 	element     step.Type
 }
 
 type stepGrid struct {
-	slots, blocks, rows uint64
-	rowBytes            uint32
-	slotCount, rounds   uint32
-	maxDrafts           uint32
-	hostPolls           bool
-	teamBlocks          uint32
-	windowRows          uint32
-	countingBlocks      uint32
+	slots, blocks, peaks   uint64
+	peakRowBytes           uint32
+	scratches, slotCount   uint32
+	tiles                  uint32
+	maxDrafts              uint32
+	hostPolls              bool
+	windowJobs, crewBlocks uint32
+	countingBlocks         uint32
 }
 
 type verifyCall struct {
@@ -100,11 +106,11 @@ type verifyCall struct {
 	draftRowsPerSlot            uint32
 	draftRowsAreProbs           bool
 
-	slots, draftCounts, rowStarts, drafts, parents, logits, mask, draftRows, hasDraftRows, commit stepArray
+	slots, draftCounts, hasDraftRows, commit, rowStarts, logits, mask, draftRows, drafts, parents stepArray
 	tokens, counts, errors, path, finish, logprobs, ranks, topTokens, topLogprobs, chosenLogprobs stepArray
 }
 
 type draftCall struct {
 	grid                                                           stepGrid
-	slots, logits, earlier, earlierCounts, parents, tokens, errors stepArray
+	slots, earlierCounts, logits, earlier, parents, tokens, errors stepArray
 }

@@ -81,7 +81,9 @@ func samplingOf(s *plan.Sampling, vocab int) slotSampling {
 		filterScale: cmp.Or(s.FilterScale, s.Scale),
 		floor:       s.Floor,
 		order:       uint32(s.Order),
-		greedy:      s.Greedy,
+	}
+	if s.Greedy {
+		sampling.greedy = 1
 	}
 	if int(s.TopK) < vocab {
 		sampling.topK = uint32(s.TopK)

@@ -81,7 +81,8 @@ func (s *slots) grid() stepGrid {
 }
 
 func arrayOf(a *step.Array) stepArray {
-	return stepArray{addr: a.Addr, stride: a.Stride, rows: uint32(a.Rows), width: uint32(a.Width), element: a.Type}
+	rowBytes := a.Stride * int64(a.Type.Size())
+	return stepArray{addr: a.Addr, rowBytes: rowBytes, rows: uint32(a.Rows), width: uint32(a.Width), element: a.Type}
 }
 
 // Verify implements [step.Slots].
@@ -146,7 +147,7 @@ func (s *slots) Draft(call *step.Draft, stream step.Stream) error {
 	return s.launch(s.gpu.step.draft, &s.drafting.grid, sizes, stream)
 }
 
-func (s *slots) launch(kernel uintptr, grid *stepGrid, sizes stepSizes, stream step.Stream) error {
+func (s *slots) launch(kernel stepKernel, grid *stepGrid, sizes stepSizes, stream step.Stream) error {
 	return s.gpu.context.run(func() error { return s.launcher.launch(kernel, grid, sizes, uintptr(stream)) })
 }
 

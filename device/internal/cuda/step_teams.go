@@ -10,34 +10,93 @@ type stepSizes struct {
 	hasDraftRows, hasTrees bool
 }
 
-// teaming is how a launch's blocks share its rounds. Its fields are those of [stepGrid].
-type teaming struct {
-	teamBlocks, windowRows, countingBlocks int
+// likelyTreeRows is how far a window reads down a tree.
+const likelyTreeRows = 6
+
+// laws returns how many laws of a round are worth summarising at once.
+func (s stepSizes) laws() int {
+	rows := s.rows
+	if s.hasTrees {
+		rows = min(rows, likelyTreeRows)
+	}
+	if s.hasDraftRows {
+		return min(2*rows-1, maxWindowJobs)
+	}
+	return min(rows, maxWindowJobs)
 }
 
-// countingBlocks is the largest crew that counts values. Each of its blocks reads the counts of all the others.
-const countingBlocks = 4
+// room is how many blocks of each kernel the card runs at once.
+type room struct {
+	multiprocessors int
+	// staged is 0 if a block's stage and nodes do not fit.
+	staged, streamed int
+}
+
+// teaming is how a launch's blocks share its rounds.
+type teaming struct {
+	// Each round has a team. Teams of several blocks must all be on the card at once, and so must those that stage.
+	teamBlocks int
+	// stagedTiles is the size of each block's stage, or 0 if rows are streamed.
+	stagedTiles int
+	// These are the fields of [stepGrid].
+	windowJobs, crewBlocks, countingBlocks int
+}
+
+const (
+	// countingBlocks is the largest crew that counts values. Each of its blocks reads the counts of all the others.
+	countingBlocks = 4
+	// streamingCrewBlocks is the largest crew that streams a row. A larger loses more in its exchanges than it gains.
+	streamingCrewBlocks = 16
+	// leastAloneBlocks is the smallest team that does not gain from twice the blocks on the same multiprocessors.
+	leastAloneBlocks = 4
+	// leastStagedJobs is the smallest window that is worth staging, if a round has more laws than that.
+	leastStagedJobs = 3
+)
 
 // chooseTeaming is a variable so that tests can try the shapes that only a large card would get.
-var chooseTeaming = evenTeaming
+var chooseTeaming = fastestTeaming
 
-// evenTeaming gives each round an equal share of the blocks that the card runs at once, if it can use so many.
-func evenTeaming(sizes stepSizes, residentBlocks int) teaming {
-	lawsPerRow := 1
-	if sizes.hasDraftRows {
-		lawsPerRow = 2
+func fastestTeaming(sizes stepSizes, card room) teaming {
+	if staged, ok := stagedTeaming(sizes, card); ok {
+		return staged
 	}
-	crewBlocks := min(ceilDiv(sizes.vocab, stepTileTokens), maxCrewBlocks)
-	usefulBlocks := crewBlocks * sizes.rows * lawsPerRow
-	if crewBlocks == 1 {
-		// A row of one tile takes less time than a meeting.
-		usefulBlocks = 1
+	return streamedTeaming(sizes, card)
+}
+
+// stagedTeaming reports false if the card has too few blocks to stage a few rows of every round.
+func stagedTeaming(sizes stepSizes, card room) (teaming, bool) {
+	tiles := ceilDiv(sizes.vocab, stepTileTokens)
+	leastCrew := ceilDiv(tiles, maxStagedTiles)
+	laws := sizes.laws()
+	jobs := min(laws, min(card.staged/sizes.rounds, maxTeamBlocks)/leastCrew)
+	if leastCrew > maxCrewBlocks || jobs < min(laws, leastStagedJobs) {
+		return teaming{}, false
 	}
-	teamBlocks := max(1, min(residentBlocks/sizes.rounds, usefulBlocks))
-	windowRows := max(1, min(teamBlocks/lawsPerRow, sizes.rows, maxWindowRows))
-	// Few of a tree's rows are needed. Unless there are blocks for them all, only a row's first child is worth reading ahead.
-	if sizes.hasTrees && teamBlocks < 2*sizes.rows*lawsPerRow {
-		windowRows = min(windowRows, 2)
+	// Crews grow as long as each block has a multiprocessor to itself.
+	mostCrew := min(tiles, maxCrewBlocks)
+	spare := min(card.multiprocessors/sizes.rounds, maxTeamBlocks) / jobs
+	tilesEach := ceilDiv(tiles, max(leastCrew, min(spare, mostCrew)))
+	return teaming{
+		teamBlocks:  jobs * ceilDiv(tiles, tilesEach),
+		stagedTiles: tilesEach,
+		windowJobs:  jobs,
+		crewBlocks:  mostCrew,
+	}, true
+}
+
+// streamedTeaming gives each round an equal share of the blocks, if it can use so many.
+func streamedTeaming(sizes stepSizes, card room) teaming {
+	crewBlocks := min(ceilDiv(sizes.vocab, stepTileTokens), streamingCrewBlocks)
+	share := card.streamed / sizes.rounds
+	// Blocks are quicker with a multiprocessor each, which pays as long as the laws that are likely to be needed have one.
+	if alone := card.multiprocessors / sizes.rounds; alone >= max(sizes.laws()-1, leastAloneBlocks) {
+		share = alone
 	}
-	return teaming{teamBlocks: teamBlocks, windowRows: windowRows, countingBlocks: countingBlocks}
+	teamBlocks := max(1, min(share, crewBlocks*sizes.laws(), maxTeamBlocks))
+	return teaming{
+		teamBlocks:     teamBlocks,
+		windowJobs:     min(teamBlocks, sizes.laws()),
+		crewBlocks:     crewBlocks,
+		countingBlocks: countingBlocks,
+	}
 }

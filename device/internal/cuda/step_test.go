@@ -5,8 +5,10 @@ package cuda_test
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
+	"sort"
 	"testing"
 	"unsafe"
 
@@ -158,21 +160,37 @@ func part(a step.Array, first, count int) step.Array {
 
 // The conformance suite has the breadth. This has the rows, and the shapes of teams, that choose among the kernels' paths.
 func TestHardRowsGiveTheCPUsResultsInEveryTeaming(t *testing.T) {
-	// A teaming is the blocks of a team, the rows of a window, and the largest crew that counts.
-	teamings := [][3]int{{1, 1, 4}, {3, 1, 4}, {4, 2, 0}, {7, 7, 4}}
-	vocabs := []int{4608, 4608, 6500, 4097}
+	type shape struct {
+		teams cuda.Teams
+		vocab int
+	}
+	shapes := []shape{
+		{cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4}, 4608},
+		{cuda.Teams{Blocks: 3, WindowJobs: 2, CountingBlocks: 4}, 4608},
+		{cuda.Teams{Blocks: 4, WindowJobs: 2}, 6500},
+		{cuda.Teams{Blocks: 7, WindowJobs: 7, CountingBlocks: 4}, 4097},
+		{cuda.Teams{Blocks: 1, WindowJobs: 1, Staged: true}, 6500},
+		{cuda.Teams{Blocks: 7, WindowJobs: 3, Staged: true}, 4608},
+	}
 	repeats := 1
 	if !cudatest.Use(t) {
-		teamings = append(teamings, [3]int{2, 2, 4}, [3]int{100, 3, 4})
-		vocabs = []int{6500, 50_257, 151_936, 50_257, 300_001, 151_936}
-		repeats = 3
+		shapes = append(shapes,
+			shape{cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4}, 151_936},
+			shape{cuda.Teams{Blocks: 4, WindowJobs: 4}, 151_936},
+			shape{cuda.Teams{Blocks: 2, WindowJobs: 2, CountingBlocks: 4}, 300_001},
+			shape{cuda.Teams{Blocks: 50, WindowJobs: 3, CountingBlocks: 4}, 50_257},
+			shape{cuda.Teams{Blocks: 40, WindowJobs: 5, Staged: true}, 50_257},
+			shape{cuda.Teams{Blocks: 58, WindowJobs: 3, Staged: true}, 151_936},
+			shape{cuda.Teams{Blocks: 32, WindowJobs: 1, Staged: true}, 262_144},
+		)
+		repeats = 2
 	}
 	t.Setenv("EMULATED_PROCESSORS", "4")
-	for i, teams := range teamings {
-		t.Run(fmt.Sprint(teams), func(t *testing.T) {
-			cuda.UseTeaming(t, teams[0], teams[1], teams[2])
+	for i, shape := range shapes {
+		t.Run(fmt.Sprint(shape), func(t *testing.T) {
+			cuda.UseTeams(t, shape.teams)
 			random := rand.New(rand.NewPCG(uint64(i), 1))
-			vocab := vocabs[i]
+			vocab := shape.vocab
 			config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 6}
 			cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
 			for _, rows := range slices.Repeat(hardRows, repeats) {
@@ -188,7 +206,7 @@ func TestHardRowsGiveTheCPUsResultsInEveryTeaming(t *testing.T) {
 // Tables serve only a block that has many bfloat16 tokens with weight. Some of these values are too close to 0 for them.
 func TestDenseRowsGiveTheCPUsResults(t *testing.T) {
 	cudatest.Use(t)
-	cuda.UseTeaming(t, 1, 1, 4)
+	cuda.UseTeams(t, cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4})
 	const vocab = 17_001
 	config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 6}
 	cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
@@ -200,5 +218,43 @@ func TestDenseRowsGiveTheCPUsResults(t *testing.T) {
 		round.request.Settings.Logprobs = 0
 		round.request.Settings.RepetitionPenalty = 1 + float64(i%2)
 		assert.Equal(t, round.play(cpu), round.play(gpu), "round %d", i)
+	}
+}
+
+// A block that streams decides by an estimate of a row's total, unless that is too close to call. Here two adjacent
+// floats for the draft's logit give opposite verdicts, which no estimate could tell apart.
+func TestCloseCallsGiveTheCPUsResults(t *testing.T) {
+	cudatest.Use(t)
+	const vocab = 4099
+	config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 1}
+	cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
+	random := rand.New(rand.NewPCG(11, 1))
+	for seed := range 8 {
+		cuda.UseTeams(t, cuda.Teams{Blocks: 1 + seed%4, WindowJobs: 1, CountingBlocks: 4})
+		var logits []byte
+		for range 2 * vocab {
+			logits = appendFloat(logits, step.Float32, random.NormFloat64()-9)
+		}
+		// The draft is token 0, and its logit lies so many tiny steps below 8.
+		verify := func(s *stepper, steps int) []int32 {
+			binary.LittleEndian.PutUint32(logits, math.Float32bits(float32(8-0x1p-26*float64(steps))))
+			require.NoError(t, s.Start(0, kernels.NewRequest(uint64(seed)), nil, 0))
+			call := step.Verify{
+				Slots:       s.integers(1, 0),
+				DraftCounts: s.integers(1, 1),
+				Drafts:      s.integers(1, 0),
+				Logits:      s.array(step.Float32, vocab, logits),
+				Tokens:      s.result(step.Int32, 1, 2),
+				Counts:      s.result(step.Int32, 1, 1),
+				Errors:      s.result(step.Int32, 1, 1),
+			}
+			require.NoError(t, s.Verify(&call, 0))
+			return s.words(call.Tokens)[0]
+		}
+		rejected := sort.Search(1<<30, func(steps int) bool { return verify(cpu, steps)[0] != 0 })
+		require.Zero(t, verify(cpu, rejected-1)[0])
+		for _, steps := range []int{rejected - 1, rejected} {
+			assert.Equal(t, verify(cpu, steps), verify(gpu, steps), "seed %d", seed)
+		}
 	}
 }

@@ -30,7 +30,7 @@ const rowTable = step.Int64 + 1
 type tableRow struct {
 	addr  uint64
 	width uint32
-	dtype kernels.DType
+	dtype uint32
 }
 
 // wholeRunner makes a synchronous call out of the step kernels. The requests are the caller's, so each round gets a
@@ -112,18 +112,19 @@ func (w *wholeRunner) discardInputs() {
 	w.inputs = w.inputs[:0]
 }
 
-// addInput returns the address that data will have on the card, which is a multiple of 8.
+// addInput returns the address that data will have on the card, which is a multiple of 16.
 func (w *wholeRunner) addInput(data []byte) uint64 {
-	var padding [8]byte
+	var padding [16]byte
 	addr := w.inputsAddr + uint64(len(w.inputs))
 	w.inputs = append(w.inputs, data...)
-	w.inputs = append(w.inputs, padding[:-len(data)&7]...)
+	w.inputs = append(w.inputs, padding[:-len(data)&15]...)
 	return addr
 }
 
 // addVector adds a vector to the inputs.
 func addVector[T any](w *wholeRunner, element step.Type, entries []T) stepArray {
-	return stepArray{addr: w.addInput(staging.Bytes(entries)), stride: 1, rows: uint32(len(entries)), width: 1, element: element}
+	rowBytes := int64(unsafe.Sizeof(entries[0]))
+	return stepArray{addr: w.addInput(staging.Bytes(entries)), rowBytes: rowBytes, rows: uint32(len(entries)), width: 1, element: element}
 }
 
 // addSlot gives the next round of the launch its request.
@@ -138,18 +139,29 @@ func (w *wholeRunner) addSlot(request *kernels.Request, settings *plan.Settings,
 	}
 }
 
+// extend lengthens a slice by so many zeros, and returns those.
+func extend[T any](entries *[]T, count int) []T {
+	length := len(*entries)
+	*entries = append(*entries, make([]T, count)...)
+	return (*entries)[length:]
+}
+
 // locate describes up to limit elements of a dense row, and starts to copy it if it is on the host.
-// It is quickest for a row on the card that has the likely type.
-func (w *wholeRunner) locate(row *kernels.Row, limit int, likely kernels.DType) tableRow {
-	addr, length := row.AddrOn(w.stream.name, likely)
-	if addr != 0 {
-		return tableRow{addr: addr, width: uint32(min(length, limit)), dtype: likely}
+// It is quickest for a row on the card that has the type of the last, which it updates.
+func (w *wholeRunner) locate(entry *tableRow, row *kernels.Row, limit int, dtype *kernels.DType) {
+	addr, length := row.AddrOn(w.stream.name, *dtype)
+	if addr == 0 {
+		addr = w.stream.area.Locate(row)
+		length = row.Len()
+		*dtype = row.Type()
 	}
-	return tableRow{addr: w.stream.area.Locate(row), width: uint32(min(row.Len(), limit)), dtype: row.Type()}
+	entry.addr = addr
+	entry.width = uint32(min(length, limit))
+	entry.dtype = uint32(*dtype)
 }
 
 // launch sends the inputs, and enqueues a kernel whose parameter starts with this grid.
-func (w *wholeRunner) launch(kernel uintptr, grid *stepGrid, sizes stepSizes, maxDrafts int) error {
+func (w *wholeRunner) launch(kernel stepKernel, grid *stepGrid, sizes stepSizes, maxDrafts int) error {
 	s := w.stream
 	*grid = stepGrid{
 		slots:     w.addInput(staging.Bytes(w.records)),
@@ -175,7 +187,7 @@ func (w *wholeRunner) launch(kernel uintptr, grid *stepGrid, sizes stepSizes, ma
 // codesIn is the array of a launch's error codes. Each takes the low half of a word, which is pending until then.
 func codesIn(words mapped) stepArray {
 	words.markPending()
-	return stepArray{addr: words.addr, stride: 2, rows: uint32(len(words.words)), width: 1, element: step.Int32}
+	return stepArray{addr: words.addr, rowBytes: 8, rows: uint32(len(words.words)), width: 1, element: step.Int32}
 }
 
 func succeeded(codeWord uint64) bool { return step.Code(codeWord) == step.OK }

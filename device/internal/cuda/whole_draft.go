@@ -12,6 +12,8 @@ import (
 type wholeDrafting struct {
 	plan plan.Draft
 	call draftCall
+	// logitType is that of the last row.
+	logitType kernels.DType
 
 	// These have an entry for each input of the launch. Indices holds their places in the call.
 	indices       []int
@@ -78,7 +80,7 @@ func (w *wholeRunner) fillDrafts(inputs []kernels.DraftInput, next int) (stopped
 		mostVocab = max(mostVocab, vocab)
 		w.addSlot(input.Request, &d.plan.Settings, vocab)
 		d.indices = append(d.indices, next)
-		d.logits = append(d.logits, w.locate(&input.Logits, d.plan.Vocab, input.Logits.Type()))
+		w.locate(&extend(&d.logits, 1)[0], &input.Logits, d.plan.Vocab, &d.logitType)
 		d.earlierCounts = append(d.earlierCounts, int32(len(input.Earlier)))
 	}
 	return next, mostVocab
@@ -101,7 +103,7 @@ func (w *wholeRunner) submitDrafts(inputs []kernels.DraftInput, vocab int, codes
 	}
 	matrix := func(cells []int32) stepArray {
 		addr := addVector(w, step.Int32, cells).addr
-		return stepArray{addr: addr, stride: int64(width), rows: uint32(rounds), width: uint32(width), element: step.Int32}
+		return stepArray{addr: addr, rowBytes: 4 * int64(width), rows: uint32(rounds), width: uint32(width), element: step.Int32}
 	}
 	d.call = draftCall{
 		slots:         addVector(w, step.Int32, w.slotNumbers[:rounds]),
@@ -109,7 +111,7 @@ func (w *wholeRunner) submitDrafts(inputs []kernels.DraftInput, vocab int, codes
 		earlier:       matrix(d.earlier),
 		earlierCounts: addVector(w, step.Int32, d.earlierCounts),
 		parents:       matrix(d.parents),
-		tokens:        stepArray{addr: tokens.addr, stride: 1, rows: uint32(rounds), width: 1, element: step.Int64},
+		tokens:        stepArray{addr: tokens.addr, rowBytes: 8, rows: uint32(rounds), width: 1, element: step.Int64},
 		errors:        codesIn(codes),
 	}
 	return w.launch(w.stream.step.draft, &d.call.grid, stepSizes{rounds: rounds, vocab: vocab, rows: 1}, width)

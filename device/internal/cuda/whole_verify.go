@@ -28,6 +28,8 @@ type wholeVerifying struct {
 	logits, masks, draftRows []tableRow
 	drafts, parents          []int32
 	rowStarts, hasDraftRows  []int32
+	// These are the types of the last rows.
+	logitType, draftType kernels.DType
 }
 
 // part is the rounds of one launch. If a call has several, the card works on one while the host prepares the next.
@@ -144,45 +146,43 @@ func (w *wholeRunner) fill(p *part, rounds []kernels.Round, next int) int {
 // addRows gives each node an entry in each array. A dropped one is a draft of -1, whose rows no kernel looks at.
 func (w *wholeRunner) addRows(round *plan.Round) {
 	v := &w.verifying
-	var logitType, draftType kernels.DType
+	nodes := len(round.Nodes)
+	logits := extend(&v.logits, nodes)
+	masks := extend(&v.masks, nodes)
+	draftRows := extend(&v.draftRows, nodes)
+	drafts := extend(&v.drafts, nodes)
+	parents := extend(&v.parents, nodes)
 	for i := range round.Nodes {
 		node := &round.Nodes[i]
-		var logits, mask, draftRow tableRow
-		token, parent := int32(kernels.Padding), int32(-1)
-		if node.Parent != plan.Dropped {
-			token, parent = node.Token, node.Parent-1
-			logits = w.locate(&round.Input.Logits[i], round.Vocab, logitType)
-			logitType = logits.dtype
-			if len(round.Input.Mask) > 0 {
-				mask = w.locateMask(&round.Input.Mask[i])
-			}
-			if len(round.DraftRows) > 0 && node.FirstChild != 0 {
-				draftRow = w.locate(&round.DraftRows[i], round.Vocab, draftType)
-				draftType = draftRow.dtype
-			}
+		if node.Parent == plan.Dropped {
+			drafts[i] = kernels.Padding
+			parents[i] = -1
+			continue
 		}
-		v.logits = append(v.logits, logits)
-		v.masks = append(v.masks, mask)
-		v.draftRows = append(v.draftRows, draftRow)
-		v.drafts = append(v.drafts, token)
-		v.parents = append(v.parents, parent)
+		drafts[i] = node.Token
+		parents[i] = node.Parent - 1
+		w.locate(&logits[i], &round.Input.Logits[i], round.Vocab, &v.logitType)
+		if len(round.Input.Mask) > 0 {
+			w.locateMask(&masks[i], &round.Input.Mask[i])
+		}
+		if len(round.DraftRows) > 0 && node.FirstChild != 0 {
+			w.locate(&draftRows[i], &round.DraftRows[i], round.Vocab, &v.draftType)
+		}
 	}
 	v.rowStarts = append(v.rowStarts, int32(len(v.logits)))
 	v.hasDraftRows = append(v.hasDraftRows, int32(len(round.DraftRows)))
 }
 
-func (w *wholeRunner) locateMask(mask *kernels.Row) tableRow {
-	row := w.locate(mask, kernels.MaxVocab/32, kernels.MaskWord)
-	if row.dtype != kernels.MaskWord {
-		return tableRow{}
+func (w *wholeRunner) locateMask(entry *tableRow, mask *kernels.Row) {
+	dtype := kernels.MaskWord
+	w.locate(entry, mask, kernels.MaxVocab/32, &dtype)
+	switch {
+	case dtype != kernels.MaskWord:
+		*entry = tableRow{}
+	case entry.width == 0:
+		// A mask without words forbids every token, so it needs some address: a null one would allow them all.
+		entry.addr = w.inputsAddr
 	}
-	// Of a mask's type, the kernels use only the size.
-	row.dtype = kernels.Float32
-	// A mask without words forbids every token, so it needs some address: a null one would allow them all.
-	if row.width == 0 {
-		row.addr = w.inputsAddr
-	}
-	return row
 }
 
 func (w *wholeRunner) submit(p *part) error {
@@ -202,7 +202,7 @@ func (w *wholeRunner) submit(p *part) error {
 	}
 	// With a stride of 0, every round reads the first slot number, 0, which says not to commit.
 	call.commit = call.slots
-	call.commit.stride = 0
+	call.commit.rowBytes = 0
 	if p.hasTrees || p.maxDrafts > step.MaxChainDrafts {
 		call.parents = addVector(w, step.Int32, v.parents)
 	}
@@ -253,7 +253,7 @@ func (p *part) placeResults(g *gpu, call *verifyCall) (err error) {
 	free := unsafe.Slice((*int32)(unsafe.Pointer(&room.words[0])), cells)
 	place := func(array *stepArray, element step.Type, rows, width int) []int32 {
 		addr := room.addr + uint64(4*(cells-len(free)))
-		*array = stepArray{addr: addr, stride: int64(width), rows: uint32(rows), width: uint32(width), element: element}
+		*array = stepArray{addr: addr, rowBytes: 4 * int64(width), rows: uint32(rows), width: uint32(width), element: element}
 		taken := free[:rows*width]
 		free = free[rows*width:]
 		return taken

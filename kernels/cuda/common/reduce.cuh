@@ -21,18 +21,22 @@ INLINE u64 warp_max(u64 x) {
 }
 
 // running_sum returns the sum over this lane and those before it.
-INLINE u64 running_sum(u64 x) {
+template <class T>
+INLINE T running_sum(T x) {
 #pragma unroll
   for (u32 distance = 1; distance < 32; distance *= 2) {
-    const u64 below = __shfl_up_sync(AllLanes, x, distance);
+    const T below = __shfl_up_sync(AllLanes, x, distance);
     if (lane() >= distance) x += below;
   }
   return x;
 }
 
+// warp_result_room is shared memory with a place for each warp. Each module defines it.
+INLINE u64* warp_result_room();
+
 // warp_results returns in lane i what the first lane of warp i gave, or 0 if the block has no such warp.
 INLINE u64 warp_results(u64 x) {
-  __shared__ u64 results[MaxThreads / 32];
+  u64* results = warp_result_room();
   __syncthreads();  // Slower warps may still be reading the results of the call before.
   if (lane() == 0) results[warp()] = x;
   __syncthreads();

@@ -3,7 +3,7 @@
 // the point, and repeat within that bin.
 #pragma once
 
-#include "../common/reduce.cuh"
+#include "block.cuh"
 
 __shared__ u64 bins[MaxThreads];
 

@@ -2,7 +2,7 @@
 // so the search for a row's best token also finds its first invalid one.
 #pragma once
 
-#include "../common/reduce.cuh"
+#include "block.cuh"
 #include "jobs.cuh"
 
 // job is the block's own.

@@ -2,34 +2,48 @@
 #pragma once
 
 #include "../common/reduce.cuh"
-#include "instructions.cuh"
 #include "launch.cuh"
+#include "shared.cuh"
 
 // The work area belongs to one pass at a time. Each clears the part that it uses, and ends with a barrier.
 constexpr u32 WorkBytes = 32 << 10;
-__shared__ uint4 work_vectors[WorkBytes / 16];
+SHARED(work_vectors, uint4[WorkBytes / 16])
 
 // bins has a sum for each thread, which any thread may add to.
-__shared__ u64 bins[Threads];
+SHARED(bins, u64[Threads])
+
+SHARED(results_of_warps, u64[Threads / 32])
+
+INLINE u64* warp_result_room() { return results_of_warps(); }
 
 template <class T>
 INLINE T* work_area() {
-  return reinterpret_cast<T*>(work_vectors);
+  return reinterpret_cast<T*>(work_vectors());
 }
 
+// clear_work_area follows a barrier, and ends with one.
 INLINE void clear_work_area(u32 bytes) {
-  __syncthreads();
 #pragma unroll
   for (u32 first = 0; first < WorkBytes / 16; first += Threads) {
-    if (16 * (first + threadIdx.x) < bytes) work_vectors[first + threadIdx.x] = {0, 0, 0, 0};
+    if (16 * (first + threadIdx.x) < bytes) work_vectors()[first + threadIdx.x] = {0, 0, 0, 0};
   }
   __syncthreads();
+}
+
+INLINE void clear_bins() {
+  __syncthreads();
+  bins()[threadIdx.x] = 0;
 }
 
 // quotient divides numbers below 2²⁰ in a tenth of the time that an integer division takes.
 INLINE u32 quotient(u32 dividend, u32 divisor) { return u32(__fdividef(dividend + 0.5f, divisor)); }
 
-INLINE u32 lanes_below() { return (1u << lane()) - 1; }
+// The first warp has the most to do, so side jobs go to the last threads.
+INLINE u32 thread_from_last() { return Threads - 1 - threadIdx.x; }
+
+// least_of_warps takes a number that is the same in all of a warp.
+INLINE u32 least_of_warps(u32 number) { return ~__reduce_max_sync(AllLanes, u32(warp_results(~number))); }
+INLINE u32 block_min(u32 number) { return least_of_warps(__reduce_min_sync(AllLanes, number)); }
 
 // RunningSum is a thread's place in the sum of one number from each thread.
 struct RunningSum {

@@ -13,29 +13,45 @@ INLINE int column_of(const Law& law, u32 token) {
   return law.columns == nullptr ? int(token) : __ldg(law.columns + token);
 }
 
-// element_at returns the bits of a float32, or of a 16-bit float in their low half. Column -1 is absent.
-INLINE u32 element_at(const Law& law, int column) {
-  if (column < 0) return absent_word(law.type);
-  if (law.type == Float32) return __ldg(reinterpret_cast<const u32*>(law.values) + column);
-  return __ldg(reinterpret_cast<const u16*>(law.values) + column);
+// element_at returns the bits of a float32, or of a 16-bit float in their low half. Column -1 gives 0.
+INLINE u32 element_at(const u8* values, Type type, int column) {
+  if (column < 0) return 0;
+  if (type == Float32) return __ldg(reinterpret_cast<const u32*>(values) + column);
+  return __ldg(reinterpret_cast<const u16*>(values) + column);
 }
 
-// checked returns an element's value, which is +∞ if it is invalid.
-INLINE float checked(const Law& law, u32 element) {
-  const float value = nan_to_infinity(law.type == Float32 ? __uint_as_float(element) : widen(law.type, element));
-  if (law.probs && value < 0) return Infinity;
-  return law.lenient && value == Infinity ? Absent : value;
+INLINE float widen_element(Type type, u32 element) { return type == Float32 ? __uint_as_float(element) : widen(type, element); }
+
+// Validity turns a value that a law may not hold into +∞, or in a lenient law into an absent one.
+struct Validity {
+  float least, otherwise;
+
+  static INLINE Validity of(const Law& law) { return {law.probs ? 0 : Absent, law.lenient ? Absent : Infinity}; }
+
+  INLINE float checked(float value) const { return value >= least && value < Infinity ? value : otherwise; }
+
+  // Probabilities have no masks, so no value that a mask made absent is taken for a negative one.
+  INLINE Values checked(Values values) const {
+#pragma unroll
+    for (float& value : values.of) value = checked(value);
+    return values;
+  }
+};
+
+OUTLINE float edited_value(const Law& law, u32 token, float value) {
+  if (bans_in(law, token / ChunkTokens) >> token % ChunkTokens & 1) return Absent;
+  return law.has_edits ? changed(law, token, value, seen_count(token)) : value;
 }
 
-// value_of_token is rowop.Law.ValueAt.
-OUTLINE float value_of_token(const Law& law, u32 token) {
+// value_of_token is rowop.Law.ValueAt, for the main law.
+OUTLINE float value_of_token(u32 token) {
+  const Law& law = main_law();
   const int column = column_of(law, token);
   if (column < 0) return Absent;
-  const u32 element = element_at(law, column);
-  const u32 chunk = token / ChunkTokens;
-  const u32 allowed = allowed_bits(law, chunk) & ~bans_in(law, chunk);
-  const float value = allowed >> token % ChunkTokens & 1 ? checked(law, element) : Absent;
-  return flush(law.has_edits ? changed(law, token, value) : value);
+  const u32 element = element_at(law.values, law.type, column);
+  const bool is_allowed = allowed_bits(law, token / ChunkTokens) >> token % ChunkTokens & 1;
+  const float value = is_allowed ? Validity::of(law).checked(widen_element(law.type, element)) : Absent;
+  return flush(is_edited(law) ? edited_value(law, token, value) : value);
 }
 
 // Vectors is a plain chunk as it lies in memory: one vector, or two of float32, and one more if the row is not aligned.
@@ -73,6 +89,13 @@ struct Reader {
     aligned = offset == 0;
   }
 
+  // from returns a reader whose chunks are numbered from one of this reader's.
+  INLINE Reader from(u32 chunk) const {
+    Reader moved = *this;
+    moved.vectors += type == Float32 ? 2 * chunk : chunk;
+    return moved;
+  }
+
   // fetch only loads, so several chunks can be on their way before the first is used. If it streams, the cache
   // keeps nothing, which suits a chunk that is one whole vector.
   INLINE Vectors fetch(u32 chunk, bool streams = false) const {
@@ -100,11 +123,27 @@ struct Reader {
     }
   }
 
-  INLINE Values plain_values(const Law& law, u32 chunk) const {
-    Vectors v = fetch(chunk);
-    const u32 allowed = masked ? allowed_bits(law, chunk) : 0xff;
+  // Loaded is a chunk that is on its way, with the bits of its masks.
+  struct Loaded {
+    Vectors vectors;
+    u32 allowed, also_allowed;
+  };
+
+  INLINE Loaded load(const Law& law, u32 chunk) const {
+    return {fetch(chunk), masked ? __ldg(law.mask + chunk) : 0xffu, masked ? mask_bits(law.second_mask, chunk) : 0xff};
+  }
+
+  INLINE Values plain_values(const Law& law, u32 chunk) const { return unpack(load(law, chunk)); }
+
+  INLINE Values unpack(const Loaded& loaded) const {
+    Vectors v = loaded.vectors;
     align(v);
-    if (masked) keep(v, allowed);
+    if (masked) keep(v, loaded.allowed & loaded.also_allowed);
+    return widened(v);
+  }
+
+  // widened takes an aligned chunk.
+  INLINE Values widened(const Vectors& v) const {
     const u32 words[] = {v.first.x, v.first.y, v.first.z, v.first.w, v.second.x, v.second.y, v.second.z, v.second.w};
     Values values;
     if (type == BFloat16) {
@@ -124,27 +163,32 @@ struct Reader {
   }
 };
 
-// elementwise_values reads any chunk, even one beyond the row, without its edits. An invalid value is +∞.
-OUTLINE Values elementwise_values(const Law& law, u32 chunk) {
-  u32 allowed = chunk < chunks_in(law.width) ? allowed_bits(law, chunk) : 0;
+// elementwise_values reads any chunk of the row, without its edits. An invalid value is +∞.
+OUTLINE Values elementwise_values(const Law& described, u32 chunk) {
+  const Law law = described;
+  const u32 allowed = allowed_bits(law, chunk);
   // Each loop's loads are independent, so they wait for memory together.
-  u32 elements[ChunkTokens];
+  int columns[ChunkTokens];
 #pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) elements[i] = column_of(law, chunk * ChunkTokens + i);
-#pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) {
-    if (int(elements[i]) < 0) allowed &= ~(1 << i);
-    elements[i] = element_at(law, elements[i]);
-  }
+  for (u32 i = 0; i < ChunkTokens; i++) columns[i] = column_of(law, chunk * ChunkTokens + i);
   Values values;
+  if (law.type == Float32) {
 #pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = allowed >> i & 1 ? checked(law, elements[i]) : Absent;
+    for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = __uint_as_float(element_at(law.values, Float32, columns[i]));
+  } else {
+#pragma unroll
+    for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = widen(law.type, element_at(law.values, BFloat16, columns[i]));
+  }
+  values = Validity::of(law).checked(values);
+#pragma unroll
+  for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = columns[i] >= 0 && (allowed >> i & 1) ? values.of[i] : Absent;
   return values;
 }
 
 // special_values is value_of_token for all of any chunk.
 OUTLINE Values special_values(const Law& law, u32 chunk) {
-  if (!is_edited(law) || chunk >= chunks_in(law.width)) return elementwise_values(law, chunk);
+  if (chunk >= chunks_in(law.width)) return absent_values();
+  if (!is_edited(law)) return elementwise_values(law, chunk);
   const u32 bans = bans_in(law, chunk);
   u32 places = law.has_edits ? changed_places(law, chunk) : 0;
   Values values = law.plain.holds(chunk) ? Reader(law).plain_values(law, chunk) : elementwise_values(law, chunk);
@@ -153,7 +197,8 @@ OUTLINE Values special_values(const Law& law, u32 chunk) {
   if (bans != 0) values.set(bans, Absent);
   ROLLED for (; places != 0; places &= places - 1) {
     const u32 place = places & -places;
-    values.set(place, changed(law, chunk * ChunkTokens + __ffs(place) - 1, values.at(place)));
+    const int token = chunk * ChunkTokens + __ffs(place) - 1;
+    values.set(place, changed(law, token, values.at(place), seen_count(token)));
   }
   return values;
 }
@@ -161,9 +206,4 @@ OUTLINE Values special_values(const Law& law, u32 chunk) {
 // values_of may give subnormals and -0. Arithmetic and comparisons take them for 0, and whatever makes a key must flush.
 INLINE Values values_of(const Law& law, const Reader& reader, u32 chunk, bool special) {
   return special ? special_values(law, chunk) : reader.plain_values(law, chunk);
-}
-
-// lone_values reads a chunk of a valid law, if its peak is not at hand.
-OUTLINE Values lone_values(const Law& law, u32 chunk) {
-  return values_of(law, Reader(law), chunk, is_edited(law) || !law.plain.holds(chunk));
 }

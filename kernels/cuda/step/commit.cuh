@@ -1,7 +1,9 @@
 // Advances a slot past the tokens of a round, as kernels.Request.Commit does. One block does it all.
 #pragma once
 
-#include "report.cuh"
+#include "block.cuh"
+#include "emitted.cuh"
+#include "seen.cuh"
 
 // Newcomer is an emitted token that the seen list lacks, and the entry before which it belongs.
 struct Newcomer {
@@ -13,8 +15,8 @@ struct Newcomer {
 // It works down from the end, and each batch is read before any of it is written.
 INLINE void make_room(const Newcomer* newcomers, u32 count, u32 first_place) {
   constexpr u32 Batch = 4;
-  TokenCount* seen = slot.seen.at;
-  for (int end = slot.seen.count; end > int(first_place); end -= Batch * Threads) {
+  TokenCount* seen = slot().seen.at;
+  for (int end = slot().seen.count; end > int(first_place); end -= Batch * Threads) {
     TokenCount entries[Batch];
 #pragma unroll
     for (u32 i = 0; i < Batch; i++) {
@@ -36,46 +38,53 @@ INLINE void make_room(const Newcomer* newcomers, u32 count, u32 first_place) {
 
 // count_tokens merges the emitted tokens into the seen list, and returns its new length.
 // Each distinct token is the business of the thread at its first position.
-OUTLINE u32 count_tokens() {
-  const int token = threadIdx.x < emitted.count ? emitted.tokens[threadIdx.x] : NoToken;
+OUTLINE u32 count_tokens(Emitted emitted) {
+  const int token = threadIdx.x < emitted.count ? emitted.token_at(threadIdx.x) : NoToken;
+  int* tokens = work_area<int>();
+  __syncthreads();
+  tokens[threadIdx.x] = token;
+  __syncthreads();
   bool is_first = token != NoToken;
   int times = 0;
   ROLLED for (u32 i = 0; i < emitted.count; i++) {
-    times += emitted.tokens[i] == token;
-    is_first &= emitted.tokens[i] != token || i >= threadIdx.x;
+    times += tokens[i] == token;
+    is_first &= tokens[i] != token || i >= threadIdx.x;
   }
-  TokenCount* seen = slot.seen.at;
+  TokenCount* seen = slot().seen.at;
   const List<TokenCount> near = seen_near(is_first ? token : 0);
   const u32 place = is_first ? u32(near.at - seen) + first_from(near, token) : 0;
-  const bool is_new = is_first && (place == slot.seen.count || seen[place].token != token);
+  const bool is_new = is_first && (place == slot().seen.count || seen[place].token != token);
   const RunningSum news = block_running_sum(is_new);
   if (is_first && !is_new) seen[place].count += times;
-  if (news.total == 0) return slot.seen.count;
+  if (news.total == 0) return slot().seen.count;
 
   Newcomer* newcomers = work_area<Newcomer>();
   const u32 count = u32(news.total);
   if (is_new) newcomers[news.before] = {token, place};
-  make_room(newcomers, count, ~u32(block_max(is_new ? ~place : 0)));
+  make_room(newcomers, count, block_min(is_new ? place : ~0u));
   if (is_new) {
     u32 before = 0;
     ROLLED for (u32 k = 0; k < count; k++) before += newcomers[k].token < token;
     seen[place + before] = {token, times};
   }
-  return slot.seen.count + count;
+  return slot().seen.count + count;
 }
 
-OUTLINE void commit() {
-  const u32 seen_count = slot.penalizes ? count_tokens() : 0;
-  Slot& stored = *current.stored;
+OUTLINE void shift_recent(Emitted emitted) {
   const u32 back = threadIdx.x;
-  if (slot.words.count > 0 && back < MaxWordTokens) {
-    stored.recent[back] = back < emitted.count ? emitted.tokens[emitted.count - 1 - back] : slot.recent[back - emitted.count];
-  }
-  if (threadIdx.x != 0) return;
+  if (back >= MaxWordTokens) return;
+  const bool is_new = back < emitted.count;
+  current().stored->recent[back] = is_new ? emitted.token_at(emitted.count - 1 - back) : slot().recent[back - emitted.count];
+}
+
+INLINE void commit(const Emitted& emitted) {
+  const u32 seen_count = slot().penalizes ? count_tokens(emitted) : 0;
+  if (slot().words.count > 0) shift_recent(emitted);
+  Slot& stored = *current().stored;
+  if (threadIdx.x != 32) return;
   stored.seen.count = seen_count;
-  stored.length = slot.length + emitted.count;
+  stored.length = slot().length + emitted.count;
   stored.finish = emitted.finish;
-  const Method method = current.method;
-  if (method == Method::Nothing || method == Method::Greedy || method == Method::Race) return;
+  if (current().method == Method::Greedy || current().method == Method::Race) return;
   (has_drafts() ? stored.draft_rounds : stored.plain_rounds) = round_counter() + 1;
 }

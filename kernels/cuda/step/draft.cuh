@@ -1,10 +1,10 @@
 // A drafting round from end to end. Its nodes are the earlier drafts that the new one follows, and its siblings.
 #pragma once
 
+#include "findings.cuh"
 #include "tree.cuh"
-#include "window.cuh"
 
-__shared__ DraftCall drafting;
+SHARED(drafting, DraftCall)
 
 // Path is how the new draft hangs from the root.
 struct Path {
@@ -28,20 +28,18 @@ INLINE Path follow_path(u32 last_row) {
 }
 
 // link_siblings makes the children of a row the earlier drafts that are tokens, each once. Thread i takes node i.
-INLINE void link_siblings(u32 parent, u32 rows) {
+// It ends with a barrier.
+OUTLINE void link_siblings(u32 parent, u32 rows) {
   const u32 row = threadIdx.x;
   const bool is_child = row > 0 && row < rows && node_at(row).parent == parent;
-  const bool counts = is_child && u32(node_at(row).token) < slot.vocab && !repeats_sibling(row);
+  span_children(is_child, rows);
+  link_children(is_child, is_child && u32(node_at(row).token) < slot().vocab && !repeats_sibling(row), rows);
   __syncthreads();
-  if (is_child && !counts) node_at(row).parent = Dropped;
-  __syncthreads();
-  if (counts) node_at(row).sibling = next_child(parent, row, rows);
-  if (row == parent) node_at(row).first_child = next_child(parent, row, rows);
 }
 
 INLINE Method drafting_method() {
-  if (slot.target.greedy || slot.draft.greedy) return Method::Greedy;
-  return slot.rule == InvariantRule ? Method::Race : Method::TargetOnly;
+  if (slot().target.greedy || slot().draft.greedy) return Method::Greedy;
+  return slot().rule == InvariantRule ? Method::Race : Method::TargetOnly;
 }
 
 // NewDraft is an open round. Its parent is the row that the new draft follows, or Dropped if none is to be made.
@@ -50,70 +48,105 @@ struct NewDraft {
   u32 parent = Dropped;
 };
 
-OUTLINE NewDraft open_drafting(u32 round) {
-  const DraftCall& call = drafting;
-  __shared__ Path path;
-  const i64 slot_number = call.slots.integer(round);
-  const i64 earlier = call.earlier_counts.present() ? call.earlier_counts.integer(round) : call.earlier.width;
-  if (slot_number == NoSlot) return {OK};
-  if (u64(slot_number) >= grid.slot_count) return {UnknownRequest};
-  const bool has_parents = call.parents.present();
-  const bool is_in_array = u64(earlier) <= call.earlier.width;
-  const bool is_in_limit = earlier < (has_parents ? grid.max_drafts : min(grid.max_drafts, MaxChainDrafts));
-  // The last node is the new draft's, and has only a parent.
-  const u32 row = threadIdx.x;
-  if (is_in_array && is_in_limit && row <= earlier + 1) {
-    const int token = row == 0 || row > earlier ? NoToken : narrow_token(call.earlier.integer(round, row - 1));
-    const u32 parent = row == 0 ? 0 : has_parents ? parent_row(call.parents.integer(round, row - 1), row - 1) : row - 1;
-    node_at(row) = new_node(token, parent);
-    node_at(row).draft_row = call.logits.row(round);
-  }
-  load_slot(grid.slots + slot_number);
+// read_earlier makes a thread's node. The last is the new draft's, and has only a parent.
+INLINE void read_earlier(const DraftCall& call, u32 round, u32 row, u32 earlier) {
+  Node& node = new_node(row);
+  node.rows[Masks] = {};
+  node.rows[DraftRows] = call.logits.row(round);
+  if (row == 0) return;
+  if (row <= earlier) node.token = narrow_token(call.earlier.integer(round, row - 1));
+  node.parent = call.parents.present() ? parent_row(call.parents.integer(round, row - 1), row - 1) : row - 1;
+}
+
+// begin_drafting is for one thread.
+INLINE void begin_drafting(u32 round, u32 rows) {
+  const Method method = drafting_method();
+  current().index = round;
+  current().method = method;
+  current().node_count = rows;
+  current().next_job = 1;
+  current().drafting = true;
+  current().is_chain = true;
+  current().reads_q = false;
+  current().weighs_drafts = method != Method::Greedy;
+  current().draft_rows_are_probs = false;
+}
+
+SHARED(draft_path, Path)
+SHARED(draft_numbers, int[DraftCounts + 1])
+
+INLINE NewDraft open_drafting(const DraftCall& call, u32 round) {
+  if (warp() <= DraftCounts && lane() == 0) draft_numbers()[warp()] = call.vectors[warp()].number(round, call.earlier.width);
   __syncthreads();
-  if (slot.vocab == 0) return {UnknownRequest};
+  const int slot_number = draft_numbers()[Slots];
+  const u32 earlier = draft_numbers()[DraftCounts];
+  const bool has_slot = u32(slot_number) < call.grid.slot_count;
+  const bool has_parents = call.parents.present();
+  const bool is_in_array = earlier <= call.earlier.width;
+  const bool is_in_limit = earlier < (has_parents ? call.grid.max_drafts : min(call.grid.max_drafts, MaxChainDrafts));
+  if (has_slot && is_in_array && is_in_limit && threadIdx.x <= earlier + 1) read_earlier(call, round, threadIdx.x, earlier);
+  if (has_slot) load_slot(call.grid.slots + slot_number);
+  __syncthreads();
+  if (!has_slot || slot().vocab == 0) return {slot_number == NoSlot ? OK : UnknownRequest};
   if (!is_in_array) return {BadShape};
   if (!is_in_limit) return {TooLarge};
-  if (!fits_map(node_at(0).draft_row)) return {BadShape};
+  if (!fits_map(node_at(0).rows[DraftRows])) return {BadShape};
 
-  const u32 rows = u32(earlier) + 1;
+  const u32 rows = earlier + 1;
   const u32 parent = node_at(rows).parent;
-  if (threadIdx.x == 0) {
-    path = follow_path(parent);
-    current = {OK, drafting_method(), round};
-    current.drafting = true;
-    current.node_count = rows;
-  }
+  if (threadIdx.x == 0) draft_path() = follow_path(parent);
+  if (threadIdx.x == 32) begin_drafting(round, rows);
   __syncthreads();
+  const Path path = draft_path();
   if (path.code != OK || !path.is_made) return {path.code};
-  link_siblings(parent, rows);
-  if (slot.penalizes && slot.filters_drafts) index_seen();
+  // A new draft of a chain has no siblings.
+  if (has_parents) link_siblings(parent, rows);
   return {OK, parent};
 }
 
-// make_draft is for the team's first block. It returns NoToken if the siblings and the settings leave none.
-INLINE int make_draft(u32 parent) {
-  const Summary& summary = node_at(parent).p;
-  if (!has_mass(summary.scales.top, false)) return NoToken;
-  if (current.method == Method::Greedy) return summary.winner;
-  open_draw(parent, {0, true}, false);
-  if (current.method == Method::Race) return race_token();
+// Made is a draft, in the block that writes it. It is NoToken if the siblings and the settings leave none.
+struct Made {
+  bool writes;
+  int token;
+};
+
+template <class Rows>
+INLINE Made make_draft(u32 parent) {
+  Node& node = node_at(parent);
+  if (slot().penalizes && slot().filters_drafts) index_seen();
   // The draw has the number of the row after the new draft.
-  return draw_token(random_bits(slot.seed, slot.draft_rounds, current.node_count, ForDraft));
+  if (threadIdx.x == Threads - 1) node.token_bits = random_bits(slot().seed, slot().draft_rounds, current().node_count, ForDraft);
+  if (warp() == 0) list_summaries<Rows>(parent, 1);
+  __syncthreads();
+  run_window<Rows>();
+  if (!has_mass(node.p.top, false)) return {team_rank() == 0, NoToken};
+  if (current().method != Method::TargetOnly) return {team_rank() == 0, node.winner};
+  if (!has_job()) return {false, NoToken};
+  if (warp() == 0) begin_draw<Rows>(node.token_bits, node.first_child);
+  __syncthreads();
+  return drawing().is_drawer ? Made{true, end_draw<Rows>()} : Made{false, NoToken};
 }
 
-INLINE void draft_round(u32 round) {
-  const NewDraft draft = open_drafting(round);
-  if (draft.parent != Dropped) summarize_row(draft.parent);
-  if (team.rank != 0) return;
+template <class Rows>
+INLINE void draft_round(const DraftCall& call, u32 round) {
+  const NewDraft draft = open_drafting(call, round);
   Code code = draft.code;
-  int token = NoToken;
+  Made made = {team_rank() == 0, NoToken};
   if (draft.parent != Dropped) {
-    token = make_draft(draft.parent);
+    made = make_draft<Rows>(draft.parent);
     const Node& node = node_at(draft.parent);
     // A law with mass and no siblings gives a token, unless its row changed while it was read.
-    const bool lost_token = token == NoToken && node.p.scales.top != Absent && node.first_child == 0;
-    if (node.p.scales.top == Infinity || lost_token) code = BadValue;
+    const bool lost_token = made.token == NoToken && node.p.top != Absent && node.first_child == 0;
+    if (node.p.top == Infinity || lost_token) code = BadValue;
   }
-  if (threadIdx.x == 0) drafting.tokens.set_integer(round, 0, token);
-  if (drafting.errors.present()) write_code(drafting.errors, round, code);
+  if (!made.writes) return;
+  if (threadIdx.x == 0) call.tokens.set_integer(round, 0, made.token);
+  if (call.errors.present()) write_code(call.grid, call.errors, round, code);
+}
+
+template <class Rows>
+INLINE void draft_step(const DraftCall& call) {
+  join_team(call, drafting());
+  draft_round<Rows>(call, own_round());
+  leave_team(call.grid);
 }

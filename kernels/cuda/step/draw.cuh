@@ -1,75 +1,132 @@
-// The two ways to take a token from weighed tiles: by running sum, and by the race. Each picks a tile, and then a
-// token of that tile. One block does it all.
+// The two ways to take a token from a crew that has weighed its tiles: by running sum, and by the race.
 #pragma once
 
 #include "../common/race.cuh"
-#include "tiles.cuh"
+#include "exchange.cuh"
+#include "stage.cuh"
 
-// drawn_tile_weight is that of the tile that has this thread's number, less the tokens that are left out.
-INLINE u64 drawn_tile_weight() {
-  u64 left_out = 0;
-  const u64 weight = own_tile_weight();
-  for (u32 row = draw.without; row != 0; row = node_at(row).sibling) {
-    const Node& node = node_at(row);
-    if (node.token / TileTokens == threadIdx.x) left_out += draw.p.weight(node.target_value);
+// without_siblings takes from the weight of some tokens that of a draft and of its later siblings, if they are among them.
+INLINE u64 without_siblings(u64 weight, u32 first_sibling, Span tokens) {
+  ROLLED for (u32 row = first_sibling; row != 0; row = node_at(row).sibling) {
+    if (tokens.holds(node_at(row).token)) weight -= min(weight, u64(node_at(row).target_weight));
   }
-  return weight - min(weight, left_out);
+  return weight;
 }
 
-// weights_in_tile returns those of the chunk that has this thread's number in a tile, or zeros.
-OUTLINE Weights weights_in_tile(u32 tile) {
-  const u32 chunk = tile * TileChunks + threadIdx.x;
-  if (threadIdx.x >= TileChunks) return {};
-  if (draw.beta != 0) {
-    const Values p = lone_values(main_law, chunk);
-    return residual_weights(p, lone_values(subtracted_law, chunk));
-  }
-  Weights weights = weights_of(lone_values(main_law, chunk), Scales(draw.p));
-  for (u32 row = draw.without; row != 0; row = node_at(row).sibling) {
-    const u32 place = place_of(node_at(row), chunk);
+// A Descent narrows the tokens down to the one whose share of the running sum holds a point. It belongs to one warp.
+struct Descent {
+  u64 point;
+  // without is the first of some siblings that count as weighing 0, or 0.
+  u32 without;
+  // tokens are those that are left. There are none if nothing has weight, or if the row has changed since it was weighed.
+  Span tokens;
+};
+
+// descend cuts the tokens into parts of a size, and goes on to the part that holds the point. Each lane has the weight of
+// one part. In the first step, the point is still the random bits that it is made from.
+OUTLINE Descent descend(Descent descent, u64 weight, u32 part_tokens, bool is_first = false) {
+  const u32 begin = min(descent.tokens.begin + lane() * part_tokens, descent.tokens.end);
+  const Span part = {begin, min(begin + part_tokens, descent.tokens.end)};
+  weight = without_siblings(weight, descent.without, part);
+  const u64 through = running_sum(weight);
+  if (is_first) descent.point = draw_point(__shfl_sync(AllLanes, through, 31), descent.point);
+  const u32 passed = __popc(__ballot_sync(AllLanes, through <= descent.point));
+  const u32 first_token = descent.tokens.begin + passed % 32 * part_tokens;
+  const u32 end_token = passed == 32 ? first_token : min(first_token + part_tokens, descent.tokens.end);
+  return {descent.point - __shfl_sync(AllLanes, through - weight, passed % 32), descent.without, {first_token, end_token}};
+}
+
+// descend_stage takes the weights of the staged tokens, which are those that are left. It returns the token, or NoToken.
+INLINE int descend_stage(Descent descent, const Weights* chunks) {
+  const u32 first_token = descent.tokens.begin;
+  descent = descend(descent, lane() * StripTokens < descent.tokens.size() ? strip_weights()[lane()] : 0, StripTokens);
+  // In a strip, each lane has a chunk. The one that holds the point looks through its own weights.
+  const u32 own_chunk = descent.tokens.begin / ChunkTokens + lane();
+  Weights weights = chunks[own_chunk - first_token / ChunkTokens];
+  ROLLED for (u32 row = descent.without; row != 0; row = node_at(row).sibling) {
+    const u32 place = node_at(row).token - own_chunk * ChunkTokens;
 #pragma unroll
-    for (u32 i = 0; i < ChunkTokens; i++) weights.of[i] = place >> i & 1 ? 0 : weights.of[i];
+    for (u32 i = 0; i < ChunkTokens; i++) weights.of[i] = place == i ? 0 : weights.of[i];
   }
-  return weights;
+  const u64 own_sum = weights.sum();
+  const u64 rest = descent.point - (running_sum(own_sum) - own_sum);  // It wraps round in the lanes after that one.
+  u32 token = own_chunk * ChunkTokens;
+  u64 through = 0;
+#pragma unroll
+  for (const u32 weight : weights.of) {
+    through += weight;
+    token += through <= rest;
+  }
+  return int(__reduce_max_sync(AllLanes, rest < own_sum && descent.tokens.size() > 0 ? token + 1 : 0)) - 1;
 }
 
-// draw_token returns NoToken if nothing has weight, or if the row has changed since its tiles were weighed.
-OUTLINE int draw_token(u64 random) {
-  const RunningSum tiles = block_running_sum(drawn_tile_weight());
-  if (tiles.total == 0) return NoToken;
-  const Crossing tile = crossing(tiles, draw_point(tiles.total, random));
-  const Weights weights = weights_in_tile(tile.thread);
-  const RunningSum chunks = block_running_sum(weights.sum());
+// Drawing is how far a block has come with a draw from its crew's last job.
+struct Drawing {
+  // One block of the crew is the drawer: the one whose share holds the point, or the first if none does.
+  bool is_drawer;
+  // A drawer that streams has come to a tile. Any other has the token, or NoToken if that was lost.
+  Descent descent;
+  int token;
+};
 
-  // The token is the one whose share of the running sum holds the rest of the point.
+SHARED(drawing, Drawing)
+
+// begin_draw is for one warp, if its crew weighed its tiles in the team's last exchange. It only reads what that left,
+// so it can run beside the rule, before anyone knows whether the token is wanted.
+template <class Rows>
+INLINE void begin_draw(u64 random, u32 without) {
+  const u64 weight = lane() < crew().size ? team_words()[crew().index * crew().size + lane()] : 0;
+  Descent descent = descend({random, without, {0, grid().tiles * TileTokens}}, weight, crew().tiles_each * TileTokens, true);
+  const bool is_drawer = descent.tokens.begin == crew().rank * crew().tiles_each * TileTokens;
   int token = NoToken;
-  u64 before = chunks.before;
-#pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) {
-    if (tile.rest - before < weights.of[i]) token = tile.thread * TileTokens + threadIdx.x * ChunkTokens + i;
-    before += weights.of[i];
+  if (is_drawer && descent.tokens.size() > 0) {
+    if constexpr (Rows::Streams) {
+      descent = Rows::descend_to_tile(descent);
+    } else {
+      token = descend_stage(descent, Rows::weights());
+    }
   }
-  return int(block_max(token + 1)) - 1;
+  if (lane() == 0) drawing() = {is_drawer, descent, token};
 }
 
-OUTLINE u64 entrant_rank(u64 weight, u32 position, u32 entrant) {
+// end_draw is for the whole of the drawer, after a barrier.
+template <class Rows>
+INLINE int end_draw() {
+  if (Rows::Streams && drawing().descent.tokens.size() > 0) {
+    const Weights* weights = Rows::stage_tile(drawing().descent.tokens.begin / TileTokens);
+    if (warp() == 0) {
+      const int token = descend_stage(drawing().descent, weights);
+      if (lane() == 0) drawing().token = token;
+    }
+    __syncthreads();
+  }
+  return drawing().token;
+}
+
+OUTLINE u64 entrant_rank(u64 weight, u32 entrant) {
   constexpr u64 RaceSalt = 0x696e76617269616e;  // plan.RaceSalt
-  return race_rank(weight, slot.seed ^ RaceSalt, position, entrant);
+  return race_rank(weight, slot().seed ^ RaceSalt, slot().length + node_at(main_law().row).depth, entrant);
 }
 
-// race_token is rowop.Race, for the token that follows the main law's row.
-OUTLINE int race_token() {
+// race is rowop.Race over this block's tiles of the main law. It returns a rank that has the score of the best group,
+// and that group's best token. The largest in the crew is the winner's. It is 0 if nothing has weight.
+template <class Rows>
+OUTLINE u64 race(u32 without) {
   static_assert(TileTokens == RaceGroupTokens, "a tile is a group of the race");
-  const u32 position = slot.length + node_at(main_law.row).depth;
-  const u64 best_group = block_max(entrant_rank(drawn_tile_weight(), position, RaceGroupBit | threadIdx.x));
-  if (best_group == 0) return NoToken;
+  __syncthreads();
+  const u32 own_tile = crew().tiles.begin + threadIdx.x;
+  const Span own_tokens = {own_tile * TileTokens, (own_tile + 1) * TileTokens};
+  const u64 own_weight = crew().tiles.holds(own_tile) ? without_siblings(Rows::tile_weight(threadIdx.x), without, own_tokens) : 0;
+  const u64 best_group = block_max(entrant_rank(own_weight, RaceGroupBit | own_tile));
+  if (best_group == 0) return 0;
+
   const u32 tile = ranked_token(best_group) & ~RaceGroupBit;
-  const Weights weights = weights_in_tile(tile);
+  const u32* weights = reinterpret_cast<const u32*>(Rows::stage_tile(tile));
   u64 best = 0;
-#pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) {
-    best = max(best, entrant_rank(weights.of[i], position, tile * TileTokens + threadIdx.x * ChunkTokens + i));
+  ROLLED for (u32 place = threadIdx.x; place < TileTokens; place += Threads) {
+    const u32 token = tile * TileTokens + place;
+    best = max(best, entrant_rank(without_siblings(weights[place], without, {token, token + 1}), token));
   }
   best = block_max(best);
-  return best == 0 ? NoToken : int(ranked_token(best));
+  return best == 0 ? 0 : rank_of(ranked_value(best_group), ranked_token(best));
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "shortlist.cuh"
-#include "tiles.cuh"
 
 // cutoff_of is the cutoff of rowop.List. The search is Counts or Passes.
 template <class Search>
@@ -20,97 +19,133 @@ struct Range {
 };
 
 // sum_bins is a pass of the crew that gives each thread the mass of 2^shift keys, from the top of the range down.
-OUTLINE u64 sum_bins(Measure measure, Range range, u32 shift, const u16* peaks) {
+template <class Rows>
+INLINE u64 sum_bins(Measure measure, Range range, u32 shift) {
   clear_bins();
-  for_each_value_from(value_of(range.low), peaks, own_chunks, [&](float value, u32) {
+  Rows::for_each_value_from(value_of(range.low), [&](float value, u32) {
     const int key = key_of(value);
-    if (key >= range.low && key <= range.high) add_to(bins + ((u32(range.high) - u32(key)) >> shift), measure.of(value));
+    if (key >= range.low && key <= range.high) add_to(bins() + ((u32(range.high) - u32(key)) >> shift), measure.of(value));
   });
   __syncthreads();
-  if (crew.size == 1) return bins[threadIdx.x];
-  own_mail().words()[threadIdx.x] = bins[threadIdx.x];
-  meet(crew);
+  if (crew().size == 1) return bins()[threadIdx.x];
+  const Exchange exchange = open_crew_exchange();
+  mail_of(exchange, crew().rank).words()[threadIdx.x] = bins()[threadIdx.x];
+  meet_crew(exchange, 0);
   u64 sum = 0;
 #pragma unroll 8
-  for (u32 rank = 0; rank < crew.size; rank++) sum += __ldcg(mail_of(rank).words() + threadIdx.x);
+  for (u32 rank = 0; rank < crew().size; rank++) sum += __ldcg(mail_of(exchange, rank).words() + threadIdx.x);
   return sum;
 }
 
+// grain_of returns how many low bits are 0 in the key of every value of a law.
+INLINE u32 grain_of(const Law& law) { return law.has_edits || law.type == Float32 ? 0 : law.type == BFloat16 ? 16 : 13; }
+
 // narrow_to_point returns the value at which the running mass exceeds a point, or Absent if those from least up weigh
-// no more. Each pass leaves 1/Threads of the keys. The values from guess up are tried first, as they take fewer reads.
-OUTLINE float narrow_to_point(Measure measure, u64 point, float least, float guess, float top, const u16* peaks) {
+// no more. Each pass leaves 1/Threads of the keys. The values from guess up are tried first, as they are few.
+template <class Rows>
+OUTLINE float narrow_to_point(Measure measure, u64 point, float least, float guess, float top) {
+  const u32 grain = grain_of(main_law());
+  const int step = 1 << grain;
   const int lowest = key_of(flush(least));
-  Range range = {max(lowest, key_of(flush(guess))), key_of(top)};
+  Range range = {max(lowest, key_of(flush(fminf(guess, top))) & -step), key_of(top)};
   for (;;) {
     const u32 width_bits = 32 - __clz(u32(range.high) - u32(range.low));
-    const u32 shift = width_bits > 9 ? width_bits - 9 : 0;
+    const u32 shift = max(width_bits, grain + 9) - 9;
     static_assert(Threads == 1 << 9, "each thread has a bin");
-    const RunningSum sums = block_running_sum(sum_bins(measure, range, shift, peaks));
+    const RunningSum sums = block_running_sum(sum_bins<Rows>(measure, range, shift));
     if (sums.total <= point) {
-      if (range.low == lowest) return Absent;
+      if (range.low - step < lowest) return Absent;
       point -= sums.total;
-      range = {lowest, range.low - 1};
+      range = {lowest, range.low - step};
       continue;
     }
     const Crossing bin = crossing(sums, point);
     point = bin.rest;
     range.high = u32(range.high) - (bin.thread << shift);
-    if (shift == 0) return value_of(range.high);
-    range.low = u32(range.high) - min(u32(range.high) - u32(range.low), (1u << shift) - 1);
+    if (shift == grain) return value_of(range.high);
+    range.low = u32(range.high) - min(u32(range.high) - u32(range.low), (1u << shift) - step);
   }
 }
 
-// A shortlist takes two or three times the tokens asked for. For top-p alone, it asks for more than most nuclei hold.
+// For top-k, a shortlist takes two or three times the tokens asked for.
 constexpr u32 MaxListedTopK = Threads / 4;
-constexpr u32 ListedNucleus = 64;
+
+// nucleus_bound returns the value that weighs so many halvings less than the best token times the share that top-p cuts off.
+INLINE float nucleus_bound(const Sampling& sampling, float top, float halvings) {
+  const float cut_share = float(~u32(sampling.top_p >> 32) | 1) * 0x1p-32f;
+  return top + __fdividef(__log2f(cut_share) - halvings, sampling.filter_scale);
+}
+
+// The nucleus of a language model's row seldom reaches below the first of these bounds unless it is too large to list,
+// and hardly ever below the second.
+constexpr float ListedHalvings = 7;
+constexpr float GuessedHalvings = 13;
+
+SHARED(weight_at_cutoff, u64)
 
 // Passes finds the filters' cut-offs in any row: in a shortlist if that reaches far enough, or else by narrowing.
+template <class Rows>
 struct Passes {
-  RowScratch* scratch;
   float top;
   // No value below least has weight. The shortlist has all those from bound up, if it has room.
   float least, bound;
   // early_total is top-p's, if that does not wait for top-k. Else it is 0.
   u64 early_total;
-  Above above;
+  // through is the weight of the list up to this thread's token, under the scale of the filters.
+  u64 through;
 
-  INLINE Passes(RowScratch* scratch, float top) : scratch(scratch), top(top) {
-    const Sampling& sampling = main_law.sampling;
-    const u32 wanted = sampling.top_k == 0 ? ListedNucleus : min(sampling.top_k, MaxListedTopK);
+  INLINE explicit Passes(float top) : top(top) {
+    const Sampling& sampling = main_law().sampling;
     least = weightless_below(top, least_scale(sampling));
-    bound = bound_of_best(wanted, highest_own_peak(scratch->peaks()), least);
-    list_tokens_from(least_rank_of(bound), scratch->peaks(), own_chunks);
+    if (sampling.top_k == 0) {
+      bound = fmaxf(nucleus_bound(sampling, top, ListedHalvings), least);
+    } else {
+      bound = bound_of_best(min(sampling.top_k, MaxListedTopK), Rows::own_peak(), least);
+    }
+    list_tokens_from<Rows>(least_rank_of(bound));
     const float min_p = sampling.order == TopPLast ? min_p_cutoff(top, sampling.floor) : Absent;
     const bool totals = sampling.top_k == 0 && bound > fmaxf(min_p, least);
-    early_total = pool_shortlists(totals ? own_total({top, sampling.filter_scale, min_p, false}) : 0);
-    above = has_room() ? listed_above({top, sampling.filter_scale, Absent, false}) : Above{};
+    early_total = pool_shortlists([&] { return totals ? Rows::weigh_own({top, sampling.filter_scale, min_p, false}) : 0; });
+    through = has_room() ? sort_shortlist({top, sampling.filter_scale, Absent, false}) : 0;
   }
 
-  static INLINE bool has_room() { return shortlist.count <= Threads; }
+  static INLINE bool has_room() { return shortlist().count <= Threads; }
   INLINE bool lists_all_from(float value) const { return has_room() && bound <= fmaxf(value, least); }
-  INLINE u64 own_total(Scales scales) const { return block_sum(weigh_tiles(scales, scratch->peaks(), scratch->tiles)); }
-
-  INLINE float narrow(Measure measure, u64 point) const {
-    const float guess = bound_of_best(Threads, highest_own_peak(scratch->peaks()), least);
-    return narrow_to_point(measure, point, least, guess, top, scratch->peaks());
-  }
-
-  // listed_weight is the weight of all the tokens from the scales' cut-off up, if the list has them all.
-  static INLINE u64 listed_weight(Scales scales) {
-    return block_sum(has_room() && is_listed() ? Measure{scales, true}.of(listed_value()) : 0);
+  // weight_from returns that of the listed tokens from a value up.
+  INLINE u64 weight_from(float value) const {
+    const u32 count = __syncthreads_count(is_listed() && listed_value() >= value);
+    if (threadIdx.x + 1 == count) weight_at_cutoff() = through;
+    __syncthreads();
+    return count > 0 ? weight_at_cutoff() : 0;
   }
 
   INLINE float top_k_cutoff(u32 k) const {
-    if (has_room() && shortlist.count >= k) return lowest_listed(above.count < k);
-    return lists_all_from(least) ? Absent : narrow({}, k - 1);
+    if (has_room() && shortlist().count >= k) return listed_value(k - 1);
+    if (lists_all_from(least)) return Absent;
+    return narrow_to_point<Rows>({}, k - 1, least, bound_of_best(Threads, Rows::own_peak(), least), top);
   }
 
   INLINE float top_p_cutoff(Scales scales, u64 fraction) const {
     const Measure measure = {scales, true};
-    const u64 listed = listed_weight(scales);
+    const u64 listed = has_room() ? weight_from(scales.cutoff) : 0;
     u64 total = lists_all_from(scales.cutoff) ? listed : early_total;
-    if (total == 0) total = crew_sum(own_total(scales));
+    if (total == 0) total = crew_sum(Rows::weigh_own(scales));
     const u64 point = top_p_point(total, fraction);
-    return listed > point ? lowest_listed(above.weight <= point) : narrow(measure, point);
+    if (listed > point) return listed_value(__syncthreads_count(is_listed() && through <= point));
+    return narrow_to_point<Rows>(measure, point, least, nucleus_bound(main_law().sampling, top, GuessedHalvings), top);
   }
 };
+
+struct Searched {
+  float cutoff;
+  // is_listed is set if the shortlist has every token that is left with weight.
+  bool is_listed;
+};
+
+// search_cutoff is for a crew, and for a main law that has mass and a search.
+template <class Rows>
+OUTLINE Searched search_cutoff(float top) {
+  Passes<Rows> passes(top);
+  const float cutoff = cutoff_of(main_law().sampling, top, passes);
+  return {cutoff, passes.lists_all_from(cutoff)};
+}

@@ -3,25 +3,65 @@
 
 #include "../common/instructions.cuh"
 
-// A lone round runs most of its code once, so it pays for every byte that it fetches. OUTLINE keeps one copy of a
-// function, and ROLLED one copy of a loop's body.
+// A round runs most of its code once, so it waits for each piece to be fetched, and longest after a jump. What every
+// round needs is therefore INLINE, and lies in one run. OUTLINE takes the rest out of its way, and ROLLED keeps one
+// copy of a loop's body.
 #define OUTLINE __device__ __noinline__
 #define ROLLED _Pragma("unroll 1")
 
+// Note is a word for other blocks, and the tag of the exchange that it belongs to. It is written and read whole.
+struct alignas(16) Note {
+  u64 word, tag;
+};
+
+#if __CUDA_ARCH__ >= 900
+
+// own_shared is dynamic_shared in a kernel that has no __shared__ variable and no cluster. It follows the kilobyte that
+// the card keeps for itself. join_team checks that.
+INLINE u8* own_shared() { return static_cast<u8*>(__cvta_shared_to_generic(1024)); }
+
+#else
+
+INLINE u8* own_shared() { return dynamic_shared(); }
+
+#endif
+
 #ifdef __CUDACC__
 
-// add_releasing returns what the word held. Whoever acquires the sum sees the block's earlier writes.
-INLINE u32 add_releasing(u32* word, u32 amount) {
-  asm volatile("atom.release.gpu.global.add.u32 %0, [%1], %0;" : "+r"(amount) : "l"(word) : "memory");
-  return amount;
+INLINE void store_note(Note* at, Note note) {
+  asm volatile("{ .reg .b128 note; mov.b128 note, {%1, %2}; st.relaxed.gpu.global.b128 [%0], note; }"
+               :
+               : "l"(at), "l"(note.word), "l"(note.tag)
+               : "memory");
 }
 
-// poll reads a word that another block will change, and acquires what that block released.
-INLINE u32 poll(const u32* word) {
-  u32 value;
-  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
-  return value;
+// If load_note acquires, the block sees what the note's block released before it.
+INLINE Note load_note(const Note* at, bool acquires) {
+  Note note;
+  if (acquires) {
+    asm volatile("{ .reg .b128 note; ld.acquire.gpu.global.b128 note, [%2]; mov.b128 {%0, %1}, note; }"
+                 : "=l"(note.word), "=l"(note.tag)
+                 : "l"(at)
+                 : "memory");
+  } else {
+    asm volatile("{ .reg .b128 note; ld.relaxed.gpu.global.b128 note, [%2]; mov.b128 {%0, %1}, note; }"
+                 : "=l"(note.word), "=l"(note.tag)
+                 : "l"(at)
+                 : "memory");
+  }
+  return note;
 }
+
+// release_writes covers the block's writes up to its last barrier. It takes as long as an exchange.
+INLINE void release_writes() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+
+INLINE u32 or_acquiring(u32* word, u32 bits) {
+  asm volatile("atom.acquire.gpu.global.or.b32 %0, [%1], %0;" : "+r"(bits) : "l"(word) : "memory");
+  return bits;
+}
+
+// let_others_run is for a loop that waits for another block. On a card they run anyway.
+INLINE void let_others_run() {}
 
 // load_now is __ldg, except that the compiler does not move it down to where the vector is used.
 INLINE uint4 load_now(const uint4* at) {
@@ -30,11 +70,13 @@ INLINE uint4 load_now(const uint4* at) {
   return v;
 }
 
-// load_published does the same for __ldcg.
-INLINE u64 load_published(const u64* at) {
-  u64 word;
-  asm volatile("ld.global.cg.u64 %0, [%1];" : "=l"(word) : "l"(at) : "memory");
-  return word;
+// prefetch starts to bring a byte's line into the card's cache.
+INLINE void prefetch(const u8* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+
+// rough_exp2 is within two units in the last place.
+INLINE float rough_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 INLINE float max_keeping_nan(float a, float b) {
@@ -44,15 +86,14 @@ INLINE float max_keeping_nan(float a, float b) {
 
 #else
 
-INLINE u32 add_releasing(u32* word, u32 amount) { return atomicAdd(word, amount); }
-
-INLINE u32 poll(const u32* word) {
-  __nanosleep(0);
-  return atomicAdd(const_cast<u32*>(word), 0);
-}
-
+INLINE void store_note(Note* at, Note note) { *at = note; }
+INLINE Note load_note(const Note* at, bool) { return *at; }
+INLINE void release_writes() {}
+INLINE u32 or_acquiring(u32* word, u32 bits) { return atomicOr(word, bits); }
+INLINE void let_others_run() { __nanosleep(0); }
 INLINE uint4 load_now(const uint4* at) { return *at; }
-INLINE u64 load_published(const u64* at) { return *at; }
+INLINE void prefetch(const u8* at) { static_cast<void>(*static_cast<const volatile u8*>(at)); }
+INLINE float rough_exp2(float x) { return exp2f(x); }
 INLINE float max_keeping_nan(float a, float b) { return a != a || a > b ? a : b; }
 
 #endif

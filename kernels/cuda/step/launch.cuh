@@ -8,11 +8,16 @@ using i64 = long long;
 
 // Threads is the size of every block. Two blocks fit on a multiprocessor, so one computes while the other waits.
 constexpr u32 Threads = 512;
-// MaxVocab lets each thread of a block hold the weight of one tile.
 constexpr u32 MaxVocab = 1 << 20;
 constexpr u32 MaxChainDrafts = 64;
 constexpr u32 MaxNodes = 257;
-constexpr u32 MaxWindowRows = 32;
+constexpr u32 MaxTeamBlocks = 256;
+// MaxCrewBlocks gives each block of a crew a lane.
+constexpr u32 MaxCrewBlocks = 32;
+// MaxWindowJobs gives each job a lane.
+constexpr u32 MaxWindowJobs = 32;
+// MaxStagedTiles is the largest share of a row that a block can stage.
+constexpr u32 MaxStagedTiles = 4;
 // MaxWordTokens is the longest bad word.
 constexpr u32 MaxWordTokens = 64;
 
@@ -51,12 +56,12 @@ struct Word {
 };
 
 // Sampling turns logits into a law, as plan.Sampling does, except that filter_scale is always set.
-struct Sampling {
+struct alignas(16) Sampling {
   u64 top_p;
   float scale, filter_scale, floor;
   u32 top_k;
   FilterOrder order;
-  bool greedy;
+  u32 greedy;
 };
 
 // Slot is a request. A verifying step advances the first group of fields. The others are its plan.Settings.
@@ -91,11 +96,14 @@ struct Slot {
 };
 
 // Row is a row of floats or of mask words. A mask whose address is null allows every token.
-struct Row {
+struct alignas(16) Row {
   const u8* at;
   u32 width;
-  Type type;
+  // type is a Type, and means nothing in a mask.
+  u32 type;
 };
+
+constexpr int MaxNumber = 1 << 30;
 
 // An Array's elements are a Type, or one of these. RowTable stands for a matrix whose rows lie anywhere.
 enum Element : u32 { NoArray = 0, Int32 = 4, Int64, RowTable };
@@ -103,20 +111,20 @@ enum Element : u32 { NoArray = 0, Int32 = 4, Int64, RowTable };
 // Array is a step.Array that the host has checked.
 struct Array {
   u8* at;
-  i64 stride;
+  i64 row_bytes;
   u32 rows, width;
   u32 element;
 
   INLINE bool present() const { return element != NoArray; }
 
   template <class T>
-  INLINE T& cell(i64 row, u32 column = 0) const {
-    return reinterpret_cast<T*>(at)[row * stride + column];
+  INLINE T& cell(u32 row, u32 column = 0) const {
+    return reinterpret_cast<T*>(at + row * row_bytes)[column];
   }
 
-  INLINE i64 integer(i64 row, u32 column = 0) const { return element == Int64 ? cell<i64>(row, column) : cell<int>(row, column); }
+  INLINE i64 integer(u32 row, u32 column = 0) const { return element == Int64 ? cell<i64>(row, column) : cell<int>(row, column); }
 
-  INLINE void set_integer(i64 row, u32 column, int value) const {
+  INLINE void set_integer(u32 row, u32 column, int value) const {
     if (element == Int64) {
       cell<i64>(row, column) = value;
     } else {
@@ -124,34 +132,41 @@ struct Array {
     }
   }
 
-  INLINE Row row(i64 index) const {
-    if (element == RowTable) return cell<Row>(index);
-    const Type type = element == Int32 ? Float32 : Type(element);  // Of a mask word, only the size counts.
-    return {at + index * stride * (1 << element_shift(type)), width, type};
+  INLINE Row row(u32 index) const { return element == RowTable ? cell<Row>(index) : Row{&cell<u8>(index), width, element}; }
+
+  // number returns an element of a vector, or a default if there is no such vector. It keeps sums of the caller's
+  // numbers from overflowing: what it changes lies outside every array, before and after, and is neither 0 nor -1.
+  INLINE int number(u32 row, int otherwise) const {
+    return present() ? int(min(max(integer(row), i64(-2)), i64(MaxNumber))) : otherwise;
   }
 };
 
 struct BlockScratch;
 
-// Grid says how a launch's blocks share its rounds. The last three numbers change speed, and never a result.
+// Grid says how a launch's blocks share its rounds. Its last three numbers change speed, and never a result.
+// Unless its teams are of one block, all the blocks of a launch must be on the card at once.
 struct Grid {
   Slot* slots;
-  // Each block of the launch has a BlockScratch, and RowsPerBlock of RowScratch, which are row_bytes apart.
+  // There are so many scratches. Each is a BlockScratch, and PeakRowsPerBlock rows of peaks, which are peak_row_bytes apart.
   BlockScratch* blocks;
-  u8* rows;
-  u32 row_bytes;
-  u32 slot_count, rounds;
-  // max_drafts sizes the dynamic shared memory: it holds a Node for each draft, and one more.
+  u8* peaks;
+  u32 peak_row_bytes;
+  u32 scratches, slot_count;
+  // tiles cover the widest slot's vocabulary.
+  u32 tiles;
+  // max_drafts sizes the dynamic shared memory. That holds a Node for each draft and one more, and then what is staged.
   u32 max_drafts;
   // host_polls makes a round's code the last of its results that the host sees.
   bool host_polls;
-  // team_blocks work on each round. All the blocks of the launch must be on the card at once.
-  u32 team_blocks;
-  // window_rows is how many rows a team summarises at once. It is at most team_blocks and MaxWindowRows.
-  u32 window_rows;
+  // window_jobs is how many laws a team summarises at once, and crew_blocks the most blocks that take one.
+  u32 window_jobs, crew_blocks;
   // counting_blocks is the largest crew that counts bfloat16 values just to total them.
   u32 counting_blocks;
 };
+
+// Arrays that are read alike lie together, so that several warps can read one each with the same code.
+enum RoundVector : u32 { Slots, DraftCounts, HasDraftRows, Commits, RowStarts, RoundVectors };
+enum RowMatrix : u32 { Logits, Masks, DraftRows, RowMatrices };
 
 // VerifyCall is step.Verify.
 struct VerifyCall {
@@ -159,14 +174,14 @@ struct VerifyCall {
   Layout draft_layout, draft_row_layout;
   u32 draft_rows_per_slot;
   bool draft_rows_are_probs;
-  Array slots, draft_counts, row_starts, drafts, parents, logits, mask, draft_rows, has_draft_rows, commit;
+  Array vectors[RoundVectors], matrices[RowMatrices], drafts, parents;
   Array tokens, counts, errors, path, finish, logprobs, ranks, top_tokens, top_logprobs, chosen_logprobs;
 };
 
-// DraftCall is step.Draft.
+// DraftCall is step.Draft. Its vectors are the Slots, and the DraftCounts of the earlier drafts.
 struct DraftCall {
   Grid grid;
-  Array slots, logits, earlier, earlier_counts, parents, tokens, errors;
+  Array vectors[DraftCounts + 1], logits, earlier, parents, tokens, errors;
 };
 
-static_assert(sizeof(Slot) == 544 && sizeof(VerifyCall) == 712 && sizeof(DraftCall) == 280, "step_layout.go must follow");
+static_assert(sizeof(Slot) == 544 && sizeof(VerifyCall) == 720 && sizeof(DraftCall) == 288, "step_layout.go must follow");

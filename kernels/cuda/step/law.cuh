@@ -21,24 +21,24 @@ struct Law {
   const u8* second_mask;
   // columns is null unless the row is mapped.
   const int* columns;
+  Sampling sampling;
   // Tokens from width on are absent.
   u32 width;
+  Role role;
   Type type;
-  Sampling sampling;
   bool probs;
   // lenient counts an invalid value as absent.
   bool lenient;
-  // has_edits is set if some token may have one. They are those of the node at this row, with this list of biases.
-  bool has_edits, bans_children;
+  // has_edits is set if some token may have one. They are those of the node at this row.
+  bool has_edits, bans_children, bans_stops;
   u32 row;
-  List<const TokenBias> bias;
   // plain is the chunks that whole vectors can load, without reading outside the row.
   Span plain;
 };
 
-// subtracted_law is the q of a residual. own_chunks is this block's share of the main law.
-__shared__ Law main_law, subtracted_law;
-__shared__ Span own_chunks;
+// subtracted_law is the q of a residual.
+SHARED(main_law, Law)
+SHARED(subtracted_law, Law)
 
 INLINE Sampling unfiltered(float scale) { return {0, scale, scale, Absent, 0, TopPLast, false}; }
 
@@ -49,65 +49,61 @@ INLINE bool has_filter(const Sampling& sampling) { return has_search(sampling) |
 // least_scale is the one of a law's two scales under which more tokens have weight.
 INLINE float least_scale(const Sampling& sampling) { return fminf(sampling.scale, sampling.filter_scale); }
 
-INLINE bool slot_has_edits() { return slot.penalizes || slot.early_bias.count > 0 || slot.words.count > 0; }
+INLINE bool slot_has_edits() { return slot().penalizes || slot().early_bias.count > 0 || slot().words.count > 0; }
 
-INLINE void add_mask(Law& law, const u8* mask, u64 bytes) {
-  if (mask == nullptr) return;
-  law.second_mask = law.mask;
-  law.mask = mask;
-  if (8 * bytes < law.width) law.width = u32(8 * bytes);
+// masked_width leaves out the tokens that lie beyond a mask.
+INLINE u32 masked_width(u32 width, const u8* mask, u64 bytes) {
+  return mask != nullptr && 8 * bytes < width ? u32(8 * bytes) : width;
 }
 
-INLINE void add_edits(Law& law, bool bans_stops) {
-  add_mask(law, slot.allowed.at, slot.allowed.count);
-  law.bias = bans_stops ? slot.early_bias : slot.bias;
-  law.has_edits = slot_has_edits();
+// plain_chunks leaves a margin in a row that is not aligned, whose vectors reach into the chunks on either side.
+INLINE Span plain_chunks(const u8* values, u32 width) {
+  const u32 whole_chunks = width / ChunkTokens;
+  const u32 margin = u64(values) % 16 != 0;
+  return whole_chunks > 2 * margin ? Span{margin, whole_chunks - margin} : Span{0, 0};
 }
 
-INLINE void describe_target(Law& law, const Node& node, Role role) {
-  const ReportMode mode = role == Role::Reported ? slot.report_mode : ProcessedReport;
-  law.sampling = mode == ProcessedReport ? slot.target : unfiltered(slot.report_scale);
-  // What the mask hid may be NaN, and must not fail the round when raw log-probabilities are taken.
-  law.lenient = mode == RawReport;
-  if (mode == RawReport) return;
-  add_mask(law, node.mask.at, 4 * u64(node.mask.width));
-  add_edits(law, node.bans_stops);
-}
-
-INLINE void describe_draft(Law& law, const Node& node, Role role) {
-  if (slot.columns.at != nullptr) {
-    law.columns = slot.columns.at;
-    law.width = slot.columns.count;
-  }
-  law.probs = current.draft_rows_are_probs;
-  law.sampling = law.probs ? unfiltered(1) : slot.draft;
-  if (slot.filters_drafts && !law.probs) add_edits(law, is_early(node.depth));
-  if (role == Role::Drafter && current.method == Method::Greedy) {
-    law.sampling.greedy = true;
-    law.bans_children = node.first_child != 0;
-  }
-}
-
-INLINE Law law_of(u32 row, Role role) {
+// describe is for one thread.
+INLINE void describe(Law& law, u32 row, Role role) {
   const Node& node = node_at(row);
   const bool is_target = role == Role::Target || role == Role::Reported;
-  const Row& values = is_target ? node.logits : node.draft_row;
-  Law law = {};
+  const ReportMode mode = role == Role::Reported ? slot().report_mode : ProcessedReport;
+  const bool is_raw = mode == RawReport;
+  const bool probs = !is_target && current().draft_rows_are_probs;
+  const bool takes_edits = is_target ? !is_raw : slot().filters_drafts && !probs;
+  const bool drafts_best = role == Role::Drafter && current().method == Method::Greedy;
+  const Row values = node.rows[is_target ? Logits : DraftRows];
+  const u8* grammar = is_target && !is_raw ? node.rows[Masks].at : nullptr;
+  const u8* allowed = takes_edits ? slot().allowed.at : nullptr;
+  const int* columns = is_target ? nullptr : slot().columns.at;
+
+  u32 width = columns != nullptr ? slot().columns.count : min(values.width, slot().vocab);
+  width = masked_width(width, grammar, 4 * u64(node.rows[Masks].width));
+  width = masked_width(width, allowed, slot().allowed.count);
+  Sampling sampling = is_target ? slot().target : slot().draft;
+  if (probs || mode != ProcessedReport) sampling = unfiltered(probs ? 1 : slot().report_scale);
+  sampling.greedy |= drafts_best;
+  const bool bans_stops = is_target ? node.bans_stops : is_early(node.depth);
+
   law.values = values.at;
-  law.type = values.type;
-  law.width = min(values.width, slot.vocab);
+  law.mask = grammar != nullptr ? grammar : allowed;
+  law.second_mask = grammar != nullptr ? allowed : nullptr;
+  law.columns = columns;
+  law.sampling = sampling;
+  law.width = width;
+  law.role = role;
+  law.type = Type(values.type);
+  law.probs = probs;
+  // What the mask hid may be NaN, and must not fail the round when raw log-probabilities are taken.
+  law.lenient = is_raw;
+  law.has_edits = takes_edits && slot_has_edits();
+  law.bans_children = drafts_best && node.first_child != 0;
+  law.bans_stops = bans_stops;
   law.row = row;
-  if (is_target) {
-    describe_target(law, node, role);
-  } else {
-    describe_draft(law, node, role);
-  }
-  // The vectors of a row that is not aligned reach into the chunks on either side.
-  const u32 whole_chunks = law.columns == nullptr ? law.width / ChunkTokens : 0;
-  const u32 margin = u64(law.values) % 16 != 0;
-  if (whole_chunks > 2 * margin) law.plain = {margin, whole_chunks - margin};
-  return law;
+  law.plain = plain_chunks(values.at, columns == nullptr ? width : 0);
 }
+
+INLINE List<const TokenBias> bias_of(const Law& law) { return law.bans_stops ? slot().early_bias : slot().bias; }
 
 INLINE Scales scales_of(const Law& law, float top, float cutoff) {
   return {top, law.probs ? prob_scale(top) : law.sampling.scale, cutoff, law.probs};

@@ -4,138 +4,188 @@
 #include "team.cuh"
 #include "tree.cuh"
 
-// Place is where a round lies in the call. But for its last field, it is the same in every thread.
-struct Place {
-  u32 round;
-  i64 slot, first_row, drafts;
-  bool has_draft_rows, commits;
-  // repeats_slot is set in the threads that found an earlier round with the same slot.
-  bool repeats_slot;
-
-  // entry returns the index of the round's first draft, or of its first draft row.
-  INLINE i64 entry(Layout layout, u32 rows_per_slot) const {
-    return layout == ByDraft ? first_row - round : layout == ByRow ? first_row : slot * rows_per_slot;
-  }
+// Entries are a round's numbers in the call's vectors.
+struct alignas(16) Entries {
+  // Each of the last warps adds up some of the earlier rounds' drafts.
+  static constexpr u32 Adders = 4;
+  u32 earlier_drafts[Adders];
+  // The last is the next round's entry of the RowStarts.
+  int of[RoundVectors + 1];
 };
 
-// clamped keeps sums of the caller's numbers from overflowing. What it changes lies outside every array, before and after.
-INLINE i64 clamped(i64 number, i64 least) { return min(max(number, least), i64(1) << 32); }
+SHARED(round_entries, Entries)
+
+// read_entries has a warp for each load, so that they all wait together. It ends with a barrier.
+INLINE void read_entries(const VerifyCall& call, u32 round) {
+  if (warp() <= RoundVectors) {
+    const int number = call.vectors[min(warp(), u32(RowStarts))].number(round + warp() / RoundVectors, 1);
+    if (lane() == 0) round_entries().of[warp()] = number;
+  } else if (thread_from_last() < 32 * Entries::Adders) {
+    u64 drafts = 0;
+    ROLLED for (u32 earlier = thread_from_last(); earlier < round; earlier += 32 * Entries::Adders) {
+      drafts += max(call.vectors[DraftCounts].number(earlier, 0), 0);
+    }
+    drafts = min(warp_sum(drafts), u64(MaxNumber / Entries::Adders));
+    if (lane() == 0) round_entries().earlier_drafts[thread_from_last() / 32] = u32(drafts);
+  }
+  __syncthreads();
+}
+
+// Place is where a round lies in the call.
+struct Place {
+  int slot, first_row, drafts;
+  // These two are the indices of its first draft, and of its first draft row.
+  int first_draft;
+  i64 first_draft_row;
+  bool has_draft_rows;
+};
 
 INLINE Place find_place(const VerifyCall& call, u32 round) {
-  Place place = {round, call.slots.integer(round)};
-  place.has_draft_rows = call.draft_rows.present() && (!call.has_draft_rows.present() || call.has_draft_rows.integer(round) != 0);
-  place.commits = !call.commit.present() || call.commit.integer(round) != 0;
-  const bool has_counts = call.draft_counts.present();
-  if (has_counts) {
-    place.drafts = clamped(call.draft_counts.integer(round), -1);
-  } else {
-    place.first_row = clamped(call.row_starts.integer(round), -1);
-    place.drafts = clamped(call.row_starts.integer(round + 1), -1) - place.first_row - 1;
-  }
-  u64 earlier_drafts = 0;
-  ROLLED for (u32 earlier = threadIdx.x; earlier < round; earlier += Threads) {
-    if (has_counts) earlier_drafts += clamped(call.draft_counts.integer(earlier), 0);
-    place.repeats_slot |= call.slots.integer(earlier) == place.slot;
-  }
-  if (has_counts && round > 0) place.first_row = round + block_sum(earlier_drafts);
+  const Entries read = round_entries();
+  const bool has_counts = call.vectors[DraftCounts].present();
+  const u32 earlier_drafts = read.earlier_drafts[0] + read.earlier_drafts[1] + read.earlier_drafts[2] + read.earlier_drafts[3];
+  Place place = {read.of[Slots]};
+  place.first_row = has_counts ? round + earlier_drafts : read.of[RowStarts];
+  place.drafts = has_counts ? read.of[DraftCounts] : read.of[RoundVectors] - place.first_row - 1;
+  const int by_draft = place.first_row - round;
+  place.first_draft = call.draft_layout == ByDraft ? by_draft : place.first_row + 1;
+  place.first_draft_row = call.draft_row_layout == ByDraft ? by_draft : place.first_row;
+  if (call.draft_row_layout == BySlot) place.first_draft_row = i64(place.slot) * call.draft_rows_per_slot;
+  place.has_draft_rows = call.matrices[DraftRows].present() && read.of[HasDraftRows] != 0;
   return place;
 }
 
-INLINE bool holds(const Array& array, i64 first, i64 count) { return count == 0 || (first >= 0 && first + count <= array.rows); }
-
-INLINE i64 first_draft(const VerifyCall& call, const Place& place) {
-  return place.entry(call.draft_layout, 0) + (call.draft_layout == ByRow);
-}
-
-INLINE i64 first_draft_row(const VerifyCall& call, const Place& place) {
-  return place.entry(call.draft_row_layout, call.draft_rows_per_slot);
+INLINE bool holds(const Array& array, i64 first, int count) {
+  return (count == 0) | ((first >= 0) & (first + count <= array.rows));
 }
 
 // The host has checked that the mask has the rows of the logits, and the parents those of the drafts.
+// Each check is made whatever the others say, which is quicker than branching.
 INLINE Code check_place(const VerifyCall& call, const Place& place) {
-  if (place.drafts < 0) return BadShape;
-  if (place.drafts > (call.parents.present() ? grid.max_drafts : min(grid.max_drafts, MaxChainDrafts))) return TooLarge;
-  if (!holds(call.logits, place.first_row, place.drafts + 1)) return BadShape;
-  if (!holds(call.drafts, first_draft(call, place), place.drafts)) return BadShape;
-  if (!place.has_draft_rows) return OK;
-  if (call.draft_row_layout == BySlot && place.drafts > call.draft_rows_per_slot) return BadShape;
-  return holds(call.draft_rows, first_draft_row(call, place), place.drafts) ? OK : BadShape;
+  const u32 max_drafts = call.parents.present() ? call.grid.max_drafts : min(call.grid.max_drafts, MaxChainDrafts);
+  const bool fits_slot = (call.draft_row_layout != BySlot) | (u32(place.drafts) <= call.draft_rows_per_slot);
+  const bool fits_matrix = holds(call.matrices[DraftRows], place.first_draft_row, place.drafts);
+  const bool holds_draft_rows = !place.has_draft_rows | (fits_slot & fits_matrix);
+  const bool holds_logits = holds(call.matrices[Logits], place.first_row, place.drafts + 1);
+  const bool holds_drafts = holds(call.drafts, place.first_draft, place.drafts);
+  if (place.drafts > int(max_drafts)) return TooLarge;
+  return (place.drafts >= 0) & holds_logits & holds_drafts & holds_draft_rows ? OK : BadShape;
 }
 
-INLINE Node read_node(const VerifyCall& call, const Place& place, u32 row) {
-  Node node = new_node(NoToken, 0);
-  if (row > 0) {
-    const i64 entry = first_draft(call, place) + row - 1;
-    node.token = narrow_token(call.drafts.integer(entry));
+// read_nodes has warps for each matrix, and others for the drafts. It leaves out the last four, which load the slot.
+INLINE void read_nodes(const VerifyCall& call, const Place& place) {
+  constexpr u32 Parts = RowMatrices + 1;
+  constexpr u32 RowsAtOnce = (Threads - 128) / Parts;
+  const u32 part = warp() % Parts;
+  const u32 first_of_warp = warp() / Parts * 32;
+  ROLLED for (u32 row = first_of_warp + lane(); row <= u32(place.drafts) && first_of_warp < RowsAtOnce; row += RowsAtOnce) {
+    if (part < RowMatrices) {
+      const Array& matrix = call.matrices[part];
+      const bool exists = part == DraftRows ? place.has_draft_rows && row < u32(place.drafts) : matrix.present();
+      const u32 first_row = part == DraftRows ? u32(place.first_draft_row) : place.first_row;
+      node_at(row).rows[part] = exists ? matrix.row(first_row + row) : Row{};
+      continue;
+    }
+    Node& node = new_node(row);
+    if (row == 0) continue;
+    const u32 entry = place.first_draft + row - 1;
     node.parent = call.parents.present() ? parent_row(call.parents.integer(entry), row - 1) : row - 1;
+    node.token = narrow_token(call.drafts.integer(entry));
   }
-  node.logits = call.logits.row(place.first_row + row);
-  if (call.mask.present()) node.mask = call.mask.row(place.first_row + row);
-  if (place.has_draft_rows && row < place.drafts) node.draft_row = call.draft_rows.row(first_draft_row(call, place) + row);
-  return node;
+}
+
+// repeats_slot is set in the threads that find an earlier round with the same slot.
+INLINE bool repeats_slot(const VerifyCall& call, u32 round, int slot_number) {
+  bool repeats = false;
+  ROLLED for (u32 earlier = (threadIdx.x + 128) % Threads; earlier < round; earlier += Threads) {
+    repeats |= call.vectors[Slots].integer(earlier) == slot_number;
+  }
+  return repeats;
 }
 
 INLINE bool has_room_for_reports(const VerifyCall& call) {
-  if (!call.logprobs.present() || slot.report_mode == NoReport) return true;
-  return slot.alternatives <= call.top_tokens.width && slot.chosen.count <= call.chosen_logprobs.width;
+  if (!call.logprobs.present() || slot().report_mode == NoReport) return true;
+  return slot().alternatives <= call.top_tokens.width && slot().chosen.count <= call.chosen_logprobs.width;
 }
 
-INLINE Method method_of(bool reads_q) {
-  if (node_at(0).finish != NotFinished) return Method::Nothing;
-  if (slot.target.greedy) return Method::Greedy;
-  if (slot.rule == InvariantRule) return Method::Race;
+INLINE Method method_of(bool reads_q, bool is_chain) {
+  if (root_finish() != NotFinished) return Method::Nothing;
+  if (slot().target.greedy) return Method::Greedy;
+  if (slot().rule == InvariantRule) return Method::Race;
   if (!reads_q) return Method::TargetOnly;
-  if (slot.rule == TokenRule) return Method::Rejection;
-  return tree.is_chain() ? Method::Block : Method::Traversal;
+  if (slot().rule == TokenRule) return Method::Rejection;
+  return is_chain ? Method::Block : Method::Traversal;
 }
 
-// load_round loads the slot and the nodes, and makes the checks that need no tree.
-INLINE Code load_round(const VerifyCall& call, const Place& place) {
-  if (u64(place.slot) >= grid.slot_count) return UnknownRequest;
-  // The slot's threads are not the nodes', so that their loads wait together.
-  load_slot(grid.slots + place.slot);
+// load_round loads the slot and the nodes, and makes the checks that need no tree. It is a barrier.
+INLINE Code load_round(const VerifyCall& call, u32 round, const Place& place) {
+  const bool has_slot = u32(place.slot) < call.grid.slot_count;
+  if (has_slot) load_slot(call.grid.slots + place.slot);
   const Code placed = check_place(call, place);
-  if (placed == OK && threadIdx.x <= place.drafts) node_at(threadIdx.x) = read_node(call, place, threadIdx.x);
+  if (placed == OK) read_nodes(call, place);
   if (threadIdx.x == 0) clear_tree();
-  const bool repeats_slot = __syncthreads_or(place.repeats_slot);
-  if (slot.vocab == 0) return UnknownRequest;
-  if (repeats_slot) return OutOfOrder;
+  const bool is_repeat = __syncthreads_or(repeats_slot(call, round, place.slot));
+  if (!has_slot || slot().vocab == 0) return UnknownRequest;
+  if (is_repeat) return OutOfOrder;
   if (placed != OK) return placed;
   return has_room_for_reports(call) ? OK : BadShape;
 }
 
-// check_tree is for the root's thread.
-INLINE Code check_tree(const VerifyCall& call, const Place& place) {
+INLINE Code check_tree(const VerifyCall& call, const Place& place, const Tree& tree) {
   if (tree.code() != OK) return tree.code();
-  const bool checks_draft_rows = place.has_draft_rows && tree.last_row > 0 && slot.rule != InvariantRule;
-  return tree.depth >= call.tokens.width || (checks_draft_rows && !fits_map(node_at(0).draft_row)) ? BadShape : OK;
+  const bool checks_draft_rows = place.has_draft_rows && tree.last_row > 0 && slot().rule != InvariantRule;
+  return tree.depth >= call.tokens.width || (checks_draft_rows && !fits_map(node_at(0).rows[DraftRows])) ? BadShape : OK;
 }
 
-// open_round sets current, the slot and the nodes. They are there after the next barrier.
-INLINE void open_round(const VerifyCall& call, u32 round) {
-  const Place place = find_place(call, round);
-  const Code code = place.slot == NoSlot ? OK : load_round(call, place);
-  if (place.slot == NoSlot || code != OK) {
-    if (threadIdx.x == 0) current = {code, Method::Nothing, round};
-    return;
-  }
-  const bool were_sampled = place.has_draft_rows && (call.draft_rows_are_probs || !slot.draft.greedy);
-  const bool may_read_q = were_sampled && !slot.target.greedy && slot.rule != InvariantRule;
-  const u32 padded_width = max(call.logits.width, place.has_draft_rows ? call.draft_rows.width : 0);
-  const u32 rows = u32(place.drafts) + 1;
-  grow_tree(rows, padded_width, may_read_q, call.parents.present());
+// begin_round is for one thread. It fills in the rest of current.
+INLINE void begin_round(const VerifyCall& call, const Place& place, const Tree& tree, bool reads_q) {
+  const Method method = method_of(reads_q, tree.is_chain());
+  current().stored = round_entries().of[Commits] != 0 ? call.grid.slots + place.slot : nullptr;
+  current().method = method;
+  current().node_count = tree.last_row + 1;
+  current().next_job = 1;
+  current().drafting = false;
+  current().is_chain = tree.is_chain();
+  current().reads_q = reads_q;
+  current().weighs_drafts = method != Method::Greedy && method != Method::Race;
+  current().draft_rows_are_probs = call.draft_rows_are_probs;
+}
 
-  const u32 row = Threads - 1 - threadIdx.x;
-  if (row < rows) node_at(row).uniform = uniform(random_bits(slot.seed, slot.draft_rounds, row, ForAcceptance));
-  if (threadIdx.x != 0) return;
-  Round opened = {check_tree(call, place), Method::Nothing, round};
-  if (opened.code == OK) {
-    opened.reads_q = may_read_q && tree.last_row > 0;
-    opened.method = method_of(opened.reads_q);
-    opened.stored = place.commits ? grid.slots + place.slot : nullptr;
-    opened.is_chain = tree.is_chain();
-    opened.draft_rows_are_probs = call.draft_rows_are_probs;
-    opened.node_count = tree.last_row + 1;
+// foresee_first_job is for the upper half of the block. It takes the rows that are known to form a chain.
+template <class Rows>
+INLINE void foresee_first_job(u32 rows, bool reads_q) {
+  const u32 row = crew().index >> reads_q;
+  if (row < rows) Rows::foresee(node_at(row).rows[(crew().index & reads_q) != 0 ? DraftRows : Logits], threadIdx.x - Threads / 2);
+}
+
+// open_round sets current, the slot and the nodes. It ends with a barrier. If there is an error or no round, current has
+// just an index, a code, the method Nothing and no nodes.
+template <class Rows>
+INLINE void open_round(const VerifyCall& call, u32 round) {
+  // One thread fills in current, while the first warp links the nodes.
+  const bool is_opener = threadIdx.x == 96;
+  read_entries(call, round);
+  const Place place = find_place(call, round);
+  Code code = load_round(call, round, place);
+  if (is_opener) {
+    current().index = round;
+    current().method = Method::Nothing;
+    current().node_count = 0;
   }
-  current = opened;
+  if (code == OK) {
+    const bool were_sampled = place.has_draft_rows && (call.draft_rows_are_probs || !slot().draft.greedy);
+    const bool may_read_q = were_sampled && !slot().target.greedy && slot().rule != InvariantRule;
+    const u32 padded_width = max(call.matrices[Logits].width, place.has_draft_rows ? call.matrices[DraftRows].width : 0);
+    const u32 rows = u32(place.drafts) + 1;
+    if constexpr (!Rows::Streams) {
+      if (threadIdx.x >= Threads / 2) foresee_first_job<Rows>(call.parents.present() ? 1 : rows, may_read_q);
+    }
+    const Tree tree = call.parents.present() ? grow_tree(rows, padded_width, may_read_q) : grow_chain(rows, padded_width);
+    if (is_opener) {
+      code = check_tree(call, place, tree);
+      if (code == OK) begin_round(call, place, tree, may_read_q && tree.last_row > 0);
+    }
+  }
+  if (is_opener) current().code = place.slot == NoSlot ? OK : code;
+  __syncthreads();
 }

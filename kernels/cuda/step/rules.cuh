@@ -6,14 +6,6 @@
 
 #include "round.cuh"
 
-// Residual names what is left of a row's p. The zero value is p itself.
-struct Residual {
-  // beta, if above 0, takes away that multiple of the weights of q.
-  double beta;
-  // without_children takes away the row's drafts.
-  bool without_children;
-};
-
 enum class Request : u32 {
   // The rule waits for the summaries of its row, or for the total of its row's residual.
   Summarize,
@@ -25,16 +17,23 @@ enum class Request : u32 {
   Fail,
 };
 
+// CloseCall stands for a draft that may or may not be taken, as far as an estimated total can tell.
+constexpr u32 CloseCall = 0xffff;
+
 // taken_child returns the draft that stands after a summarised row, or 0, under the rules that need no more than that
 // row. Greedy and invariant take the one that equals the winner. Target-only, for drafts that have no law, takes the
 // first at which the running sum of p passes one draw.
 INLINE u32 taken_child(const Node& node) {
+  const double total = double(node.p.total);
+  const bool is_rough = node.totalled == Totalled::Roughly;
+  const double slack = double(estimate_slack(node.p.total, slot().vocab));
   u64 running = 0;
   for (u32 child = node.first_child; child != 0; child = node_at(child).sibling) {
-    if (current.method == Method::TargetOnly) {
-      running += node.p.scales.weight(node_at(child).target_value);
-      if (node.uniform < double(running) / double(node.p.total)) return child;
-    } else if (node_at(child).token == node.p.winner) {
+    if (current().method == Method::TargetOnly) {
+      running += node_at(child).target_weight;
+      if (is_rough && fabs(node.uniform * total - double(running)) <= node.uniform * slack) return CloseCall;
+      if (node.uniform < double(running) / total) return child;
+    } else if (node_at(child).token == node.winner) {
       return child;
     }
   }
@@ -43,21 +42,30 @@ INLINE u32 taken_child(const Node& node) {
 
 // prepare follows a row's summaries. It needs no other row, so a thread for each row of a window runs it at once.
 INLINE void prepare(Node& node) {
-  if (node.is_valid) return;  // The row was read again, for its scratch.
-  const float top = node.p.scales.top;
+  // A row that is valid already was read again.
+  if (node.is_valid || !has_summaries(node)) return;
+  const float top = node.p.top;
   // A sampled law without mass has the total 0, and so may one whose row changed while it was read.
-  const bool is_p_valid = current.method == Method::Greedy ? top != Infinity && top != Absent : node.p.total != 0;
-  node.is_valid = is_p_valid && (!node.has_q || node.q.total != 0);
+  const bool is_p_valid = current().method == Method::Greedy ? (top != Infinity) & (top != Absent) : node.p.total != 0;
+  const bool is_valid = is_p_valid & ((node.q_job == 0) | (node.q.total != 0));
+  const u32 taken = is_valid && !current().reads_q ? taken_child(node) : 0;
+  if (taken == CloseCall) {
+    node.is_close_call = true;
+    node.p_job = 0;
+    return;
+  }
+  node.is_valid = is_valid;
+  node.taken = taken;
   node.left_total = node.p.total;
   node.draft_total = node.q.total;
-  if (node.is_valid && !current.reads_q) node.taken = taken_child(node);
 }
 
 struct Decision {
   Request request;
   // row is the node that the rule stands on.
   u32 row;
-  Residual residual;
+  // residual_beta, if above 0, names a residual: what is left of the row's p without that multiple of the weights of q.
+  double residual_beta;
   int token;
   Code code;
   // These three are the answer to the last Weigh.
@@ -67,18 +75,20 @@ struct Decision {
   // has_weights is set once the block rule has been down its chain.
   bool has_weights;
 
-  INLINE void decide() {
-    switch (current.method) {
-      case Method::Rejection: rejection(); break;
-      case Method::Block: block(); break;
-      case Method::Traversal: traversal(); break;
-      default: follow();
+  // decide_with_q is for the rules that read q.
+  INLINE void decide_with_q() {
+    if (current().method == Method::Rejection) {
+      rejection();
+    } else if (current().method == Method::Block) {
+      block();
+    } else {
+      traversal();
     }
   }
 
   INLINE void answer(u64 total) {
     weighed_row = row;
-    weighed_beta = residual.beta;
+    weighed_beta = residual_beta;
     weighed_total = total;
   }
 
@@ -99,11 +109,12 @@ struct Decision {
   INLINE bool has_laws() {
     Node& node = here();
     if (node.is_valid) return true;
-    if (!node.has_p) return ask(Request::Summarize);
-    if (node.p.scales.top != Absent) return fail(BadValue);
-    if (!node.bans_stops || node.mask.at == nullptr) return fail(NoTokenAllowed);
+    if (!has_summaries(node)) return ask(Request::Summarize);
+    if (node.p.top != Absent) return fail(BadValue);
+    if (!node.bans_stops || node.rows[Masks].at == nullptr) return fail(NoTokenAllowed);
     // The grammar wins over min_tokens.
     node.bans_stops = false;
+    node.p_job = 0;
     return ask(Request::Summarize);
   }
 
@@ -115,15 +126,15 @@ struct Decision {
       return true;
     }
     if (weighed_row == row && weighed_beta == beta) return true;
-    residual = {beta, false};
+    residual_beta = beta;
     return ask(Request::Weigh);
   }
 
   // conclude ends the round at this row, with a draw from (p − beta · q)₊, or from p if that is nothing.
-  OUTLINE bool conclude(double beta) {
+  INLINE bool conclude(double beta) {
     if (here().finish != NotFinished) return ask(Request::Keep);
     if (!has_laws() || !has_total(beta)) return false;
-    residual = {weighed_total > 0 ? beta : 0, false};
+    residual_beta = weighed_total > 0 ? beta : 0;
     return ask(Request::Draw);
   }
 
@@ -132,10 +143,9 @@ struct Decision {
     for (; here().finish == NotFinished; row = here().taken) {
       if (!has_laws()) return false;
       if (here().taken != 0) continue;
-      token = here().p.winner;
-      // The children weigh less than the total, or one of them would have been taken.
-      residual = {0, true};
-      return ask(current.method == Method::TargetOnly ? Request::Draw : Request::Emit);
+      token = here().winner;
+      // Target-only leaves out the children. They weigh less than the total, or one of them would have been taken.
+      return ask(current().method == Method::TargetOnly ? Request::Draw : Request::Emit);
     }
     return ask(Request::Keep);
   }
@@ -201,14 +211,14 @@ struct Decision {
   INLINE bool may_stop() const { return here().uniform < here().weight; }
 
   // drop_child takes this row's next child out of its p and q, and updates its weight.
-  OUTLINE bool drop_child() {
+  INLINE bool drop_child() {
     Node& node = here();
     const Node& child = node_at(node.next_child);
     const double beta = next_beta();
     if (!has_total(beta)) return false;
     node.weight = keep_chance();
     node.next_child = child.sibling;
-    node.draft_total -= node.q.scales.weight(child.draft_value);
+    node.draft_total -= child.draft_weight;
     if (weighed_total > 0) {
       node.beta = beta;
       node.left_total = weighed_total;
@@ -217,10 +227,10 @@ struct Decision {
   }
 
   // odds returns min(1, weight · p/q) for a child of this row, with p and q as the failed children left them.
-  OUTLINE double odds(const Node& child) const {
+  INLINE double odds(const Node& child) const {
     const Node& node = here();
-    u32 p = node.p.scales.weight(child.target_value);
-    const u32 q = node.q.scales.weight(child.draft_value);
+    u32 p = child.target_weight;
+    const u32 q = child.draft_weight;
     if (node.beta > 0) p = residual_weight(float(p), float(q), saturate(node.beta));
     if (p == 0 || node.weight == 0) return 0;
     if (q == 0) return 1;
@@ -230,14 +240,14 @@ struct Decision {
 
   // next_beta names (weight · p − q)₊, with p and q as the failed children left them. However deep they nest, such
   // residuals differ from the first only in beta.
-  OUTLINE double next_beta() const {
+  INLINE double next_beta() const {
     const Node& node = here();
     if (node.draft_total == 0) return node.beta;
     return node.beta + double(node.left_total) / (node.weight * double(node.draft_total));
   }
 
   // keep_chance returns S/(S + 1 − weight), with 0/0 as 1, where S is the mass of the residual just weighed.
-  OUTLINE double keep_chance() const {
+  INLINE double keep_chance() const {
     const Node& node = here();
     if (node.weight == 1) return 1;
     const double mass = node.weight * (double(weighed_total) / double(node.left_total));
@@ -247,3 +257,20 @@ struct Decision {
   // saturate is rowop.Saturate.
   static INLINE float saturate(double x) { return x < LeastNormal ? LeastNormal : x > MaxFloat ? MaxFloat : float(x); }
 };
+
+SHARED(decision, Decision)
+
+OUTLINE void decide_with_q() {
+  Decision in_registers = decision();
+  in_registers.decide_with_q();
+  decision() = in_registers;
+}
+
+// decide runs the rule until it asks for something. It is for one thread.
+INLINE void decide() {
+  if (current().reads_q) {
+    decide_with_q();
+  } else {
+    decision().follow();
+  }
+}

@@ -1,8 +1,8 @@
 // Binary search in the lists of a slot, which are by rising token.
 #pragma once
 
-#include "instructions.cuh"
 #include "launch.cuh"
+#include "shared.cuh"
 
 INLINE int token_of(int token) { return token; }
 

@@ -12,23 +12,30 @@ struct SeenIndex {
   u32 firsts[(1 << SeenRangeBits) + 1];
 };
 
-__shared__ SeenIndex seen_index;
+SHARED(seen_index, SeenIndex)
 
 // index_seen is for a whole block. The index is there after the next barrier.
 OUTLINE void index_seen() {
-  const u32 shift = max(32 - __clz(slot.vocab) - int(SeenRangeBits), 3);
-  if (threadIdx.x == 0) seen_index.shift = shift;
+  const u32 shift = max(32 - __clz(slot().vocab) - int(SeenRangeBits), 3);
+  if (threadIdx.x == 0) seen_index().shift = shift;
   // Each entry begins the ranges after that of the entry before it, up to its own. The list's end begins the rest.
-  const List<TokenCount> seen = slot.seen;
+  const List<TokenCount> seen = slot().seen;
   ROLLED for (u32 i = threadIdx.x; i <= seen.count; i += Threads) {
     const u32 first = i == 0 ? 0 : (seen.at[i - 1].token >> shift) + 1;
-    const u32 last = i == seen.count ? (slot.vocab >> shift) + 1 : seen.at[i].token >> shift;
-    ROLLED for (u32 range = first; range <= last; range++) seen_index.firsts[range] = i;
+    const u32 last = i == seen.count ? (slot().vocab >> shift) + 1 : seen.at[i].token >> shift;
+    ROLLED for (u32 range = first; range <= last; range++) seen_index().firsts[range] = i;
   }
 }
 
 // seen_near returns the part of the list that has the range of a token of the vocabulary.
 INLINE List<TokenCount> seen_near(u32 token) {
-  const u32* firsts = seen_index.firsts + (token >> seen_index.shift);
-  return {slot.seen.at + firsts[0], firsts[1] - firsts[0]};
+  const u32* firsts = seen_index().firsts + (token >> seen_index().shift);
+  return {slot().seen.at + firsts[0], firsts[1] - firsts[0]};
+}
+
+// seen_between returns a part of the list that has all its tokens from one up to another. It may have others too.
+INLINE List<TokenCount> seen_between(u32 first_token, u32 end_token) {
+  if (!slot().penalizes) return {};
+  const u32 first = seen_index().firsts[min(first_token, slot().vocab) >> seen_index().shift];
+  return {slot().seen.at + first, seen_index().firsts[(min(end_token, slot().vocab) >> seen_index().shift) + 1] - first};
 }

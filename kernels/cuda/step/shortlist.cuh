@@ -1,113 +1,143 @@
-// The shortlist holds the best tokens of a row, one for each thread. Peaks say where they lie, so it takes few reads.
+// The shortlist holds the best tokens of a row, one for each thread. Peaks give a bound that few more reach.
 // It answers top-k and top-p whenever they keep few tokens, and gives the alternatives of log-probabilities.
 #pragma once
 
-#include "counts.cuh"
-#include "peaks.cuh"
+#include "exchange.cuh"
+#include "weights.cuh"
+
+// A peak is the largest of some values, cut to 15 bits that rise with it. Its last bit is clear.
+// peak_of takes a flushed value. Flipping the sign, and the other bits of a negative value, makes the bits rise with it.
+INLINE u32 peak_of(float value) {
+  const int bits = __float_as_int(value);
+  return (bits ^ (bits >> 31 | 0x80000000u)) >> 16 & ~1u;
+}
+
+// least_with_peak returns the lowest value that has a peak, but no less than a finite floor.
+INLINE float least_with_peak(u32 peak, float floor) {
+  if (peak <= peak_of(flush(floor))) return floor;
+  return __uint_as_float(peak << 16 ^ (peak & 0x8000 ? 0x80000000 : 0xffffffff));
+}
+
+// bound_of_best takes from each thread the peak of tokens that are its alone. It returns a value that at least count
+// tokens reach, and as a rule not many more, or else the floor: if count threads each reach a value, so do count tokens.
+INLINE float bound_of_best(u32 count, u32 own_peak, float floor) {
+  // Each warp finds its share of those threads, by striking out its best in turn.
+  u32 own = own_peak * 32 + lane();
+  u32 last = 0;
+  ROLLED for (u32 found = 0; found < count; found += Threads / 32) {
+    last = __reduce_max_sync(AllLanes, own);
+    if (own == last) own = 0;
+  }
+  return least_with_peak(least_of_warps(last) / 32, floor);
+}
 
 struct Shortlist {
   // count is above Threads if tokens were left out.
   u32 count;
-  // ranks are in no order.
   u64 ranks[Threads];
 };
 
-__shared__ Shortlist shortlist;
+SHARED(shortlist, Shortlist)
 
-// list_tokens_from lists the tokens of some chunks whose rank is at least the one given. Its value is finite.
-OUTLINE void list_tokens_from(u64 least_rank, const u16* peaks, Span chunks) {
+// list_tokens_from lists the tokens of the block's share whose rank is at least the one given. Its value is finite.
+template <class Rows>
+INLINE void list_tokens_from(u64 least_rank) {
   __syncthreads();
-  if (threadIdx.x == 0) shortlist.count = 0;
-  for_each_value_from(ranked_value(least_rank), peaks, chunks, [&](float value, u32 token) {
+  if (threadIdx.x == 0) shortlist().count = 0;
+  Rows::for_each_value_from(ranked_value(least_rank), [&](float value, u32 token) {
     const u64 rank = rank_of(value, token);
     if (rank < least_rank) return;
-    const u32 place = atomicAdd(&shortlist.count, 1u);
-    if (place < Threads) shortlist.ranks[place] = rank;
+    const u32 place = atomicAdd(&shortlist().count, 1u);
+    if (place < Threads) shortlist().ranks[place] = rank;
   });
   __syncthreads();
 }
 
 INLINE u64 least_rank_of(float value) { return rank_of(flush(value), ~0u); }
 
-// pool_shortlists is a meeting that gives each block of the crew the tokens that all of them listed.
-// It also returns the sum of a number from each, which saves a meeting.
-OUTLINE u64 pool_shortlists(u64 number) {
-  if (crew.size == 1) return number;
-  if (threadIdx.x < 2) own_mail().notes[threadIdx.x] = threadIdx.x == 0 ? shortlist.count : number;
-  if (threadIdx.x < shortlist.count) own_mail().words()[threadIdx.x] = shortlist.ranks[threadIdx.x];
-  meet(crew);
+// A block posts the length of its list, a number, and then the list.
+enum ShortlistNote : u32 { CountNote, NumberNote, FirstEntryNote };
 
-  const u32 count = lane() < crew.size ? u32(__ldcg(&mail_of(lane()).notes[0])) : 0;
-  const u64 other_number = lane() < crew.size ? __ldcg(&mail_of(lane()).notes[1]) : 0;
-  // Each warp copies the list of one block, to after those of the blocks before it.
-  static_assert(MaxCrewBlocks <= Threads / 32, "each block has a warp");
-  const u32 begin = __reduce_add_sync(AllLanes, lane() < warp() ? count : 0);
-  const u32 end = min(begin + __shfl_sync(AllLanes, count, warp()), Threads);
-  ROLLED for (u32 i = begin + lane(); i < end; i += 32) shortlist.ranks[i] = __ldcg(mail_of(warp()).words() + i - begin);
-  const u32 total = __reduce_add_sync(AllLanes, count);
-  if (threadIdx.x == 0) shortlist.count = total;
+// pool_shortlists is an exchange that gives each block of the crew the tokens that all of them listed. While those are
+// on their way, each block works out a number. It returns the sum of the numbers, which saves an exchange.
+template <class Number>
+INLINE u64 pool_shortlists(Number own_number) {
+  if (crew().size == 1) return own_number();
+  const Exchange exchange = open_crew_exchange();
+  const u32 own_count = shortlist().count;
+  Note* own_notes = exchange.place(crew().rank, 0);
+  if (threadIdx.x < own_count) exchange.post(own_notes + FirstEntryNote + threadIdx.x, shortlist().ranks[threadIdx.x]);
+  if (threadIdx.x == Threads - 1) exchange.post(own_notes + CountNote, own_count);
+  const u64 number = own_number();
+  if (threadIdx.x == Threads - 1) exchange.post(own_notes + NumberNote, number);
+  if (warp() == 0) fetch_words(exchange, CountNote, false);
   __syncthreads();
-  return warp_sum(other_number);
+
+  // The lists are joined in the order of the blocks. Each thread searches for the one that holds its entry.
+  const u32 count = u32(crew_words()[CountNote][lane()]);
+  const u32 before = running_sum(count) - count;
+  u32 rank = 0;
+#pragma unroll
+  for (u32 step = MaxCrewBlocks / 2; step > 0; step /= 2) {
+    if (__shfl_sync(AllLanes, before, rank + step) <= threadIdx.x) rank += step;
+  }
+  const u32 entry = threadIdx.x - __shfl_sync(AllLanes, before, rank);
+  const u32 total = __reduce_add_sync(AllLanes, count);
+  if (threadIdx.x < total) shortlist().ranks[threadIdx.x] = exchange.fetch(exchange.place(rank, FirstEntryNote + entry));
+  if (threadIdx.x == 0) shortlist().count = total;
+  if (warp() == Threads / 32 - 1) fetch_words(exchange, NumberNote, false);
+  __syncthreads();
+  return warp_sum(crew_words()[NumberNote][lane()]);
 }
 
-INLINE bool is_listed() { return threadIdx.x < shortlist.count; }
-INLINE float listed_value() { return ranked_value(shortlist.ranks[threadIdx.x]); }
+INLINE bool is_listed() { return threadIdx.x < shortlist().count; }
+INLINE float listed_value(u32 place = threadIdx.x) { return ranked_value(shortlist().ranks[place]); }
 
-// Above is the number and the weight of the listed tokens whose value is above that of this thread's.
-struct Above {
-  u32 count;
-  u64 weight;
-};
-
-// listed_above takes a list that left nothing out.
-OUTLINE Above listed_above(Scales scales) {
-  // One sum holds both, since the weights of a list come to less than 2⁴⁰.
+// sort_shortlist puts the best token first. It returns the weight of this thread's token and of those before it.
+INLINE u64 sort_shortlist(Scales scales) {
+  // One sum holds the number and the weight of the better tokens, since the weights of a list come to less than 2⁴⁰.
   constexpr u64 OneToken = u64(1) << 40;
-  uint2* entries = work_area<uint2>();
-  const u32 count = shortlist.count;
-  __syncthreads();
-  if (is_listed()) entries[threadIdx.x] = {u32(shortlist.ranks[threadIdx.x] >> 32), Measure{scales, true}.of(listed_value())};
-  bins[threadIdx.x] = 0;
+  struct alignas(16) Entry {
+    u64 rank, amount;
+  };
+  Entry* entries = work_area<Entry>();
+  const u32 count = min(shortlist().count, Threads);
+  if (is_listed()) entries[threadIdx.x] = {shortlist().ranks[threadIdx.x], OneToken + Measure{scales, true}.of(listed_value())};
   __syncthreads();
   // Threads beyond the list take parts of the comparisons.
-  const u32 parts = count <= Threads / 8 ? 8 : count <= Threads / 4 ? 4 : count <= Threads / 2 ? 2 : 1;
-  const u32 own = threadIdx.x >> (__ffs(parts) - 1);
-  if (own < count) {
-    u64 above = 0;
+  const u32 part_bits = count <= Threads / 8 ? 3 : count <= Threads / 4 ? 2 : count <= Threads / 2 ? 1 : 0;
+  const u32 parts = 1 << part_bits;
+  const u32 own = threadIdx.x >> part_bits;
+  const u64 own_rank = own < count ? entries[own].rank : 0;
+  u64 through = 0;
 #pragma unroll 4
-    for (u32 i = threadIdx.x & (parts - 1); i < count; i += parts) {
-      const uint2 entry = entries[i];
-      if (entry.x > entries[own].x) above += OneToken + entry.y;
-    }
-    add_to(bins + own, above);
+  for (u32 i = threadIdx.x & (parts - 1); i < count && own < count; i += parts) {
+    const Entry entry = entries[i];
+    through += entry.rank >= own_rank ? entry.amount : 0;
+  }
+  ROLLED for (u32 distance = parts / 2; distance > 0; distance /= 2) through += __shfl_xor_sync(AllLanes, through, distance);
+  if (own < count && (threadIdx.x & (parts - 1)) == 0) {
+    shortlist().ranks[through / OneToken - 1] = own_rank;
+    bins()[through / OneToken - 1] = through % OneToken;
   }
   __syncthreads();
-  return {u32(bins[threadIdx.x] / OneToken), bins[threadIdx.x] % OneToken};
+  return bins()[threadIdx.x];
 }
 
-// lowest_listed returns the lowest value among the threads that keep theirs.
-OUTLINE float lowest_listed(bool keeps) {
-  return ranked_value(~block_max(keeps && is_listed() ? ~shortlist.ranks[threadIdx.x] : 0));
-}
+// listed_weight is the weight of the listed tokens from the scales' cut-off up.
+OUTLINE u64 listed_weight(Scales scales) { return block_sum(is_listed() ? Measure{scales, true}.of(listed_value()) : 0); }
 
-// place_in_shortlist returns how many listed tokens are better than this thread's, or Threads if it has none.
-OUTLINE u32 place_in_shortlist() {
-  if (!is_listed()) return Threads;
-  const u64 own = shortlist.ranks[threadIdx.x];
-  const u32 count = min(shortlist.count, Threads);
-  u32 better = 0;
-  for (u32 i = 0; i < count; i++) better += shortlist.ranks[i] > own;
-  return better;
-}
-
-// list_best lists at least the count best tokens of the whole row, and all whose rank is at least the one that it
-// returns. One block does it all.
-OUTLINE u64 list_best(u32 count, const u16* peaks) {
-  u64 least_rank = least_rank_of(bound_of_best(count, highest_own_peak(peaks), -MaxFloat));
+// list_best is for a crew. It lists at least the count best tokens of the row in order, and all whose rank is at least
+// the one that it returns.
+template <class Rows>
+OUTLINE u64 list_best(u32 count) {
+  u64 least_rank = least_rank_of(bound_of_best(count, Rows::own_peak(), -MaxFloat));
   for (;;) {
-    list_tokens_from(least_rank, peaks, {0, chunks_in(main_law.width)});
-    if (shortlist.count <= Threads) return least_rank;
+    list_tokens_from<Rows>(least_rank);
+    pool_shortlists([] { return u64(0); });
+    sort_shortlist({0, 1, Infinity, false});
+    if (shortlist().count <= Threads) return least_rank;
     // Ties have filled the list. Those that did fit give a closer bound.
-    least_rank = block_max(place_in_shortlist() == count - 1 ? shortlist.ranks[threadIdx.x] : 0);
+    least_rank = shortlist().ranks[count - 1];
   }
 }

@@ -7,17 +7,18 @@
 
 // load_slot starts to copy a slot into shared memory. It is there after the next barrier.
 INLINE void load_slot(const Slot* from) {
-  const u32 word = Threads - 1 - threadIdx.x;
-  if (word < sizeof(Slot) / 8) reinterpret_cast<u64*>(&slot)[word] = reinterpret_cast<const u64*>(from)[word];
+  const u32 vector = thread_from_last();
+  if (vector < sizeof(Slot) / 16) reinterpret_cast<uint4*>(&slot())[vector] = reinterpret_cast<const uint4*>(from)[vector];
 }
 
 // fits_map reports whether a draft row has the columns of the slot's draft_id_map, if there is one.
-INLINE bool fits_map(const Row& row) { return slot.columns.at == nullptr || row.width == slot.mapped_columns; }
+INLINE bool fits_map(const Row& row) { return slot().columns.at == nullptr || row.width == slot().mapped_columns; }
 
-INLINE Node new_node(int token, u32 parent) {
-  Node node = {};
-  node.token = token;
-  node.parent = parent;
+// new_node clears all of a node but its rows, which other warps fill in.
+INLINE Node& new_node(u32 row) {
+  Node& node = node_at(row);
+#pragma unroll
+  for (u32 i = RowMatrices; i < sizeof(Node) / 16; i++) reinterpret_cast<uint4*>(&node)[i] = {0, 0, 0, 0};
   node.weight = 1;
   return node;
 }
@@ -28,33 +29,64 @@ INLINE int narrow_token(i64 id) { return id == int(id) ? int(id) : -2; }
 // parent_row takes a draft's entry of the parents. It returns Dropped unless that is -1 or an earlier draft.
 INLINE u32 parent_row(i64 parent, u32 draft) { return parent >= -1 && parent < draft ? u32(parent + 1) : Dropped; }
 
+// span_children sets each node's first_child and last_child from the threads whose nodes count as children.
+// It begins and ends with a barrier.
+INLINE void span_children(bool is_child, u32 rows) {
+  const u32 row = threadIdx.x;
+  __syncthreads();
+  if (row < rows) {
+    node_at(row).first_child = 0;
+    node_at(row).last_child = 0;
+  }
+  __syncthreads();
+  if (is_child) atomicMax(&node_at(node_at(row).parent).last_child, row);
+  __syncthreads();
+  if (row < rows) node_at(row).first_child = node_at(row).last_child;
+  __syncthreads();
+  if (is_child) atomicMin(&node_at(node_at(row).parent).first_child, row);
+  __syncthreads();
+}
+
+// repeats_sibling follows span_children.
 INLINE bool repeats_sibling(u32 row) {
   const Node& node = node_at(row);
   bool repeats = false;
-  for (u32 other = node.parent + 1; other < row; other++) {
+  ROLLED for (u32 other = node_at(node.parent).first_child; other < row; other++) {
     repeats |= node_at(other).parent == node.parent && node_at(other).token == node.token;
   }
   return repeats;
 }
 
-// next_child returns the first child of a parent that comes after a row, or 0.
-INLINE u32 next_child(u32 parent, u32 after, u32 rows) {
-  ROLLED for (u32 row = after + 1; row < rows; row++) {
-    if (node_at(row).parent == parent) return row;
+// link_children takes the threads whose nodes are kept as children, and drops the other threads' children.
+// It ends without a barrier.
+INLINE void link_children(bool is_child, bool is_kept, u32 rows) {
+  const u32 row = threadIdx.x;
+  if (__syncthreads_or(is_child && !is_kept)) {
+    if (is_child && !is_kept) node_at(row).parent = Dropped;
+    span_children(is_kept, rows);
   }
-  return 0;
+  if (!is_kept) return;
+  const u32 parent = node_at(row).parent;
+  if (row == node_at(parent).last_child) return;
+  u32 sibling = row + 1;
+  while (node_at(sibling).parent != parent) sibling++;
+  node_at(row).sibling = sibling;
 }
 
 // Fault is what is wrong with a draft, whatever its ancestors are. Any fault drops it.
 enum class Fault { None, NotMade, BadParent, BadToken, Repeat };
 
 // Ids from the vocabulary up to padded_width are columns of the rows' padding.
+INLINE Fault fault_of_token(int token, u32 padded_width) {
+  if (u32(token) < slot().vocab) return Fault::None;
+  return token == NoToken || u32(token) < padded_width ? Fault::NotMade : Fault::BadToken;
+}
+
 INLINE Fault fault_of(u32 row, u32 padded_width) {
   const Node& node = node_at(row);
-  if (node.token == NoToken) return Fault::NotMade;
-  if (node.parent == Dropped) return Fault::BadParent;
-  if (u32(node.token) >= slot.vocab) return u32(node.token) < padded_width ? Fault::NotMade : Fault::BadToken;
-  return repeats_sibling(row) ? Fault::Repeat : Fault::None;
+  if (node.parent == Dropped && node.token != NoToken) return Fault::BadParent;
+  const Fault fault = fault_of_token(node.token, padded_width);
+  return fault == Fault::None && repeats_sibling(row) ? Fault::Repeat : fault;
 }
 
 // depth_of returns how many drafts lead to a row, or Dropped if it or one of them has a fault.
@@ -75,62 +107,67 @@ INLINE Code code_of(Fault fault, bool parent_stands, bool reads_q) {
 }
 
 // Tree is what the threads find out together.
-struct Tree {
-  // first_error has the row of the first draft that is wrong in its high half, and the code in its low half.
-  u32 first_error, first_faulty_row;
+struct alignas(16) Tree {
+  // first_error has a row in its high half, and that draft's code in its low half. It is the first that has an error,
+  // or in a chain the first that has any fault.
+  u32 first_error;
   u32 last_row, depth;
 
   INLINE Code code() const { return Code(first_error & 0xffff); }
   INLINE bool is_chain() const { return last_row == depth; }
 };
 
-__shared__ Tree tree;
+SHARED(grown, Tree)
 
-// clear_tree is for one thread, before the barrier that grow_tree follows.
-INLINE void clear_tree() { tree = {0xffff0000 | OK, MaxNodes, 0, 0}; }
+// clear_tree is for one thread, before the barrier that growing follows.
+INLINE void clear_tree() { grown() = {0xffff0000 | OK, 0, 0}; }
 
-// link is for a node that stands.
-INLINE void link(u32 row) {
-  Node& node = node_at(row);
-  const u32 rows = tree.last_row + 1;
-  if (row == 0) {
-    node.finish = slot.finish == NotFinished && slot.length >= slot.max_tokens ? FinishLength : slot.finish;
-  } else {
-    node.sibling = tree.is_chain() ? 0 : next_child(node.parent, row, rows);
-    node.finish = finish_after(node.token, node.depth);
-  }
+INLINE Finish root_finish() {
+  return (slot().finish == NotFinished) & (slot().length >= slot().max_tokens) ? FinishLength : slot().finish;
+}
+
+// settle_node is for a node that stands.
+INLINE void settle_node(Node& node, u32 depth, u32 first_child) {
+  const Finish finish = depth == 0 ? root_finish() : finish_after(node.token, depth);
+  node.depth = depth;
+  node.finish = finish;
   // The drafts that lie past the end of the output are cut off.
-  node.first_child = node.finish == NotFinished ? next_child(row, row, rows) : 0;
+  node.first_child = finish == NotFinished ? first_child : 0;
   node.next_child = node.first_child;
-  node.bans_stops = is_early(node.depth);
+  node.bans_stops = is_early(depth);
 }
 
 // grow_tree takes nodes that have a token and a parent. It drops those that are never taken, and links the others.
-// It ends without a barrier.
-INLINE void grow_tree(u32 rows, u32 padded_width, bool reads_q, bool has_parents) {
+// It ends without a barrier, but every thread has the tree that it returns.
+OUTLINE Tree grow_tree(u32 rows, u32 padded_width, bool reads_q) {
   const u32 row = threadIdx.x;
   const bool is_draft = row > 0 && row < rows;
+  const bool is_child = is_draft && node_at(row).parent != Dropped;
+  span_children(is_child, rows);
   const Fault fault = is_draft ? fault_of(row, padded_width) : Fault::None;
-  if (fault != Fault::None) {
-    node_at(row).is_faulty = true;
-    atomicMin(&tree.first_faulty_row, row);
+  if (fault != Fault::None) node_at(row).is_faulty = true;
+  __syncthreads();
+  const u32 parent_depth = is_draft ? depth_of(node_at(row).parent) : Dropped;
+  const Code code = code_of(fault, parent_depth != Dropped, reads_q);
+  if (code != OK) atomicMin(&grown().first_error, row << 16 | code);
+  const bool stands = fault == Fault::None && parent_depth != Dropped;
+  if (stands) {
+    atomicMax(&grown().last_row, row);
+    atomicMax(&grown().depth, parent_depth + 1);
   }
+  link_children(is_child, stands, rows);
+  if (stands || row == 0) settle_node(node_at(row), row == 0 ? 0 : parent_depth + 1, node_at(row).first_child);
+  return grown();
+}
+
+// grow_chain is grow_tree for drafts that each follow the one before. The first fault ends the chain.
+INLINE Tree grow_chain(u32 rows, u32 padded_width) {
+  const u32 row = threadIdx.x;
+  const Fault fault = row > 0 && row < rows ? fault_of_token(node_at(row).token, padded_width) : Fault::None;
+  if (fault != Fault::None) atomicMin(&grown().first_error, row << 16 | code_of(fault, true, false));
   __syncthreads();
-  bool stands = row == 0;
-  if (is_draft) {
-    const u32 in_chain = row <= tree.first_faulty_row ? row - 1 : Dropped;
-    const u32 parent_depth = has_parents ? depth_of(node_at(row).parent) : in_chain;
-    const Code code = code_of(fault, parent_depth != Dropped, reads_q);
-    if (code != OK) atomicMin(&tree.first_error, row << 16 | code);
-    stands = fault == Fault::None && parent_depth != Dropped;
-    if (stands) {
-      node_at(row).depth = parent_depth + 1;
-      atomicMax(&tree.last_row, row);
-      atomicMax(&tree.depth, parent_depth + 1);
-    }
-  }
-  __syncthreads();
-  if (is_draft && !stands) node_at(row).parent = Dropped;
-  __syncthreads();
-  if (stands) link(row);
+  const u32 first_error = grown().first_error;
+  const u32 last_row = min(first_error >> 16, rows) - 1;
+  if (row <= last_row) settle_node(node_at(row), row, row < last_row ? row + 1 : 0);
+  return {first_error, last_row, last_row};
 }

@@ -2,123 +2,183 @@
 #pragma once
 
 #include "commit.cuh"
+#include "findings.cuh"
 #include "open.cuh"
+#include "report.cuh"
 
-__shared__ Decision decision;
-
-// start_round opens a round, and clears what the last one left.
-OUTLINE void start_round(u32 round) {
-  open_round(verifying, round);
-  if (threadIdx.x == 0) {
-    decision = {};
-    emitted.count = 0;
-    emitted.accepted = 0;
-    emitted.finish = current.node_count > 0 ? node_at(0).finish : NotFinished;
-  }
-  __syncthreads();
-}
-
-// direct is for the first warp. It runs the rule until that asks for something, and opens a window if that is a summary.
-OUTLINE void direct() {
-  if (lane() == 0) decision.decide();
-  __syncwarp();
-  if (decision.request == Request::Summarize) open_window(decision.row, grid.window_rows);
-}
-
-OUTLINE void weigh_residual() {
-  open_draw(decision.row, decision.residual, true);
-  weigh_draw();
-  const u64 total = block_sum(own_tile_weight());
-  if (threadIdx.x != 0) return;
-  decision.answer(total);
-  current.has_open_residual = true;
-}
-
-// run_rule does what the rule asks until it has decided, and the scratch holds the row that is drawn from.
-INLINE void run_rule() {
-  for (;;) {
-    if (warp() == 0) direct();
-    __syncthreads();
-    const Request request = decision.request;
-    if (request != Request::Summarize && request != Request::Weigh && request != Request::Draw) return;
-    if (request == Request::Summarize) {
-      summarize_window();
-      continue;
+// draw_randoms is for all warps but the first. It gives each node its two draws.
+// No rule reads them before its first window has ended.
+INLINE void draw_randoms() {
+  ROLLED for (u32 i = thread_from_last(); i < 2 * current().node_count; i += Threads - 32) {
+    const bool is_for_token = i % 2 == 1;
+    const Purpose purpose = !is_for_token ? ForAcceptance : has_drafts() ? ForToken : ForPlainToken;
+    const u64 bits = random_bits(slot().seed, round_counter(), i / 2, purpose);
+    if (is_for_token) {
+      node_at(i / 2).token_bits = bits;
+    } else {
+      node_at(i / 2).uniform = uniform(bits);
     }
-    if (!has_scratch(decision.row)) summarize_row(decision.row);
-    if (request == Request::Draw) return;
-    weigh_residual();
   }
 }
 
-// last_token returns the token after the drafts that stand, or NoToken. Only the team's first block has it.
-OUTLINE int last_token() {
-  if (decision.request != Request::Draw) return decision.request == Request::Emit ? decision.token : NoToken;
-  const bool weighs = decision.residual.beta == 0 && !node_at(decision.row).p.tiled;
-  if (!weighs && team.rank != 0) return NoToken;
-  if (decision.residual.beta == 0 || !current.has_open_residual) open_draw(decision.row, decision.residual, weighs);
-  if (weighs) weigh_draw();
-  if (team.rank != 0) return NoToken;
-  return draw_token(random_bits(slot.seed, round_counter(), decision.row, has_drafts() ? ForToken : ForPlainToken));
+// NoCrew is the crew of a draw whose tiles none has weighed.
+constexpr u32 NoCrew = ~0u;
+
+// crew_of_draw returns the crew that weighed the tiles of the rule's draw in the last window.
+INLINE u32 crew_of_draw() {
+  const Node& node = node_at(decision().row);
+  const double beta = decision().residual_beta;
+  if (window().is_residual()) {
+    return (window().jobs[0].row == decision().row) & (window().beta == beta) ? window().first_crew : NoCrew;
+  }
+  return (beta == 0) & (node.totalled == Totalled::ByTile) & window().has(node.p_job) ? node.crew : NoCrew;
 }
 
-// emit lists the drafts that lead to the rule's row, and the token after them. It is for one thread.
-INLINE void emit(int token) {
-  const Node& last = node_at(decision.row);
-  emitted.accepted = last.depth;
-  emitted.count = last.depth;
-  emitted.finish = last.finish;
-  emitted.rows[0] = 0;
-  for (u32 row = decision.row; row != 0; row = node_at(row).parent) {
-    emitted.tokens[node_at(row).depth - 1] = node_at(row).token;
-    emitted.rows[node_at(row).depth] = row;
+// Progress is what the team does after a window.
+struct Progress {
+  bool is_done;
+  // If the rule has ended with a draw, this crew makes it.
+  u32 crew_of_draw;
+};
+
+SHARED(progress, Progress)
+
+// consult is for the first warp, after a window. It runs the rule until that asks for something.
+INLINE void consult() {
+  const Request request = decision().request;
+  const u32 jobs = crew().count;
+  if (request == Request::Summarize) {
+    const u32 row = window().jobs[min(lane(), jobs - 1)].row;
+    const u32 next_row = __shfl_down_sync(AllLanes, row, 1);
+    // A row's last job prepares it.
+    if (lane() < jobs && (lane() + 1 == jobs || next_row != row)) prepare(node_at(row));
+    __syncwarp();
+    // The rule would go down the window's rows one by one, for as long as each takes the next.
+    const bool takes_next = lane() + 1 < jobs && next_row != row && node_at(row).taken == next_row;
+    const u32 reached = __shfl_sync(AllLanes, row, leading_lanes(takes_next));
+    if (lane() == 0 && !current().reads_q) decision().row = reached;
   }
-  if (token == NoToken) return;
-  emitted.tokens[emitted.count++] = token;
-  emitted.finish = finish_after(token, emitted.count);
+  __syncwarp();
+  if (lane() != 0) return;
+  if (request != Request::Draw) {
+    if (window().is_residual()) decision().answer(window().total);
+    decide();
+  }
+  const Request next = decision().request;
+  const u32 drawing_crew = next == Request::Draw ? crew_of_draw() : NoCrew;
+  const bool is_done = next == Request::Draw ? drawing_crew != NoCrew : next != Request::Summarize && next != Request::Weigh;
+  progress() = {is_done, drawing_crew};
 }
 
-// decide_round fills in emitted, and returns the round's code. Both count only in the team's first block.
-INLINE Code decide_round() {
-  if (slot.penalizes) index_seen();
-  run_rule();
-  if (decision.request == Request::Fail) return decision.code;
-  int token = last_token();
-  const bool reports = verifying.logprobs.present() && slot.report_mode != NoReport;
-  if (reports) {
-    token = share_with_team(token);
-  } else if (team.rank != 0) {
-    return OK;
+// draw_ahead is for one warp, after a window. It begins the draw that the rule would make from this block's job.
+template <class Rows>
+INLINE void draw_ahead() {
+  if (!has_job() || !current().weighs_drafts) return;
+  const Job job = window().job;
+  const Node& node = node_at(job.row);
+  if (job.task == Task::Q || (job.task == Task::P && node.totalled != Totalled::ByTile)) return;
+  // Target-only draws from what its drafts leave.
+  begin_draw<Rows>(node.token_bits, current().method == Method::TargetOnly ? node.first_child : 0);
+}
+
+// list_jobs is for the first warp. It fills the window with what the rule's request needs.
+template <class Rows>
+INLINE void list_jobs() {
+  const u32 row = decision().row;
+  const bool summarizes = decision().request == Request::Summarize;
+  if (!summarizes) {
+    const bool can_weigh = Rows::can_weigh(node_at(row));
+    __syncwarp();
+    if (can_weigh) {
+      if (lane() == 0) list_residual<Rows>(row, decision().residual_beta);
+      return;
+    }
+    if (lane() == 0) node_at(row).p_job = 0;
+    __syncwarp();
   }
+  list_summaries<Rows>(row, summarizes ? grid().window_jobs : 1);
+}
+
+// run_rule runs windows until the rule has decided, and a crew has weighed the tiles that it draws from.
+template <class Rows>
+INLINE void run_rule() {
+  if (slot().penalizes) index_seen();
+  if (warp() != 0 && current().weighs_drafts) draw_randoms();
+  do {
+    if (warp() == 0) list_jobs<Rows>();
+    __syncthreads();
+    run_window<Rows>();
+    if (warp() == 0) {
+      consult();
+    } else if (warp() == 1) {
+      draw_ahead<Rows>();
+    }
+    __syncthreads();
+  } while (!progress().is_done);
+}
+
+// share_token is an exchange that gives every block the token of the one that has it.
+OUTLINE int share_token(bool has_token, int token) {
+  meet_team(has_token ? u32(token) : 0, false);
+  return int(block_max(threadIdx.x < team_size() ? team_words()[threadIdx.x] : 0));
+}
+
+INLINE Emitted emitted_with(int token) {
+  if (decision().request == Request::Fail) return {decision().code};
   // Only a row that changed while it was read has no token to give.
-  if (token == NoToken && decision.request != Request::Keep) return BadValue;
-  if (threadIdx.x == 0) emit(token);
-  __syncthreads();
-  if (reports) report_tokens();
-  return OK;
+  if (token == NoToken && decision().request != Request::Keep) return {BadValue};
+  const Node& last = node_at(decision().row);
+  const u32 count = last.depth + (token != NoToken);
+  return {OK, token == NoToken ? last.finish : finish_after(token, count), count, last.depth, decision().row, token};
 }
 
-OUTLINE void write_results(Code code) {
-  const VerifyCall& call = verifying;
-  const u32 round = current.index;
-  // The last warps write the tokens, while the first writes the rest.
-  ROLLED for (u32 i = Threads - 1 - threadIdx.x; i < call.tokens.width; i += Threads) {
-    call.tokens.set_integer(round, i, i < emitted.count ? emitted.tokens[i] : NoToken);
-    if (call.path.present()) call.path.cell<int>(round, i) = i < emitted.accepted ? emitted.rows[i + 1] - 1 : -1;
+INLINE void write_results(const VerifyCall& call, u32 round, const Emitted& emitted) {
+  // Each kind of result has a warp of its own.
+  ROLLED for (u32 i = thread_from_last(); i < call.tokens.width; i += Threads) {
+    const u32 row = i < emitted.accepted ? emitted.row_at(i + 1) : 0;
+    call.tokens.set_integer(round, i, row != 0 ? node_at(row).token : i < emitted.count ? emitted.last_token : NoToken);
+    if (call.path.present()) call.path.cell<int>(round, i) = row - 1;
   }
-  if (threadIdx.x == 0) {
+  if (threadIdx.x == 64) {
     call.counts.cell<int>(round) = emitted.count;
     if (call.finish.present()) call.finish.cell<int>(round) = emitted.finish;
   }
-  write_code(call.errors, round, code);
+  write_code(call.grid, call.errors, round, emitted.code);
 }
 
-INLINE void verify_round(u32 round) {
-  if (team.rank == 0 && verifying.logprobs.present()) blank_reports(round);
-  start_round(round);
-  const Code code = current.method == Method::Nothing ? current.code : decide_round();
-  if (team.rank != 0) return;
-  write_results(code);
-  // A round that emits tokens has had a meeting, so the other blocks have long since read the slot.
-  if (emitted.count > 0 && current.stored != nullptr) commit();
+template <class Rows>
+INLINE void verify_round(const VerifyCall& call, u32 round) {
+  // Every rule begins by asking for the root's summaries.
+  if (threadIdx.x == 0) decision() = {};
+  open_round<Rows>(call, round);
+  Emitted emitted = {current().code, current().node_count > 0 ? node_at(0).finish : NotFinished};
+  // The block that has the last token writes the results.
+  bool writes = team_rank() == 0;
+  u32 reported = 0;
+  if (current().method != Method::Nothing) {
+    run_rule<Rows>();
+    const bool reports = call.logprobs.present() && slot().report_mode != NoReport;
+    int token = decision().request == Request::Emit ? decision().token : NoToken;
+    if (decision().request == Request::Draw) {
+      writes = crew().index == progress().crew_of_draw && drawing().is_drawer;
+      if (writes) token = end_draw<Rows>();
+      if (reports) token = share_token(writes, token);
+    }
+    if (!reports && !writes) return;
+    emitted = emitted_with(token);
+    reported = reports ? emitted.count : 0;
+    if (reported > 0) report_tokens<Rows>(emitted);
+  }
+  if (!writes) return;
+  if (call.logprobs.present()) blank_reports_from(reported);
+  write_results(call, round, emitted);
+  // A round that emits tokens has had an exchange, so the other blocks have long since read the slot.
+  if (emitted.count > 0 && current().stored != nullptr) commit(emitted);
+}
+
+template <class Rows>
+INLINE void verify_step(const VerifyCall& call) {
+  join_team(call, verifying());
+  verify_round<Rows>(call, own_round());
+  leave_team(call.grid);
 }

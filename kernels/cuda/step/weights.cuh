@@ -1,21 +1,40 @@
-// The weights of a chunk, and the bins in which they add up to those of tiles.
+// The weights of a chunk, and what a crew is asked to find out about them.
 #pragma once
 
-#include "peaks.cuh"
+#include "chunk.cuh"
 
 // Draw is the weights that a token is taken from: (p − beta · q)₊ of the main and the subtracted law, or p if beta is 0.
 struct Draw {
   Scales p, q;
   float beta;
-  // without is the first of some siblings whose tokens count as weighing 0, or 0. The tiles do not know of that.
-  u32 without;
-  const u16* peaks;
-  u64* tiles;
 };
 
-__shared__ Draw draw;
+SHARED(draw, Draw)
 
-struct Weights {
+// Aim is what a summary is for, beyond the law's cut-off and total.
+enum class Aim : u32 {
+  // No pass will follow.
+  Total,
+  // A pass may follow, so the peaks are kept.
+  Peaks,
+  // The same, but the total may be an estimate.
+  Estimate,
+  // A token is sure to be taken, so the tiles are weighed too.
+  Tiles,
+};
+
+// Findings are what a block has found in a job. A law that has no mass has only its top, and a greedy one only its best.
+struct Findings {
+  float top = 0;
+  float cutoff = 0;
+  // best is the rank of the best token in the block's share.
+  u64 best = 0;
+  // The weights of a crew's blocks add up to the law's total. If that is by tile, each is that of the block's share.
+  u64 weight = 0;
+  Totalled totalled = Totalled::ByTile;
+};
+
+struct alignas(16) Weights {
   u32 of[ChunkTokens];
 
   INLINE u64 sum() const {
@@ -25,46 +44,27 @@ struct Weights {
 };
 
 INLINE Values unrounded_weights(Values values, const Scales& scales) {
-  if (scales.probs) {
-#pragma unroll
-    for (float& value : values.of) value = scales.prob(value);
-  } else {
+  if (!scales.probs) {
 #pragma unroll
     for (float& value : values.of) value = scales.logit(value);
+  } else {
+#pragma unroll
+    for (float& value : values.of) value = scales.prob(value);
   }
   return values;
 }
 
-INLINE Weights weights_of(const Values& values, const Scales& scales) {
-  const Values unrounded = unrounded_weights(values, scales);
+INLINE Weights rounded(const Values& unrounded) {
   Weights weights;
 #pragma unroll
   for (u32 i = 0; i < ChunkTokens; i++) weights.of[i] = __float2uint_rn(unrounded.of[i]);
   return weights;
 }
 
-INLINE Weights residual_weights(const Values& p_values, const Values& q_values) {
-  const Scales p = draw.p;
-  const float beta = draw.beta;
-  const Values q = unrounded_weights(q_values, Scales(draw.q));
-  Weights weights;
-#pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) weights.of[i] = residual_weight(p.logit(p_values.of[i]), q.of[i], beta);
-  return weights;
-}
+// Measure is what a filter adds up from the largest value down: 1 for each token, or its weight.
+struct Measure {
+  Scales scales;
+  bool by_weight;
 
-// least_weighed returns a finite value below which nothing has weight.
-INLINE float least_weighed(const Scales& scales) {
-  if (scales.probs) return fmaxf(scales.top * 0x1p-32f, LeastNormal);
-  return fmaxf(scales.cutoff, weightless_below(scales.top, scales.scale));
-}
-
-// TileBins gives each of the block's tiles several bins, since the threads of a warp often add to the same tile.
-struct TileBins {
-  u32 tiles = (own_chunks.end - own_chunks.begin + TileChunks - 1) / TileChunks;
-  u32 each = tiles <= Threads / 8 ? 8 : tiles <= Threads / 4 ? 4 : 1;
-
-  INLINE void add(u32 chunk, u64 weight) const {
-    if (weight != 0) add_to(bins + (chunk - own_chunks.begin) / TileChunks * each + (lane() & (each - 1)), weight);
-  }
+  INLINE u32 of(float value) const { return by_weight ? __float2uint_rn(scales.logit(value)) : 1; }
 };

@@ -1,139 +1,131 @@
-// The work that a rule asks of its team: the summaries of a window of rows, and the weights of a residual.
+// The work that a rule asks of its team is a window of jobs, one for each crew.
 //
-// A window is the row that the rule needs, and the next few that it may come to. A large team has blocks to spare,
-// and takes all its rows at once. A team of one block takes them one by one, and reads no row after a rejection.
+// A window of summaries has the row that the rule needs, and the rows that follow if first children stand. A large team
+// has blocks to spare, and takes a whole chain at once. A team of one block takes its laws one by one, and reads no row
+// after a rejection. A window may also be the one job of weighing a residual.
 #pragma once
 
 #include "rules.cuh"
-#include "summary.cuh"
+#include "weights.cuh"
 
-struct Job {
-  RowScratch* scratch;
+enum class Task : u16 { P, Q, Residual };
+
+struct alignas(4) Job {
   u16 row;
-  bool is_q;
+  Task task;
 };
 
-__shared__ Job window[2 * MaxWindowRows];
+struct Window {
+  // There is a job for each crew from first_crew on. Those that summarise have the numbers from first_job on.
+  Job jobs[MaxWindowJobs];
+  u32 first_crew, first_job;
+  // These two are this block's.
+  Job job;
+  Aim aim;
+  // The beta and the total of a residual.
+  double beta;
+  u64 total;
 
-INLINE Role role_of_p() { return current.drafting ? Role::Drafter : Role::Target; }
+  INLINE bool has(u32 job) const { return job >= first_job; }
+  INLINE bool is_residual() const { return jobs[0].task == Task::Residual; }
+};
 
-INLINE bool may_be_needed(u32 row, u32 after) {
-  if (row >= current.node_count || node_at(row).has_p) return false;
-  return current.is_chain ? node_at(row).finish == NotFinished : descends_from(row, after);
+SHARED(window, Window)
+
+INLINE Role role_of_p() { return current().drafting ? Role::Drafter : Role::Target; }
+
+INLINE bool has_job() { return crew().index - window().first_crew < crew().count; }
+
+INLINE Aim aim_of(Job job) {
+  const Node& node = node_at(job.row);
+  if (job.task == Task::Q) return Aim::Total;
+  // A rule that has come to a row without children nearly always draws from it.
+  const bool is_at_leaf = (crew().count == 1) & (node.first_child == 0);
+  if (current().drafting | (current().method == Method::Race) | is_at_leaf) return Aim::Tiles;
+  const bool needs_total = node.is_close_call | (current().method != Method::TargetOnly) | (slot().report_mode != NoReport);
+  return needs_total ? Aim::Peaks : Aim::Estimate;
 }
 
-// open_window is for one warp. It lists the jobs for a row and those after it, and forms the crews.
-OUTLINE void open_window(u32 needed_row, u32 most_rows) {
-  u32 rows = 0;
-  u32 jobs = 0;
-  ROLLED for (u32 first = needed_row; first < current.node_count && rows < most_rows; first += 32) {
-    const u32 row = first + lane();
-    const bool is_wanted = row == needed_row || (most_rows > 1 && may_be_needed(row, needed_row));
-    const u32 wanted_lanes = __ballot_sync(AllLanes, is_wanted);
-    const bool takes_p = is_wanted && rows + __popc(wanted_lanes & lanes_below()) < most_rows;
-    const bool takes_q = takes_p && current.reads_q && node_at(row).first_child != 0 && !node_at(row).has_q;
-    const u32 p_lanes = __ballot_sync(AllLanes, takes_p);
-    const u32 q_lanes = __ballot_sync(AllLanes, takes_q);
-    const u32 job = jobs + __popc(p_lanes & lanes_below()) + __popc(q_lanes & lanes_below());
-    if (takes_p) {
-      node_at(row).job = current.jobs + job;
-      window[job] = {job_scratch(current.jobs + job), u16(row), false};
-    }
-    if (takes_q) window[job + 1] = {job_scratch(current.jobs + job + 1), u16(row), true};
-    rows += __popc(p_lanes);
-    jobs += __popc(p_lanes) + __popc(q_lanes);
+// first_descendant returns the row that so many first children lead to, or node_count if there is none.
+OUTLINE u32 first_descendant(u32 row, u32 steps) {
+  ROLLED for (; steps > 0 && row != current().node_count; steps--) {
+    row = node_at(row).first_child != 0 ? node_at(row).first_child : current().node_count;
+  }
+  return row;
+}
+
+// job_after returns a job of the path from a row down. The path has each row's p, and then its q if the method reads that.
+// The job's row is node_count or more if the path is shorter.
+INLINE Job job_after(u32 row, u32 laws) {
+  const u32 steps = laws >> current().reads_q;
+  const u32 reached = current().is_chain ? row + steps : first_descendant(row, steps);
+  return {u16(reached), (laws & current().reads_q) != 0 ? Task::Q : Task::P};
+}
+
+INLINE bool is_needed(Job job) {
+  const Node& node = node_at(min(u32(job.row), current().node_count - 1));
+  return (job.row < current().node_count) & (node.finish == NotFinished) & ((job.task == Task::P) | (node.first_child != 0));
+}
+
+// leading_lanes returns how many lanes hold before the first that does not.
+INLINE u32 leading_lanes(bool holds) {
+  const u32 lanes = __ballot_sync(AllLanes, holds);
+  return __popc(lanes & ~(lanes + 1));
+}
+
+// list_summaries is for the first warp. It fills the window with the jobs from a row down, and forms their crews.
+template <class Rows>
+INLINE void list_summaries(u32 row, u32 most_jobs) {
+  const u32 first_job = current().next_job;
+  const u32 laws_done = node_at(row).p_job != 0;
+  const Job listed = job_after(row, laws_done + min(lane(), most_jobs - 1));
+  const u32 jobs = min(leading_lanes(is_needed(listed)), most_jobs);
+  __syncwarp();
+  if (lane() < jobs) {
+    Node& node = node_at(listed.row);
+    window().jobs[lane()] = listed;
+    (listed.task == Task::Q ? node.q_job : node.p_job) = first_job + lane();
+    if (listed.task == Task::P) node.crew = lane();
   }
   if (lane() != 0) return;
-  current.has_open_residual = false;
-  form_crews(jobs);
+  window().first_crew = 0;
+  window().first_job = first_job;
+  current().next_job = first_job + jobs;
+  form_crews<Rows>(jobs, grid().crew_blocks);
 }
 
-INLINE Aim aim_of(const Job& job) {
-  if (job.is_q) return Aim::Total;
-  if (current.drafting) return Aim::Tiles;
-  if (current.method == Method::Race) return Aim::Winner;
-  // A rule that has come to a row without children draws from it, as a rule.
-  return crews.jobs == 1 && node_at(job.row).first_child == 0 ? Aim::Tiles : Aim::Peaks;
+// list_residual is for one thread. The row's p has been summarised, and its q too unless beta is 0.
+// The crew that staged p may still have its weights. Streaming takes all the blocks that it can get.
+template <class Rows>
+INLINE void list_residual(u32 row, double beta) {
+  window().jobs[0] = {u16(row), Task::Residual};
+  window().first_crew = Rows::Streams ? 0 : node_at(row).crew;
+  window().first_job = current().next_job;
+  window().beta = beta;
+  form_crews<Rows>(1, MaxCrewBlocks);
 }
 
-INLINE bool weighs_drafts() { return current.method != Method::Greedy && (current.method != Method::Race || current.drafting); }
-
-// publish_drafted_values is for the last warps of a block, which have the least else to do.
-INLINE void publish_drafted_values(bool is_q) {
-  const u32 row = Threads - 1 - threadIdx.x;
-  if (row == 0 || row >= current.node_count || node_at(row).parent != main_law.row) return;
-  float2& values = team.first->drafted_values[row];
-  (is_q ? values.y : values.x) = value_of_token(main_law, node_at(row).token);
+OUTLINE void open_draw(u32 row) {
+  const Node& node = node_at(row);
+  draw() = {{node.p.top, slot().target.scale, node.p.cutoff, false}};
+  if (window().beta == 0) return;
+  describe(subtracted_law(), row, Role::Draft);
+  draw().q = scales_of(subtracted_law(), node.q.top, node.q.cutoff);
+  draw().beta = Decision::saturate(window().beta);
 }
 
-// read_window copies what the crews have published into the nodes.
-OUTLINE void read_window() {
-  const u32 row = Threads - 1 - threadIdx.x;
-  if (row > 0 && row < current.node_count && node_at(row).parent != Dropped && weighs_drafts()) {
-    // A row that was never in a window has the job 0, and its children get values that no rule reads.
-    Node& node = node_at(row);
-    if (node_at(node.parent).job >= current.jobs) {
-      const float2 values = __ldcg(&team.first->drafted_values[row]);
-      node.target_value = values.x;
-      node.draft_value = values.y;
-    }
+// open_job is for a whole block that has a job, between two barriers. Its parts each have a warp.
+template <class Rows>
+INLINE void open_job() {
+  const Job job = window().jobs[crew().index - window().first_crew];
+  if (threadIdx.x == 0) {
+    describe(main_law(), job.row, job.task == Task::Q ? Role::Draft : role_of_p());
+    Rows::open_share();
+  } else if (threadIdx.x == 32) {
+    window().job = job;
+    if (Rows::Streams) window().aim = aim_of(job);
+    Rows::open_job(job.task == Task::Q ? node_at(job.row).q_job : node_at(job.row).p_job, job.task == Task::Residual);
+  } else if (threadIdx.x == 64 && job.task == Task::Residual) {
+    open_draw(job.row);
   }
-  ROLLED for (u32 i = warp(); i < crews.jobs; i += Threads / 32) {
-    const Job job = window[i];
-    const Summary summary = read_summary(job.scratch);
-    if (lane() != 0) continue;
-    Node& node = node_at(job.row);
-    (job.is_q ? node.q : node.p) = summary;
-    (job.is_q ? node.has_q : node.has_p) = true;
-  }
-  __syncthreads();
-  // The first warp goes on to the rule, so it needs no other barrier for this.
-  if (warp() != 0) return;
-  ROLLED for (u32 i = lane(); i < crews.jobs; i += 32) {
-    if (!window[i].is_q) prepare(node_at(window[i].row));
-  }
-  if (lane() == 0) current.jobs += crews.jobs;
-  __syncwarp();
-}
-
-// summarize_window follows open_window and a barrier. Until the next barrier, only the first warp may read what it found.
-OUTLINE void summarize_window() {
-  ROLLED for (u32 i = crews.first; i < crews.jobs; i += crews.count) {
-    const Job job = window[i];
-    open_job(job.row, job.is_q ? Role::Draft : role_of_p(), job.scratch, aim_of(job));
-    if (crew.rank == 0 && weighs_drafts()) publish_drafted_values(job.is_q);
-    summarize();
-  }
-  meet(team);
-  read_window();
-}
-
-INLINE void summarize_row(u32 row) {
-  __syncthreads();
-  if (warp() == 0) open_window(row, 1);
-  __syncthreads();
-  summarize_window();
-  __syncthreads();
-}
-
-// has_scratch reports whether the ring still holds what a row's p published.
-INLINE bool has_scratch(u32 row) { return current.jobs - node_at(row).job <= ring_rows(); }
-
-// open_draw opens a row's laws and the draw, for the whole team. If it weighs, the tiles are fresh ones. Else they are
-// those of the row's summary, or with beta above 0 those that were weighed last.
-OUTLINE void open_draw(u32 row, Residual residual, bool weighs) {
-  open_law(row, role_of_p(), team, residual.beta > 0, [&] {
-    if (threadIdx.x != SpareThread) return;
-    const Node& node = node_at(row);
-    RowScratch* scratch = job_scratch(node.job);
-    const float beta = residual.beta > 0 ? Decision::saturate(residual.beta) : 0;
-    current.draws += weighs;
-    u64* tiles = weighs || beta > 0 ? team.first->draw_tiles[current.draws % 2] : scratch->tiles;
-    draw = {node.p.scales, node.q.scales, beta, residual.without_children ? node.first_child : 0u, scratch->peaks(), tiles};
-  });
-}
-
-OUTLINE void weigh_draw() {
-  weigh_draw_tiles();
-  meet(team);
 }

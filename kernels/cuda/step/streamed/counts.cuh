@@ -5,7 +5,8 @@
 // bin of -255, and those within ±2⁻²³ may be rounded. A row for which either matters is left to the other passes.
 #pragma once
 
-#include "chunk.cuh"
+#include "../exchange.cuh"
+#include "../weights.cuh"
 
 constexpr u32 CountBins = 8192;
 constexpr float CountLimit = 255;
@@ -24,20 +25,13 @@ struct Counting {
   int top_key;
 };
 
-__shared__ Counting counting;
-
-// start_counting lies between two barriers.
-INLINE void start_counting() {
-  if (threadIdx.x == 0) counting = {0, key_of(Absent)};
-#pragma unroll
-  for (u32 i = 0; i < WorkBytes / 16; i += Threads) work_area<uint4>()[i + threadIdx.x] = {0, 0, 0, 0};
-}
+SHARED(counting, Counting)
 
 // is_within_limit reports whether every value that has weight lies within ±255.
 INLINE bool is_within_limit(float top, float scale) { return top <= CountLimit && (-CountLimit - top) * scale < LeastExponent; }
 
 INLINE bool can_count(const Law& law) {
-  return law.type == BFloat16 && !law.probs && !law.lenient && !law.sampling.greedy && !is_edited(law) && law.columns == nullptr;
+  return (law.type == BFloat16) & !law.probs & !law.lenient & !is_edited(law) & (law.columns == nullptr);
 }
 
 // Counter adds one thread's values to the bins in the work area.
@@ -73,7 +67,7 @@ struct Counter {
   }
 
   INLINE void finish() const {
-    if (rounding & 0x7fff7fff) atomicOr(&counting.rounded, 1u);
+    if (rounding & 0x7fff7fff) atomicOr(&counting().rounded, 1u);
   }
 };
 
@@ -90,49 +84,45 @@ INLINE float value_in_place(u32 place) {
   return times_subnormal(widen(BFloat16, bits), 0x1p103f);
 }
 
-// pool_counts is a meeting that gives each block of the crew the counts of all. Only binades in use are read.
-OUTLINE void pool_counts() {
-  __syncthreads();
-  if (crew.size == 1) return;
+// pool_counts is an exchange that gives each block of the crew the counts of all. Only binades in use are read.
+// It also does what pool_bests does.
+OUTLINE u64 pool_counts(u64 best) {
+  const Exchange exchange = open_crew_exchange();
+  Mail& own_mail = mail_of(exchange, crew().rank);
   uint4* vectors = work_area<uint4>();
-  u32 note = counting.rounded << BinadesPerWarp;
+  u32 flags = counting().rounded << BinadesPerWarp;
 #pragma unroll
   for (u32 turn = 0; turn < BinadesPerWarp; turn++) {
     const u32 index = own_vector(own_binade(turn));
     const uint4 four = vectors[index];
     if (!__any_sync(AllLanes, four.x | four.y | four.z | four.w)) continue;
-    own_mail().vectors[index] = four;
-    note |= 1 << turn;
+    own_mail.vectors[index] = four;
+    flags |= 1 << turn;
   }
-  if (lane() == 0) own_mail().notes[warp()] = note;
-  meet(crew);
+  if (lane() == 0) own_mail.warp_words[warp()] = flags;
+  best = warp_max(meet_crew(exchange, best));
 
-  note = lane() < crew.size ? u32(__ldcg(&mail_of(lane()).notes[warp()])) : 0;
-  const bool rounded = __any_sync(AllLanes, note >> BinadesPerWarp);
-  if (threadIdx.x == 0) counting.rounded = rounded;
+  flags = lane() < crew().size ? __ldcg(&mail_of(exchange, lane()).warp_words[warp()]) : 0;
+  const bool rounded = __any_sync(AllLanes, flags >> BinadesPerWarp);
+  if (threadIdx.x == 0) counting().rounded = rounded;
   ROLLED for (u32 turn = 0; turn < BinadesPerWarp; turn++) {
-    const u32 senders = __ballot_sync(AllLanes, note >> turn & 1);
+    const u32 senders = __ballot_sync(AllLanes, flags >> turn & 1);
     if (senders == 0) continue;
     const u32 index = own_vector(own_binade(turn));
-    const uint4* first = &mail_of(0).vectors[index];
     uint4 sum = {0, 0, 0, 0};
-#pragma unroll 8
-    for (u32 rank = 0; rank < MaxCrewBlocks; rank++) {
-      const uint4 four = senders >> rank & 1 ? __ldcg(first + rank * (sizeof(BlockScratch) / 16)) : uint4{0, 0, 0, 0};
-      sum = {sum.x + four.x, sum.y + four.y, sum.z + four.z, sum.w + four.w};
+    constexpr u32 AtOnce = 4;
+    ROLLED for (u32 first = 0; first < crew().size; first += AtOnce) {
+#pragma unroll
+      for (u32 rank = first; rank < first + AtOnce; rank++) {
+        const uint4 four = senders >> rank & 1 ? __ldcg(&mail_of(exchange, rank).vectors[index]) : uint4{0, 0, 0, 0};
+        sum = {sum.x + four.x, sum.y + four.y, sum.z + four.z, sum.w + four.w};
+      }
     }
     vectors[index] = sum;
   }
   __syncthreads();
+  return best;
 }
-
-// Measure is what a filter adds up from the largest value down: 1 for each token, or its weight.
-struct Measure {
-  Scales scales;
-  bool by_weight;
-
-  INLINE u32 of(float value) const { return by_weight ? __float2uint_rn(scales.logit(value)) : 1; }
-};
 
 // Masses is a warp's view of 32 · N masses in a row, of which each lane holds N.
 template <u32 N>
@@ -191,10 +181,10 @@ OUTLINE u64 total_of(Measure measure) {
     const uint4 four = work_area<uint4>()[own_vector(binade)];
     const bool in_use = __any_sync(AllLanes, four.x | four.y | four.z | four.w);
     const u64 mass = in_use ? warp_sum(masses_in(binade, measure).own_sum()) : 0;
-    if (lane() == 0) bins[binade] = mass;
+    if (lane() == 0) bins()[binade] = mass;
   }
   __syncthreads();
-  return warp_sum(bins[lane()] + bins[32 + lane()]);
+  return warp_sum(bins()[lane()] + bins()[32 + lane()]);
 }
 
 // Cut is the value at which the running mass exceeds a point, and the mass from that value up.
@@ -205,7 +195,7 @@ struct Cut {
 
 // cut_at follows total_of, and takes a point below that total. Every warp finds the answer for itself.
 OUTLINE Cut cut_at(Measure measure, u64 point) {
-  const auto binades = Masses<2>{bins[2 * lane()], bins[2 * lane() + 1]}.pass(point);
+  const auto binades = Masses<2>{bins()[2 * lane()], bins()[2 * lane() + 1]}.pass(point);
   const auto places = masses_in(binades.count, measure).pass(point - binades.before);
   return {value_in_place(binades.count * BinadeBins + places.count), binades.before + places.through};
 }
@@ -214,15 +204,16 @@ OUTLINE Cut cut_at(Measure measure, u64 point) {
 struct Counts {
   // doubtful is set once a cut-off has fallen among values that may have been rounded.
   bool doubtful = false;
-  Cut nucleus = {Infinity, 0};
+  // nucleus has no mass until top-p has been found.
+  Cut nucleus = {};
 
   // weigh_alike reports whether all the values in each bin have the same weight.
   static INLINE bool weigh_alike(float top, float least_scale) {
-    return is_within_limit(top, least_scale) && (counting.rounded == 0 || CountGrain - top == -CountGrain - top);
+    return is_within_limit(top, least_scale) && (counting().rounded == 0 || CountGrain - top == -CountGrain - top);
   }
 
   INLINE float noted(float cutoff) {
-    doubtful |= counting.rounded != 0 && fabsf(cutoff) <= CountGrain;
+    doubtful |= counting().rounded != 0 && fabsf(cutoff) <= CountGrain;
     return cutoff;
   }
 
@@ -235,7 +226,8 @@ struct Counts {
   }
 
   INLINE u64 total(float top, float cutoff, const Sampling& sampling) {
-    if (noted(cutoff) == nucleus.value && sampling.scale == sampling.filter_scale) return nucleus.mass;
+    const bool is_nucleus = noted(cutoff) == nucleus.value && nucleus.mass != 0;
+    if (is_nucleus && sampling.scale == sampling.filter_scale) return nucleus.mass;
     return total_of({{top, sampling.scale, cutoff, false}, true});
   }
 };

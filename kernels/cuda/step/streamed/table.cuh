@@ -6,14 +6,14 @@
 #pragma once
 
 #include "counts.cuh"
-#include "weights.cuh"
+#include "tile_bins.cuh"
 
 constexpr u32 TableEntries = 4096;
 constexpr u32 LeastTableBits = 0x3b80;  // 2⁻⁸
 static_assert(2 * TableEntries * sizeof(float) == WorkBytes, "the work area holds the tables of p and q");
 
 INLINE bool fits_table(const Law& law, const Scales& scales) {
-  return law.type == BFloat16 && !law.probs && law.columns == nullptr && is_within_limit(scales.top, scales.scale);
+  return (law.type == BFloat16) & !law.probs & (law.columns == nullptr) & is_within_limit(scales.top, scales.scale);
 }
 
 // fill_table is for a whole block, between two barriers. The entries are whole numbers.
@@ -47,18 +47,14 @@ INLINE bool look_up(const float* table, uint4 pairs, Values& weights) {
 // A table pays for itself on so many chunks, if at least half of them have weight.
 constexpr u32 LeastTableChunks = 4 * Threads;
 
-// is_dense is for a whole block. It guesses from a sample of the peaks whether tables would pay.
-INLINE bool is_dense(const Scales& scales, const u16* peaks) {
-  const u32 chunks = own_chunks.end - own_chunks.begin;
-  if (chunks < LeastTableChunks || !fits_table(main_law, scales)) return false;
-  const u32 peak = __ldcg(peaks + own_chunks.begin + chunks / 32 * lane());
-  return __popc(__ballot_sync(AllLanes, peak >= peak_of(flush(least_weighed(scales))))) >= 16;
+INLINE bool may_use_table(const Scales& scales) {
+  return (own_chunks().size() >= LeastTableChunks) & fits_table(main_law(), scales);
 }
 
 // add_chunk is the slow way, for the few chunks that a table cannot serve.
 OUTLINE void add_chunk(u32 chunk, Scales p, bool subtracts) {
-  const Values values = special_values(main_law, chunk);
-  const Weights weights = subtracts ? residual_weights(values, special_values(subtracted_law, chunk)) : weights_of(values, p);
+  const Values values = special_values(main_law(), chunk);
+  const Weights weights = subtracts ? residual_weights(values, special_values(subtracted_law(), chunk)) : weights_of(values, p);
   TileBins().add(chunk, weights.sum());
 }
 
@@ -86,12 +82,13 @@ struct TableRow {
 // add_plain_from_tables adds the weights of some plain chunks. It leaves out those that the tables cannot serve, and
 // returns a bit for each of those, by the turn in which the thread came to it.
 template <bool subtracts>
-OUTLINE u64 add_plain_from_tables(Span chunks, const u16* peaks) {
+OUTLINE u64 add_plain_from_tables(Span chunks) {
+  const u16* peaks = main_peaks();
   const float* p_table = work_area<float>();
-  TableRow p_row(main_law);
-  TableRow q_row(subtracts ? subtracted_law : main_law);
-  const bool reads_peaks = is_edited(main_law) || main_law.lenient;
-  const float beta = subtracts ? draw.beta : 0;
+  TableRow p_row(main_law());
+  TableRow q_row(subtracts ? subtracted_law() : main_law());
+  const bool reads_peaks = is_edited(main_law()) || main_law().lenient;
+  const float beta = subtracts ? draw().beta : 0;
   const TileBins tile_bins;
   u64 left_out = 0;
   u64 turn_bit = 1;
@@ -119,19 +116,19 @@ OUTLINE u64 add_plain_from_tables(Span chunks, const u16* peaks) {
 }
 
 // add_from_tables takes all the chunks, and needs no queue.
-OUTLINE void add_from_tables(Scales p, const u16* peaks, bool subtracts) {
+OUTLINE void add_from_tables(Scales p, bool subtracts) {
   fill_table(work_area<float>(), p);
-  if (subtracts) fill_table(work_area<float>() + TableEntries, draw.q);
+  if (subtracts) fill_table(work_area<float>() + TableEntries, draw().q);
   __syncthreads();
-  const Span plain = within(within(own_chunks, main_law.plain), (subtracts ? subtracted_law : main_law).plain);
+  const Span plain = within(within(own_chunks(), main_law().plain), (subtracts ? subtracted_law() : main_law()).plain);
   constexpr u32 Turns = 64;
   ROLLED for (u32 first = plain.begin; first < plain.end; first += Turns * Threads) {
     const Span chunks = {first, min(first + Turns * Threads, plain.end)};
-    u64 left_out = subtracts ? add_plain_from_tables<true>(chunks, peaks) : add_plain_from_tables<false>(chunks, peaks);
+    u64 left_out = subtracts ? add_plain_from_tables<true>(chunks) : add_plain_from_tables<false>(chunks);
     ROLLED for (; left_out != 0; left_out &= left_out - 1) {
       const u32 turn = __ffsll(left_out) - 1;
       add_chunk(first + turn * Threads + threadIdx.x, p, subtracts);
     }
   }
-  for_each_outside(plain, own_chunks, [&](u32 chunk) { add_chunk(chunk, p, subtracts); });
+  for_each_outside(plain, own_chunks(), [&](u32 chunk) { add_chunk(chunk, p, subtracts); });
 }

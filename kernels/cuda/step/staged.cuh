@@ -1,0 +1,178 @@
+// Staged is how rows are read when a launch has blocks to spare: each block's share fits on the stage. A row is then
+// read once, and every pass over it is a short loop over shared memory.
+#pragma once
+
+#include "draw.cuh"
+#include "filter.cuh"
+
+// own_peaks has each thread's peak, of a set of tokens that no other thread's shares. It follows the nodes.
+INLINE u16* own_peaks() { return reinterpret_cast<u16*>(&node_at(grid().max_drafts + 1)); }
+
+// For own_peaks, a block deals its chunks like cards to so many hands, and posts the peaks of four hands in each note.
+constexpr u32 Hands = 128;
+
+INLINE u64 higher_peaks(u64 a, u64 b) { return u64(__vmaxu2(u32(a >> 32), u32(b >> 32))) << 32 | __vmaxu2(u32(a), u32(b)); }
+
+// While peaks are pooled, the work area has those of the block's threads, and further on the hands that each warp fetched.
+INLINE u64* fetched_hands() { return work_area<u64>() + Threads; }
+
+// fetch_hands is for all warps but the first, in an exchange. Between them they post the block's hands, and fetch all.
+OUTLINE void fetch_hands(Exchange exchange) {
+  constexpr u32 Fetchers = Threads / 32 - 1;
+  const u64* own = work_area<u64>() + lane();
+  if (warp() == 1) {
+    const u64 own_hands = higher_peaks(higher_peaks(own[0], own[32]), higher_peaks(own[64], own[96]));
+    exchange.post(exchange.place(crew().rank, 1 + lane()), own_hands);
+  }
+  u64 hands = 0;
+  ROLLED for (u32 rank = Fetchers - warp(); rank < crew().size; rank += Fetchers) {
+    hands = higher_peaks(hands, exchange.fetch(exchange.place(rank, 1 + lane())));
+  }
+  fetched_hands()[threadIdx.x] = hands;
+}
+
+// deal_hands fills own_peaks, after the exchange. A real vocabulary has most of its likely tokens in the first block,
+// so each warp gets its part of that block's hands.
+INLINE void deal_hands() {
+  constexpr u32 Warps = Threads / 32;
+  const u16* dealt = reinterpret_cast<u16*>(fetched_hands()) + lane() * Warps + warp();
+  u32 peak = 0;
+#pragma unroll
+  for (u32 i = 0; i < Warps * Hands; i += Threads) peak = max(peak, u32(dealt[i]));
+  own_peaks()[threadIdx.x] = peak;
+}
+
+SHARED(warp_tops, int[Threads / 32])
+
+struct StageState {
+  // job is the summary whose weights this block's job leaves on the stage, or 0.
+  u32 job;
+  // has_p is set if this block's job is a residual of the law that the stage has.
+  bool has_p;
+};
+
+SHARED(stage_state, StageState)
+
+// docs/gpu-step.md says what the functions of Staged and Streamed are for.
+struct Staged {
+  static constexpr bool Streams = false;
+
+  static INLINE Values* values() { return reinterpret_cast<Values*>(own_peaks() + Threads); }
+  static INLINE Weights* weights() { return work_area<Weights>(); }
+  static INLINE Span own_chunks() { return chunks_of(crew().tiles); }
+
+  static INLINE void open_share() {}
+
+  static INLINE void open_job(u32 job, bool is_residual) {
+    stage_state() = {is_residual ? 0 : job, is_residual && stage_state().job == job};
+  }
+
+  static INLINE void open_report(const Node*) {}
+
+  // foresee is for a few warps, while the round is still being opened.
+  static INLINE void foresee(const Row& row, u32 thread) {
+    constexpr u32 LineBytes = 128;
+    const u32 shift = element_shift(Type(row.type));
+    const u32 byte = (crew().tiles.begin * TileTokens << shift) + thread * LineBytes;
+    if (byte < min(crew().tiles.end * TileTokens, row.width) << shift) prefetch(row.at + byte);
+  }
+
+  static INLINE bool can_weigh(const Node&) { return true; }
+  static INLINE bool can_report(const Node&) { return false; }
+
+  static INLINE u32 weight_of(const Node& child, const Findings&) {
+    return reinterpret_cast<u32*>(weights())[child.token - crew().tiles.begin * TileTokens];
+  }
+
+  static INLINE Findings summarize(Aim) {
+    const Span chunks = own_chunks();
+    stage_values<Staged>(main_law(), chunks);
+    if (main_law().sampling.greedy) return {0, 0, block_max(best_of_own(chunks))};
+    const bool wants_best = main_law().sampling.top_k != 0 || (main_law().role == Role::Reported && slot().alternatives > 0);
+    const float top = pool_top(top_of_own(chunks), wants_best);
+    if (!has_mass(top, main_law().probs)) return {top};
+    Searched searched = {min_p_cutoff(top, main_law().sampling.floor), false};
+    if (has_search(main_law().sampling)) searched = search_cutoff<Staged>(top);
+    const Scales scales = scales_of(main_law(), top, searched.cutoff);
+    return {top, searched.cutoff, 0, searched.is_listed ? weigh_listed(scales) : weigh_own(scales), Totalled::ByTile};
+  }
+
+  static INLINE u64 weigh_own(Scales scales) { return weigh_stage<Staged>(own_chunks().size(), scales, 0); }
+  static INLINE u64 weigh_draw() { return stage_draw<Staged>(crew().tiles, stage_state().has_p && draw().beta != 0); }
+  static INLINE const Weights* stage_tile(u32 tile) { return weights() + (tile - crew().tiles.begin) * TileChunks; }
+  static INLINE u32 own_peak() { return own_peaks()[threadIdx.x]; }
+
+  static INLINE u64 tile_weight(u32 index) {
+    u64 weight = 0;
+#pragma unroll
+    for (u32 i = 0; i < TileChunks / 32; i++) weight += strip_weights()[index * (TileChunks / 32) + i];
+    return weight;
+  }
+
+  template <class Visit>
+  static INLINE void for_each_value_from(float least, Visit visit) {
+    const Span chunks = own_chunks();
+    __syncthreads();
+    ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) {
+      ROLLED for (u32 places = places_from(Values(values()[i]), least); places != 0; places &= places - 1) {
+        const u32 place = __ffs(places) - 1;
+        visit(flush(values()[i].of[place]), (chunks.begin + i) * ChunkTokens + place);
+      }
+    }
+  }
+
+ private:
+  // weigh_listed is weigh_own for a law whose shortlist has all its weight.
+  static OUTLINE u64 weigh_listed(Scales scales) {
+    const Span chunks = own_chunks();
+    const u32 place = is_listed() ? ranked_token(shortlist().ranks[threadIdx.x]) - chunks.begin * ChunkTokens : ~0u;
+    const u32 weight = place < chunks.size() * ChunkTokens ? Measure{scales, true}.of(listed_value()) : 0;
+    ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) weights()[i] = {};
+    if (warp() == 0) strip_weights()[lane()] = 0;
+    __syncthreads();
+    if (weight != 0) {
+      reinterpret_cast<u32*>(weights())[place] = weight;
+      add_to(strip_weights() + place / StripTokens, weight);
+    }
+    __syncthreads();
+    return warp_sum(strip_weights()[lane()]);
+  }
+
+  static INLINE float top_of_own(Span chunks) {
+    float top = Absent;
+#pragma unroll
+    for (u32 first = 0; first < MaxStagedChunks; first += Threads) {
+      if (first + threadIdx.x < chunks.size()) top = fmaxf(top, largest_of(Values(values()[first + threadIdx.x])));
+    }
+    return top;
+  }
+
+  // best_of_own returns the rank of this thread's best token.
+  static INLINE u64 best_of_own(Span chunks) {
+    u64 best = rank_of(Absent, 0);
+    ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) {
+      const Values own = values()[i];
+      const float largest = largest_of(own);
+      best = max(best, rank_of(largest, (chunks.begin + i) * ChunkTokens + __ffs(places_from(own, largest)) - 1));
+    }
+    return best;
+  }
+
+  // pool_top is an exchange that returns the largest of the crew's values.
+  static INLINE float pool_top(float own_top, bool pools_peaks) {
+    const int warp_top = __reduce_max_sync(AllLanes, key_of(own_top));
+    if (lane() == 0) warp_tops()[warp()] = warp_top;
+    if (pools_peaks) work_area<u16>()[threadIdx.x] = peak_of(own_top);
+    const Exchange exchange = open_crew_exchange();
+    if (warp() == 0) {
+      const int block_top = __reduce_max_sync(AllLanes, warp_tops()[lane() % (Threads / 32)]);
+      fetched_hands()[lane()] = 0;
+      gather_words(exchange, u32(block_top) + 0x80000000u, false);
+    } else if (pools_peaks) {
+      fetch_hands(exchange);
+    }
+    __syncthreads();
+    if (pools_peaks) deal_hands();
+    return value_of(__reduce_max_sync(AllLanes, u32(crew_words()[0][lane()])) - 0x80000000u);
+  }
+};

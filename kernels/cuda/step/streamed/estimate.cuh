@@ -1,0 +1,48 @@
+// An estimate of a law's total, which a scan makes on its way. It costs less than counting, and works for any type.
+//
+// Target-only needs a row's total only to compare a draft's share of it with a random number. An estimate with a known
+// bound settles that, but for about one draft in 3,000. That row is summarised again, so no token depends on an estimate.
+//
+// The estimate and the true total both stray from the sum of the exact powers of two:
+//   - Each true weight is rounded to a whole number, which is at most a half for each token.
+//   - An exponent of up to 33 is rounded twice on either side: 6e-6 in all. The polynomial and rough_exp2 add 5e-7.
+//   - A thread adds up at most 256 numbers in a row: 2e-5. It rescales its sum at most 128 times: 4e-5.
+//   - Each thread's part is cut to a whole number: at most 2¹⁴ in a crew, or 2e-5 of the least total.
+// The relative errors come to under 9e-5, and estimate_slack allows 1.2e-4.
+#pragma once
+
+#include "../weights.cuh"
+
+// An exponent, which is a value times the scale, must stay below this for the bound to hold.
+constexpr float MaxEstimatedExponent = 0x1p20f;
+
+// can_estimate leaves out scales at which a true weight would overflow or be flushed on its way.
+INLINE bool can_estimate(const Law& law) {
+  const float scale = law.sampling.scale;
+  return !has_filter(law.sampling) & !is_edited(law) & (scale >= 0x1p-20f) & (scale <= 0x1p20f);
+}
+
+INLINE bool estimate_holds(float top, float scale) { return fabsf(top * scale) <= MaxEstimatedExponent; }
+
+// Estimate is one thread's sum of 2^(value · scale − reference).
+struct Estimate {
+  float reference = -2 * MaxEstimatedExponent;
+  float sum = 0;
+
+  // raise takes a value that no value to be added exceeds.
+  INLINE void raise(float top, float scale) {
+    const float raised = fmaxf(top * scale, reference);
+    sum *= rough_exp2(reference - raised);
+    reference = raised;
+  }
+
+  INLINE void add(Values values, float scale) {
+    float* v = values.of;
+#pragma unroll
+    for (u32 i = 0; i < ChunkTokens; i++) v[i] = rough_exp2(__fmaf_rn(v[i], scale, -reference));
+    sum += ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
+  }
+
+  // weight takes the law's top, for which the estimate holds.
+  INLINE u64 weight(float top, float scale) const { return u64(sum * rough_exp2(__fmaf_rn(-top, scale, reference)) * 0x1p30f); }
+};

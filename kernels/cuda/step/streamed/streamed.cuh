@@ -1,0 +1,161 @@
+// Streamed is how rows are read when a block's share is too large for the stage. A scan reads it all at the speed of
+// memory, and later passes read again only the chunks that matter. Just the tile that a token is taken from is staged.
+#pragma once
+
+#include "../draw.cuh"
+#include "../filter.cuh"
+#include "scan.cuh"
+#include "tiles.cuh"
+
+// best_token returns the rank of the best token in the block's share, in the first warp.
+OUTLINE u64 best_token() {
+  const u64 rank = scan(nullptr, Tally::Nothing).best;
+  const float top = ranked_value(rank);
+  if (warp() != 0 || !has_mass(top, false)) return rank;
+  const u32 first_token = ranked_token(rank) * ChunkTokens;
+  const u32 places = __ballot_sync(AllLanes, value_of_token(first_token + lane() % ChunkTokens) == top);
+  // A row that no longer holds the value is invalid.
+  return places == 0 ? rank_of(Infinity, 0) : rank_of(top, first_token + __ffs(places) - 1);
+}
+
+// pool_bests is an exchange that returns the best of a rank from each block, and shows each block the others' peaks.
+OUTLINE u64 pool_bests(u64 best) { return warp_max(meet_crew(open_crew_exchange(), best)); }
+
+// pool_top returns the law's top. The crew pools its counts too, if it has made any.
+INLINE float pool_top(u64 own_best, Tally tally) {
+  if (crew().size == 1) return ranked_value(own_best);
+  return ranked_value(tally == Tally::Counts ? pool_counts(own_best) : pool_bests(own_best));
+}
+
+// estimated_weight returns that of the block's share.
+INLINE u64 estimated_weight(const Estimate& estimate, float top) {
+  const Scales scales = scales_of(main_law(), top, Absent);
+  return block_sum(estimate.weight(top, scales.scale) + (has_edge() ? weigh_edges(scales) : 0));
+}
+
+// Filtered is a law's cut-off, and its total if that is known without weighing its tiles. Else the total is 0.
+struct Filtered {
+  float cutoff;
+  u64 total;
+};
+
+OUTLINE Filtered search_counts(float top) {
+  Counts counts;
+  const float cutoff = cutoff_of(main_law().sampling, top, counts);
+  const u64 total = counts.total(top, cutoff, main_law().sampling);
+  return {cutoff, counts.doubtful ? 0 : total};
+}
+
+// filter_by_counts gives the total 0 if the counts cannot tell.
+INLINE Filtered filter_by_counts(float top) {
+  const Sampling& sampling = main_law().sampling;
+  if (!Counts::weigh_alike(top, least_scale(sampling))) return {};
+  return has_filter(sampling) ? search_counts(top) : Filtered{Absent, total_of({{top, sampling.scale, Absent, false}, true})};
+}
+
+// A large crew reads the counts of many blocks, and its passes are short. So it tallies only to search.
+INLINE Tally tally_for(Aim aim) {
+  const Law& law = main_law();
+  const bool wants_total = (crew().size <= grid().counting_blocks) & (aim != Aim::Tiles);
+  if (wants_total & (aim == Aim::Estimate) & can_estimate(law)) return Tally::Estimate;
+  return can_count(law) & (wants_total | has_search(law.sampling)) ? Tally::Counts : Tally::Nothing;
+}
+
+// docs/gpu-step.md says what the functions of Staged and Streamed are for.
+struct Streamed {
+  static constexpr bool Streams = true;
+
+  static INLINE Values* values() { return work_area<Values>(); }
+  static INLINE Weights* weights() { return work_area<Weights>() + TileChunks; }
+
+  static INLINE void open_share() {
+    const u32 chunks = chunks_in(main_law().width);
+    const Span share = chunks_of(crew().tiles);
+    own_chunks() = {min(share.begin, chunks), min(share.end, chunks)};
+    counting() = {0, key_of(Absent)};
+  }
+
+  static INLINE void open_job(u32 job, bool) { main_peaks() = peak_row(job - quotient(job, ring_rows()) * ring_rows()); }
+
+  static INLINE void open_report(const Node* summarized) {
+    if (summarized != nullptr) {
+      open_job(summarized->p_job, false);
+    } else {
+      main_peaks() = peak_row(ring_rows() + team_rank() - crew().rank);
+    }
+  }
+
+  static INLINE bool can_weigh(const Node& node) { return current().next_job - node.p_job <= ring_rows(); }
+  static INLINE bool can_report(const Node& node) { return can_weigh(node); }
+
+  static INLINE u32 weight_of(const Node& child, const Findings& findings) {
+    return scales_of(main_law(), findings.top, findings.cutoff).weight(child.value);
+  }
+
+  static INLINE Findings summarize(Aim aim) {
+    if (main_law().sampling.greedy) return {0, 0, best_token()};
+    float top;
+    Filtered filtered = {};
+    // If the tally cannot tell, the other passes need the peaks. That may take a second scan.
+    for (Tally tally = tally_for(aim);; tally = Tally::Nothing) {
+      const bool keeps_peaks = tally != Tally::Counts || aim != Aim::Total;
+      const Scanned scanned = scan(keeps_peaks ? main_peaks() : nullptr, tally);
+      top = pool_top(scanned.best, tally);
+      if (!has_mass(top, main_law().probs)) return {top};
+      if (tally == Tally::Estimate && estimate_holds(top, main_law().sampling.scale)) {
+        return {top, Absent, 0, estimated_weight(scanned.estimate, top), Totalled::Roughly};
+      }
+      if (tally == Tally::Counts) filtered = filter_by_counts(top);
+      if (filtered.total != 0 || keeps_peaks) break;
+      __syncthreads();
+    }
+    // A large crew weighs its tiles in less time than a later draw from this row would take to ask for that.
+    const bool is_large_crew = crew().size > grid().counting_blocks;
+    const bool wants_tiles = (aim == Aim::Tiles) | ((aim != Aim::Total) & !current().reads_q & is_large_crew);
+    if (filtered.total == 0) filtered = filter_by_passes(top);
+    if (filtered.total != 0 && !wants_tiles) {
+      return {top, filtered.cutoff, 0, crew().rank == 0 ? filtered.total : 0, Totalled::AsAWhole};
+    }
+    const Scales scales = scales_of(main_law(), top, filtered.cutoff);
+    if (threadIdx.x == 0) draw() = {scales};
+    return {top, filtered.cutoff, 0, weigh_tiles(scales), Totalled::ByTile};
+  }
+
+  static INLINE Filtered filter_by_passes(float top) {
+    if (!has_search(main_law().sampling)) return {min_p_cutoff(top, main_law().sampling.floor)};
+    const Searched searched = search_cutoff<Streamed>(top);
+    return {searched.cutoff, searched.is_listed ? listed_weight(scales_of(main_law(), top, searched.cutoff)) : 0};
+  }
+
+  static INLINE u64 weigh_own(Scales scales) { return weigh_tiles(scales); }
+  static INLINE u64 weigh_draw() { return draw().beta == 0 ? weigh_tiles(draw().p) : weigh_residual_tiles(); }
+  static INLINE u64 tile_weight(u32 index) { return bins()[index]; }
+  static INLINE u32 own_peak() { return highest_own_peak(); }
+
+  static INLINE const Weights* stage_tile(u32 tile) {
+    stage_draw<Streamed>({tile, tile + 1}, false);
+    return weights();
+  }
+
+  // Each lane first stands for a run of tiles, and then for one of that run.
+  static INLINE Descent descend_to_tile(Descent descent) {
+    const u32 run = (crew().tiles.size() + 31) / 32;
+    u64 weight = 0;
+    ROLLED for (u32 i = 0; i < run; i++) weight += tile_weight(lane() * run + i);
+    descent = descend(descent, weight, run * TileTokens);
+    const u32 first = descent.tokens.begin / TileTokens - crew().tiles.begin;
+    return run == 1 ? descent : descend(descent, lane() < run ? tile_weight(first + lane()) : 0, TileTokens);
+  }
+
+  template <class Visit>
+  static INLINE void for_each_value_from(float least, Visit visit) {
+    const Reader reader(main_law());
+    __syncthreads();
+    for_each_chunk_from(least, false, false, [&](u32 chunk, bool special) {
+      const Values values = values_of(main_law(), reader, chunk, special);
+      ROLLED for (u32 places = places_from(values, least); places != 0; places &= places - 1) {
+        visit(flush(values.at(places & -places)), chunk * ChunkTokens + __ffs(places) - 1);
+      }
+    });
+  }
+};
