@@ -6,12 +6,11 @@ The target has the shape of Qwen3-8B, and its weights are made up. Its layers co
 nothing, so its logits depend on the last token alone. The drafter has one layer, and the target's head plus noise. At
 temperature 1 their laws overlap by about 0.73, as those of SmolLM2's 360M and 135M do.
 
-A cell has the median time of a step, and the tokens a round. The three engines share the card, and
-take turns. They need about 75 GB.
+A cell has the median time of a step, and the tokens a round. The three engines share the card, on which they need about
+75 GB. The host's speed drifts by more than they differ, so they also share a core, and take turns of a few steps.
 """
 
 import argparse
-import itertools
 import json
 import multiprocessing
 import os
@@ -42,17 +41,21 @@ ENGINES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
 }
 REQUESTS = (64, 1)
 TOKENS = 150
-# Each figure is over so many batches, for which the engines take turns.
+# So many batches settle the time of a step. They leave the tokens a round with a standard error of about 0.5%.
 BATCHES = 3
+# The first steps of a turn are not timed, since the host has yet to get ahead of the card.
+TURN_STEPS, UNTIMED_STEPS = 12, 2
 
 _engine: Any = None
 
 
-class Batch(NamedTuple):
-    """The steps of one batch in which every request was decoding."""
+class Turn(NamedTuple):
+    """The steps of a turn in which every request was decoding."""
 
-    step_seconds: list[float]
+    timed_seconds: list[float]
+    steps: int
     tokens: int
+    is_last: bool
 
 
 def save_config(folder: Path, layers: int) -> str:
@@ -105,10 +108,13 @@ def start(target: str, arguments: dict[str, Any]) -> None:
     _engine = LLM(target, **arguments).llm_engine
     for preset in PRESETS:
         for requests in REQUESTS:
-            decode(preset, requests, batch=0, tokens=12)
+            add_batch(preset, requests, batch=0, tokens=12)
+            while not take_turn(requests).is_last:
+                pass
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
-def decode(preset: str, requests: int, batch: int, tokens: int = TOKENS) -> Batch:
+def add_batch(preset: str, requests: int, batch: int, tokens: int = TOKENS) -> None:
     from vllm import SamplingParams
     from vllm.sampling_params import RequestOutputKind
 
@@ -116,16 +122,43 @@ def decode(preset: str, requests: int, batch: int, tokens: int = TOKENS) -> Batc
     for request in range(batch * requests, (batch + 1) * requests):
         prompt = {"prompt_token_ids": list(range(16 * request, 16 * (request + 1)))}
         _engine.add_request(str(request), prompt, SamplingParams(output_kind=RequestOutputKind.FINAL_ONLY, **settings))
+
+
+def take_turn(requests: int) -> Turn:
     running = _engine.engine_core.engine_core.scheduler.requests
-    marks = []
-    while _engine.has_unfinished_requests():
-        if any(result.outputs[0].finish_reason != "length" for result in _engine.step()):
+    timed_seconds = []
+    steps = tokens = 0
+    for step in range(TURN_STEPS):
+        if not _engine.has_unfinished_requests():
+            break
+        before = [request.num_output_tokens for request in running.values()]
+        began = time.perf_counter()
+        results = _engine.step()
+        seconds = time.perf_counter() - began
+        if any(result.outputs[0].finish_reason != "length" for result in results):
             raise RuntimeError("a request ended early")
-        lengths = [request.num_output_tokens for request in running.values()]
-        if len(lengths) == requests and min(lengths) > 0:
-            marks.append((time.perf_counter(), sum(lengths)))
-    steps = [(after[0] - before[0], after[1] - before[1]) for before, after in itertools.pairwise(marks)]
-    return Batch([seconds for seconds, emitted in steps if emitted], sum(emitted for _, emitted in steps))
+        emitted = sum(request.num_output_tokens for request in running.values()) - sum(before)
+        if len(running) == requests and min(before) > 0 and emitted > 0:
+            steps += 1
+            tokens += emitted
+            if step >= UNTIMED_STEPS:
+                timed_seconds.append(seconds)
+    return Turn(timed_seconds, steps, tokens, is_last=not _engine.has_unfinished_requests())
+
+
+def decode(
+    processes: dict[str, ProcessPoolExecutor], preset: str, requests: int, batches: int
+) -> dict[str, list[Turn]]:
+    turns: dict[str, list[Turn]] = {name: [] for name in processes}
+    for batch in range(batches):
+        for process in processes.values():
+            process.submit(add_batch, preset, requests, batch).result()
+        busy = list(processes)
+        while busy:
+            for name in busy:
+                turns[name].append(processes[name].submit(take_turn, requests).result())
+            busy = [name for name in busy if not turns[name][-1].is_last]
+    return turns
 
 
 def engine_arguments(name: str, drafter: str, extra: dict[str, Any]) -> dict[str, Any]:
@@ -144,20 +177,18 @@ def engine_arguments(name: str, drafter: str, extra: dict[str, Any]) -> dict[str
     return arguments | own | extra | {"speculative_config": speculation}
 
 
-def compare(processes: dict[str, ProcessPoolExecutor], preset: str) -> None:
+def compare(processes: dict[str, ProcessPoolExecutor], preset: str, batches: int) -> None:
     """Print a row for each number of requests. Tokens a round do not depend on it, so the largest batch gives them."""
     tokens_a_round: dict[str, float] = {}
     for requests in REQUESTS:
-        batches: dict[str, list[Batch]] = {name: [] for name in ENGINES}
-        for batch, name in itertools.product(range(BATCHES if requests > 1 else 1), ENGINES):
-            batches[name].append(processes[name].submit(decode, preset, requests, batch).result())
         cells = [preset, str(requests)]
         rates = {}
-        for name, done in batches.items():
-            steps = [seconds for batch in done for seconds in batch.step_seconds]
-            tokens_a_round.setdefault(name, sum(batch.tokens for batch in done) / len(steps) / requests)
-            rates[name] = requests * tokens_a_round[name] / statistics.median(steps)
-            cells.append(f"{1000 * statistics.median(steps):.2f} ms, {tokens_a_round[name]:.2f}")
+        for name, turns in decode(processes, preset, requests, batches if requests > 1 else BATCHES).items():
+            rounds = requests * sum(turn.steps for turn in turns)
+            tokens_a_round.setdefault(name, sum(turn.tokens for turn in turns) / rounds)
+            step_seconds = statistics.median(seconds for turn in turns for seconds in turn.timed_seconds)
+            rates[name] = requests * tokens_a_round[name] / step_seconds
+            cells.append(f"{1000 * step_seconds:.2f} ms, {tokens_a_round[name]:.2f}")
         cells.append(f"{rates['draftgate']:,.0f}")
         cells += [f"{rates['draftgate'] / rates[name]:.3f}" for name in ("default", "best options")]
         print(f"| {' | '.join(cells)} |", flush=True)
@@ -166,7 +197,10 @@ def compare(processes: dict[str, ProcessPoolExecutor], preset: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--engine-arguments", type=json.loads, default={}, help="more arguments of LLM, as JSON")
-    extra = parser.parse_args().engine_arguments
+    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
+    parser.add_argument("--batches", type=int, default=BATCHES, help="how many batches the tokens a round are over")
+    options = parser.parse_args()
+    extra = options.engine_arguments
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     processes = {name: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for name in ENGINES}
     with tempfile.TemporaryDirectory() as folder:
@@ -181,8 +215,8 @@ def main() -> None:
                 child.kill()
             raise
     print(f"| Preset | Requests | {' | '.join(ENGINES)} | draftgate, tokens a second | ÷ default | ÷ best options |")
-    for preset in PRESETS:
-        compare(processes, preset)
+    for preset in options.presets:
+        compare(processes, preset, options.batches)
 
 
 if __name__ == "__main__":
