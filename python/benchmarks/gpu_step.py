@@ -1,7 +1,8 @@
 """Time draftgate.Sampler beside vLLM's kernels, on one card and the same tensors, both as CUDA graphs.
 
 Times are µs. "Waited" runs from a graph's launch until the host has seen its end, and is what the aims refer to.
-"Queued" is the card's own time for a step when the host is ahead of it.
+"Queued" is the time between steps that were all launched ahead. It says little for a lone request, where it can exceed
+the waited time.
 """
 
 import argparse
@@ -115,6 +116,8 @@ def time_presets(options: argparse.Namespace) -> None:
         shape = Preset({}, (0, 0, 0), drafts, steepness, dtype)
         return from_file(ROUNDS, shape, options.rows) if options.rows else synthetic(ROUNDS, shape)
 
+    (floor,) = time_together(Graphs([torch.ones(1).abs_]))
+    print(f"\nNo step can beat a graph whose one kernel touches one number. Waited for, that takes {floor.waited:.1f}.")
     print(f"\nThe presets, on {options.rows or 'synthetic rows'}\n{HEADING}")
     for name in options.presets:
         preset = PRESETS[name]

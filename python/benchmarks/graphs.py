@@ -17,7 +17,7 @@ class Timing(NamedTuple):
     waited: float
     """The median µs from a graph's launch until the host has seen its end."""
     queued: float
-    """The mean µs that the card spends on a step when the host is ahead of it, as in an engine."""
+    """The mean µs between steps that were all launched ahead, as in an engine."""
     tokens_per_round: float
 
 
