@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"math"
 	"sort"
-	"unsafe"
 
+	"github.com/draftgate/draftgate/device/internal/staging"
 	"github.com/draftgate/draftgate/internal/plan"
 	"github.com/draftgate/draftgate/internal/step"
 	"github.com/draftgate/draftgate/kernels"
@@ -66,7 +66,7 @@ func (p *slotPacker) pack(record *slotRecord, request *kernels.Request, settings
 	if record.penalizes {
 		seen := seenWithin(&request.History, vocab)
 		record.seen.count = uint32(len(seen))
-		p.unplaced = append(p.unplaced, unplacedList{&record.seen.addr, bytesOf(seen)})
+		p.unplaced = append(p.unplaced, unplacedList{&record.seen.addr, staging.Bytes(seen)})
 	}
 	return p.unplaced
 }
@@ -126,7 +126,7 @@ func (p *slotPacker) packWords(record *slotRecord, words [][]int32, tail []int32
 		}
 	}
 	addList(p, &record.words, p.words)
-	p.unplaced = append(p.unplaced, unplacedList{&record.prefixes, bytesOf(p.prefixes)})
+	p.unplaced = append(p.unplaced, unplacedList{&record.prefixes, staging.Bytes(p.prefixes)})
 	for back := range record.recent {
 		record.recent[back] = kernels.Padding
 		if back < len(tail) {
@@ -148,11 +148,6 @@ func seenWithin(history *kernels.History, vocab int) []kernels.TokenCount {
 func addList[T any](p *slotPacker, list *slotList, entries []T) {
 	if len(entries) > 0 {
 		list.count = uint32(len(entries))
-		p.unplaced = append(p.unplaced, unplacedList{&list.addr, bytesOf(entries)})
+		p.unplaced = append(p.unplaced, unplacedList{&list.addr, staging.Bytes(entries)})
 	}
-}
-
-func bytesOf[T any](entries []T) []byte {
-	data := unsafe.SliceData(entries)
-	return unsafe.Slice((*byte)(unsafe.Pointer(data)), len(entries)*int(unsafe.Sizeof(*data)))
 }

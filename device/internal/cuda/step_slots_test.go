@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/draftgate/draftgate/device/internal/staging"
 	"github.com/draftgate/draftgate/internal/cudatest"
 	"github.com/draftgate/draftgate/internal/step"
 	"github.com/draftgate/draftgate/kernels"
@@ -36,7 +37,7 @@ func newSlotsRig(t *testing.T) *slotsRig {
 	zero := func() step.Array { return array(step.Int32, make([]byte, 4)) }
 	return &slotsRig{slots: opened.(*slots), t: t, stream: step.Stream(g.transfers), call: step.Verify{
 		Slots: zero(), DraftCounts: zero(), Drafts: zero(), Tokens: zero(), Counts: zero(), Errors: zero(),
-		Logits: array(step.Float32, bytesOf([]float32{0, 1, 2, 3})),
+		Logits: array(step.Float32, staging.Bytes([]float32{0, 1, 2, 3})),
 	}}
 }
 
@@ -47,7 +48,7 @@ func (r *slotsRig) driverCall(name string, args ...uintptr) {
 
 func (r *slotsRig) token() int32 {
 	var token [1]int32
-	require.NoError(r.t, r.gpu.Read(bytesOf(token[:]), r.call.Tokens.Addr))
+	require.NoError(r.t, r.gpu.Read(staging.Bytes(token[:]), r.call.Tokens.Addr))
 	return token[0]
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/draftgate/draftgate/device/internal/staging"
 	"github.com/draftgate/draftgate/internal/plan"
 	"github.com/draftgate/draftgate/internal/step"
 	"github.com/draftgate/draftgate/kernels"
@@ -66,7 +67,7 @@ func (s *slots) start(slot int, request *kernels.Request, settings *plan.Setting
 	if err := s.uploader.upload(memory.lists, s.joined, stream); err != nil {
 		return err
 	}
-	return s.uploader.upload(s.recordAddr(slot), bytesOf(s.record[:]), stream)
+	return s.uploader.upload(s.recordAddr(slot), staging.Bytes(s.record[:]), stream)
 }
 
 // refuseCapture keeps the copies out of a graph, whose replays would read pages that have since been used again.
@@ -145,7 +146,7 @@ func (s *slots) findIDMap(ids []int32, stream uintptr) (*sharedIDMap, error) {
 		columns[token] = int32(column)
 	}
 	if idMap == nil {
-		addr, err := s.allocate(len(bytesOf(columns)))
+		addr, err := s.allocate(len(staging.Bytes(columns)))
 		if err != nil {
 			return nil, err
 		}
@@ -153,7 +154,7 @@ func (s *slots) findIDMap(ids []int32, stream uintptr) (*sharedIDMap, error) {
 		s.idMaps = append(s.idMaps, idMap)
 	}
 	idMap.ids = nil
-	if err := s.uploader.upload(idMap.columns, bytesOf(columns), stream); err != nil {
+	if err := s.uploader.upload(idMap.columns, staging.Bytes(columns), stream); err != nil {
 		return nil, err
 	}
 	idMap.ids = slices.Clone(ids)

@@ -12,8 +12,6 @@ import (
 type wholeDrafting struct {
 	plan plan.Draft
 	call draftCall
-	// logitType is that of the last row.
-	logitType kernels.DType
 
 	// These have an entry for each input of the launch. Indices holds their places in the call.
 	indices       []int
@@ -80,7 +78,8 @@ func (w *wholeRunner) fillDrafts(inputs []kernels.DraftInput, next int) (stopped
 		mostVocab = max(mostVocab, vocab)
 		w.addSlot(input.Request, &d.plan.Settings, vocab)
 		d.indices = append(d.indices, next)
-		w.locate(&extend(&d.logits, 1)[0], &input.Logits, d.plan.Vocab, &d.logitType)
+		dtype := input.Logits.Type()
+		w.locate(&extend(&d.logits, 1)[0], &input.Logits, d.plan.Vocab, &dtype)
 		d.earlierCounts = append(d.earlierCounts, int32(len(input.Earlier)))
 	}
 	return next, mostVocab
