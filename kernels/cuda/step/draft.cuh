@@ -83,7 +83,7 @@ INLINE NewDraft open_drafting(const DraftCall& call, u32 round) {
   const bool has_slot = u32(slot_number) < call.grid.slot_count;
   const bool has_parents = call.parents.present();
   const bool is_in_array = earlier <= call.earlier.width;
-  const bool is_in_limit = earlier < (has_parents ? call.grid.max_drafts : min(call.grid.max_drafts, MaxChainDrafts));
+  const bool is_in_limit = earlier < call.grid.draft_limit(has_parents);
   if (has_slot && is_in_array && is_in_limit && threadIdx.x <= earlier + 1) read_earlier(call, round, threadIdx.x, earlier);
   if (has_slot) load_slot(call.grid.slots + slot_number);
   __syncthreads();

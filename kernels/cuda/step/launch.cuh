@@ -162,6 +162,9 @@ struct Grid {
   u32 window_jobs, crew_blocks;
   // counting_blocks is the largest crew that counts bfloat16 values just to total them.
   u32 counting_blocks;
+
+  // draft_limit is the most drafts that a round may have. Without parents they form a chain.
+  INLINE u32 draft_limit(bool has_parents) const { return has_parents ? max_drafts : min(max_drafts, MaxChainDrafts); }
 };
 
 // Arrays that are read alike lie together, so that several warps can read one each with the same code.

@@ -62,7 +62,7 @@ INLINE bool holds(const Array& array, i64 first, int count) {
 // The host has checked that the mask has the rows of the logits, and the parents those of the drafts.
 // Each check is made whatever the others say, which is quicker than branching.
 INLINE Code check_place(const VerifyCall& call, const Place& place) {
-  const u32 max_drafts = call.parents.present() ? call.grid.max_drafts : min(call.grid.max_drafts, MaxChainDrafts);
+  const u32 max_drafts = call.grid.draft_limit(call.parents.present());
   const bool fits_slot = (call.draft_row_layout != BySlot) | (u32(place.drafts) <= call.draft_rows_per_slot);
   const bool fits_matrix = holds(call.matrices[DraftRows], place.first_draft_row, place.drafts);
   const bool holds_draft_rows = !place.has_draft_rows | (fits_slot & fits_matrix);

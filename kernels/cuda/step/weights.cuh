@@ -61,6 +61,8 @@ INLINE Weights rounded(const Values& unrounded) {
   return weights;
 }
 
+INLINE Weights weights_of(const Values& values, const Scales& scales) { return rounded(unrounded_weights(values, scales)); }
+
 // Measure is what a filter adds up from the largest value down: 1 for each token, or its weight.
 struct Measure {
   Scales scales;

@@ -229,7 +229,7 @@ OUTLINE u64 settle_plain(u64 best, u16* peaks) {
 OUTLINE u64 weigh_edges(Scales scales) {
   u64 weight = 0;
   for_each_outside(own_plain_chunks(), own_chunks(), [&](u32 chunk) {
-    weight += rounded(unrounded_weights(special_values(main_law(), chunk), scales)).sum();
+    weight += weights_of(special_values(main_law(), chunk), scales).sum();
   });
   return weight;
 }

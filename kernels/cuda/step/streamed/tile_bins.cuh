@@ -3,8 +3,6 @@
 
 #include "peaks.cuh"
 
-INLINE Weights weights_of(const Values& values, const Scales& scales) { return rounded(unrounded_weights(values, scales)); }
-
 INLINE Weights residual_weights(const Values& p_values, const Values& q_values) {
   const Scales p = draw().p;
   const float beta = draw().beta;
