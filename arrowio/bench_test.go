@@ -2,6 +2,7 @@ package arrowio_test
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"testing"
 
@@ -58,10 +59,19 @@ func BenchmarkDecode(b *testing.B)         { benchmark(b, decoding) }
 func BenchmarkEncodeVerdicts(b *testing.B) { benchmark(b, encoding) }
 func BenchmarkReadMessage(b *testing.B)    { benchmark(b, reading) }
 
-// The margin is for the race detector, under which a sync.Pool drops a quarter of what it is given.
+// fewestAllocations is the cost of a step that finds its pooled scratch. A mean would be left to chance: under the race
+// detector a sync.Pool drops a quarter of what it is given, and the next step then builds its scratch anew.
+func fewestAllocations(step func()) float64 {
+	fewest := math.Inf(1)
+	for range 50 {
+		fewest = min(fewest, testing.AllocsPerRun(1, step))
+	}
+	return fewest
+}
+
 func TestAllocationsAreForEachBatchAndNotEachRow(t *testing.T) {
 	const rounds = 256
-	for _, path := range []hotPath{decoding, encoding, reading} {
-		assert.Less(t, testing.AllocsPerRun(50, path(t, rounds)), rounds/2.0)
+	for name, path := range map[string]hotPath{"decoding": decoding, "encoding": encoding, "reading": reading} {
+		assert.Less(t, fewestAllocations(path(t, rounds)), rounds/4.0, name)
 	}
 }
