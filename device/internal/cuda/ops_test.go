@@ -18,7 +18,7 @@ import (
 	"github.com/draftgate/draftgate/kernels/rowop"
 )
 
-func openGPU(t *testing.T) *gpu {
+func openGPU(t testing.TB) *gpu {
 	t.Helper()
 	cudatest.Use(t)
 	opened, err := Open(0)
