@@ -1,5 +1,7 @@
 """draftgate's generate against model.generate, on small random models."""
 
+import importlib.metadata
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -187,6 +189,15 @@ def test_what_cannot_be_honoured_is_refused_by_name(model, arguments):
     with pytest.raises(ValueError, match=next(iter(arguments))):
         generate(model, **(BATCH | arguments), max_new_tokens=3, streamer=streamer)
     assert streamer.events == []
+
+
+def test_an_older_transformers_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: "5.25.1")
+    monkeypatch.delattr("transformers.cache_utils.DummyLayer")
+    for name in [name for name in sys.modules if name.startswith("draftgate.transformers")]:
+        monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(ImportError, match=r"transformers>=5\.27 is required.*5\.25\.1"):
+        importlib.import_module("draftgate.transformers")
 
 
 def test_a_config_is_refused_unless_the_call_overrides_it():
