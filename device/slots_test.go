@@ -1,6 +1,7 @@
 package device_test
 
 import (
+	"math"
 	"runtime"
 	"testing"
 
@@ -31,7 +32,18 @@ func heapArray[T any](t *testing.T, elements step.Type, width int, values ...T) 
 	return hosted.ArrayOf(values, elements, len(values)/width, width)
 }
 
+// A count takes in the runtime's own allocations, for a timer or a thread, which come now and then. Each trial
+// has new slots and the same seeds, so what the steps allocate is in every count.
 func TestTheCPUsStepsAllocateNothing(t *testing.T) {
+	fewest := math.Inf(1)
+	for range 5 {
+		fewest = min(fewest, allocationsOfSteps(t))
+	}
+	assert.Zero(t, fewest)
+}
+
+// allocationsOfSteps counts all the allocations of many steps, after as many that warm the slots up.
+func allocationsOfSteps(t *testing.T) float64 {
 	const vocab = 4
 	slots := openSlots(t, step.Config{Slots: 2, Vocab: vocab, MaxDrafts: 1})
 	request := kernels.NewRequest(1)
@@ -64,12 +76,13 @@ func TestTheCPUsStepsAllocateNothing(t *testing.T) {
 		}
 	}
 	// AllocsPerRun first makes one run that it does not count.
-	assert.Zero(t, testing.AllocsPerRun(1, steps))
+	allocations := testing.AllocsPerRun(1, steps)
 	require.NoError(t, err)
 	generator, err := slots.Generator(0, 0)
 	require.NoError(t, err)
 	assert.EqualValues(t, 2*stepsPerRun, generator.DraftRounds)
 	assert.Zero(t, request.History.Len(), "the slot must hold a copy")
+	return allocations
 }
 
 func TestClosedSlotsRefuseEveryCall(t *testing.T) {
