@@ -30,7 +30,7 @@ func standardRound(g *gpu, seed int) kernels.Round {
 	}
 }
 
-// BenchmarkPacking times what the host does for a full launch before the card can start. It needs no card.
+// BenchmarkPacking times the checking and packing of a full part, without its copy to the card. It needs no card.
 func BenchmarkPacking(b *testing.B) {
 	g := openGPU(b)
 	rounds := make([]kernels.Round, partRounds)
