@@ -26,7 +26,7 @@ const (
 	nodeBytes         = 192
 	stagedTileBytes   = 4 * stepTileTokens
 	blockScratchBytes = 98944
-	fixedSharedBytes  = 48384
+	fixedSharedBytes  = 48448
 	// A stage has a peak for each thread, before its tiles.
 	stagedPeaksBytes = peakBytes * stepThreads
 )
@@ -70,6 +70,7 @@ type slotRecord struct {
 	target, draft            slotSampling
 	penalties                rowop.Penalties
 	penalizes, filtersDrafts bool
+	editsRaise               bool
 	reportMode               uint32
 	reportScale              float32
 	alternatives             uint32

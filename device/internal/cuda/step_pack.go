@@ -3,6 +3,7 @@ package cuda
 import (
 	"cmp"
 	"math"
+	"slices"
 	"sort"
 
 	"github.com/draftgate/draftgate/device/internal/staging"
@@ -47,6 +48,7 @@ func (p *slotPacker) pack(record *slotRecord, request *kernels.Request, settings
 		penalties:     settings.Penalties,
 		penalizes:     settings.Needs&plan.Penalties != 0,
 		filtersDrafts: settings.FilterDrafts,
+		editsRaise:    editsRaise(settings),
 		mappedColumns: uint32(len(settings.DraftIDMap)),
 	}
 	if settings.Needs&plan.Logprobs != 0 {
@@ -69,6 +71,15 @@ func (p *slotPacker) pack(record *slotRecord, request *kernels.Request, settings
 		p.unplaced = append(p.unplaced, unplacedList{&record.seen.addr, staging.Bytes(seen)})
 	}
 	return p.unplaced
+}
+
+// editsRaise reports whether a bias or a penalty can raise a value. EarlyBias only adds bans to Bias.
+func editsRaise(settings *plan.Settings) bool {
+	if slices.ContainsFunc(settings.Bias, func(edit rowop.Edit) bool { return edit.Bias > 0 }) {
+		return true
+	}
+	p := &settings.Penalties
+	return settings.Needs&plan.Penalties != 0 && (p.Repetition < 1 || p.InverseRepetition > 1 || p.Frequency < 0 || p.Presence < 0)
 }
 
 // saturatedCount takes kernels.Off, and any count that no output reaches, to the largest.

@@ -69,7 +69,8 @@ func hardRequest(random *rand.Rand, vocab int) *kernels.Request {
 	s.Logprobs = pick(random, kernels.Off, kernels.Off, 0, 20)
 	s.LogprobsMode = pick(random, kernels.RawLogprobs, kernels.TemperedLogprobs, kernels.ProcessedLogprobs)
 	if random.IntN(3) == 0 {
-		s.RepetitionPenalty = 1.2
+		// Penalties that only lower values leave most edited chunks unsettled, and a heavy one hides the best tokens.
+		s.RepetitionPenalty = pick(random, 1.2, 5, 0.7)
 		s.FrequencyPenalty = 0.3
 		// The longer prompt makes the list of seen tokens move in several batches.
 		prompt := make([]int32, pick(random, 100, 3000))

@@ -75,6 +75,7 @@ inline unsigned __byte_perm(unsigned x, unsigned y, unsigned picks) {
 }
 
 inline unsigned __vmaxu2(unsigned a, unsigned b) { return max(a >> 16, b >> 16) << 16 | max(a & 0xffff, b & 0xffff); }
+inline unsigned __vminu2(unsigned a, unsigned b) { return min(a >> 16, b >> 16) << 16 | min(a & 0xffff, b & 0xffff); }
 
 inline unsigned __viaddmin_u16x2(unsigned a, unsigned b, unsigned c) {
   const unsigned low = min((a + b) & 0xffff, c & 0xffff);

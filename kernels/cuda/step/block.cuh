@@ -21,15 +21,6 @@ INLINE T* work_area() {
   return reinterpret_cast<T*>(work_vectors());
 }
 
-// clear_work_area follows a barrier, and ends with one.
-INLINE void clear_work_area(u32 bytes) {
-#pragma unroll
-  for (u32 first = 0; first < WorkBytes / 16; first += Threads) {
-    if (16 * (first + threadIdx.x) < bytes) work_vectors()[first + threadIdx.x] = {0, 0, 0, 0};
-  }
-  __syncthreads();
-}
-
 INLINE void clear_bins() {
   __syncthreads();
   bins()[threadIdx.x] = 0;
@@ -37,6 +28,10 @@ INLINE void clear_bins() {
 
 // quotient divides numbers below 2²⁰ in a tenth of the time that an integer division takes.
 INLINE u32 quotient(u32 dividend, u32 divisor) { return u32(__fdividef(dividend + 0.5f, divisor)); }
+
+// uniform_warp is warp, in a form that the compiler knows to be the same in all lanes. A loop that steps from it needs
+// none of the instructions that let lanes part and meet again.
+INLINE u32 uniform_warp() { return __shfl_sync(AllLanes, warp(), 0); }
 
 // The first warp has the most to do, so side jobs go to the last threads.
 INLINE u32 thread_from_last() { return Threads - 1 - threadIdx.x; }

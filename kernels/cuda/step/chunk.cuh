@@ -135,11 +135,13 @@ struct Reader {
 
   INLINE Values plain_values(const Law& law, u32 chunk) const { return unpack(load(law, chunk)); }
 
-  INLINE Values unpack(const Loaded& loaded) const {
+  INLINE Values unpack(const Loaded& loaded) const { return widened(unpacked(loaded)); }
+
+  INLINE Vectors unpacked(const Loaded& loaded) const {
     Vectors v = loaded.vectors;
     align(v);
     if (masked) keep(v, loaded.allowed & loaded.also_allowed);
-    return widened(v);
+    return v;
   }
 
   // widened takes an aligned chunk.
@@ -185,22 +187,33 @@ OUTLINE Values elementwise_values(const Law& described, u32 chunk) {
   return values;
 }
 
+INLINE void prefetch_chunk(const Law& law, u32 chunk) {
+  if (law.plain.holds(chunk)) prefetch(law.values + (chunk * ChunkTokens << element_shift(law.type)));
+}
+
 // special_values is value_of_token for all of any chunk.
 OUTLINE Values special_values(const Law& law, u32 chunk) {
   if (chunk >= chunks_in(law.width)) return absent_values();
   if (!is_edited(law)) return elementwise_values(law, chunk);
+  prefetch_chunk(law, chunk);
+  const List<TokenCount> seen = law.has_edits && slot().penalizes ? seen_from(chunk * ChunkTokens) : List<TokenCount>{nullptr, 0};
   const u32 bans = bans_in(law, chunk);
   u32 places = law.has_edits ? changed_places(law, chunk) : 0;
   Values values = law.plain.holds(chunk) ? Reader(law).plain_values(law, chunk) : elementwise_values(law, chunk);
 #pragma unroll
   for (float& value : values.of) value = nan_to_infinity(value);
   if (bans != 0) values.set(bans, Absent);
-  ROLLED for (; places != 0; places &= places - 1) {
-    const u32 place = places & -places;
-    const int token = chunk * ChunkTokens + __ffs(place) - 1;
-    values.set(place, changed(law, token, values.at(place), seen_count(token)));
+  // The seen tokens go first, as they have their counts.
+  ROLLED for (u32 i = 0;; i++) {
+    TokenCount entry = i < seen.count ? seen.at[i] : TokenCount{NoToken, Unseen};
+    if (u32(entry.token) / ChunkTokens != chunk) {
+      if (places == 0) return values;
+      entry = {int(chunk * ChunkTokens) + __ffs(places) - 1, Unseen};
+    }
+    const u32 place = 1 << entry.token % ChunkTokens;
+    values.set(place, changed(law, entry.token, values.at(place), entry.count));
+    places &= ~place;
   }
-  return values;
 }
 
 // values_of may give subnormals and -0. Arithmetic and comparisons take them for 0, and whatever makes a key must flush.

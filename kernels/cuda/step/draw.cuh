@@ -1,9 +1,11 @@
 // The two ways to take a token from a crew that has weighed its tiles: by running sum, and by the race.
+//
+// Rows is Staged or Streamed, here and in the files that follow.
 #pragma once
 
 #include "../common/race.cuh"
 #include "exchange.cuh"
-#include "stage.cuh"
+#include "weights.cuh"
 
 // without_siblings takes from the weight of some tokens that of a draft and of its later siblings, if they are among them.
 INLINE u64 without_siblings(u64 weight, u32 first_sibling, Span tokens) {
@@ -83,7 +85,7 @@ INLINE void begin_draw(u64 random, u32 without) {
     if constexpr (Rows::Streams) {
       descent = Rows::descend_to_tile(descent);
     } else {
-      token = descend_stage(descent, Rows::weights());
+      token = descend_stage(descent, Rows::stage_tile(crew().tiles.begin));
     }
   }
   if (lane() == 0) drawing() = {is_drawer, descent, token};

@@ -143,12 +143,11 @@ OUTLINE u32 banned_places(const Law& law, u32 chunk) {
   return places;
 }
 
-// changed_places returns a bit for each token of a chunk that has a bias or a penalty.
+// changed_places returns a bit for each token of a chunk that has a bias, or is a penalised draft.
 INLINE u32 changed_places(const Law& law, u32 chunk) {
   u32 places = places_in(bias_of(law), chunk);
-  if (!slot().penalizes) return places;
-  for (u32 row = law.row; row != 0; row = node_at(row).parent) places |= place_of(node_at(row), chunk);
-  return places | places_in(seen_near(chunk * ChunkTokens), chunk);
+  for (u32 row = slot().penalizes ? law.row : 0; row != 0; row = node_at(row).parent) places |= place_of(node_at(row), chunk);
+  return places;
 }
 
 // seen_count returns how often a token came before this round, or Unseen.

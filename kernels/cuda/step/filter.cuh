@@ -67,9 +67,6 @@ OUTLINE float narrow_to_point(Measure measure, u64 point, float least, float gue
   }
 }
 
-// For top-k, a shortlist takes two or three times the tokens asked for.
-constexpr u32 MaxListedTopK = Threads / 4;
-
 // nucleus_bound returns the value that weighs so many halvings less than the best token times the share that top-p cuts off.
 INLINE float nucleus_bound(const Sampling& sampling, float top, float halvings) {
   const float cut_share = float(~u32(sampling.top_p >> 32) | 1) * 0x1p-32f;

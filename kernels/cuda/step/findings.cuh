@@ -14,23 +14,26 @@ INLINE bool weighs_own_draft(u32 row) {
   return current().weighs_drafts & (node_at(row).parent == main_law().row) & owns(node_at(row).token);
 }
 
+template <class Rows>
+OUTLINE Findings with_winner(Findings findings) {
+  findings.best = race<Rows>(current().drafting ? node_at(main_law().row).first_child : 0);
+  return findings;
+}
+
 // summarize_job also sees to the weights of the row's drafts.
 template <class Rows>
 INLINE Findings summarize_job() {
   const u32 row = thread_from_last();
   // A scan leaves nothing in the cache, so a draft's value is read beside it.
   if (Rows::Streams && weighs_own_draft(row)) node_at(row).value = value_of_token(node_at(row).token);
-  Findings findings = Rows::summarize(window().aim);
+  Findings findings = Rows::summarize();
   if (weighs_own_draft(row)) {
     const bool is_q = window().job.task == Task::Q;
     const u32 weight = has_mass(findings.top, main_law().probs) ? Rows::weight_of(node_at(row), findings) : 0;
     (is_q ? node_at(row).draft_weight : node_at(row).target_weight) = weight;
     if (team_size() > 1) team_exchange().post(draft_weight_note(row, is_q), weight);
   }
-  if (current().method == Method::Race && findings.weight != 0) {
-    findings.best = race<Rows>(current().drafting ? node_at(main_law().row).first_child : 0);
-  }
-  return findings;
+  return current().method == Method::Race && findings.weight != 0 ? with_winner<Rows>(findings) : findings;
 }
 
 // Each record function is for one thread, and takes a part of the findings of a whole crew.
@@ -119,7 +122,7 @@ INLINE void exchange_findings(const Findings& findings) {
   // Any block may read a target row's peaks later.
   const bool shares_peaks = Rows::Streams && !current().drafting && current().method != Method::Greedy;
   const Exchange exchange = team_exchange();
-  if (warp() == 0) post_findings(exchange, findings, shares_peaks && has_job() && window().job.task == Task::P);
+  if (warp() == 0) post_findings(exchange, findings, shares_peaks && has_job() && window().job.task == Task::P && Rows::has_left_peaks());
   ROLLED for (u32 index = warp(); index < crew().count; index += Threads / 32) {
     fetch_findings(exchange, index, shares_peaks && !window().is_residual());
   }

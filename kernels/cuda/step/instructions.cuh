@@ -73,6 +73,17 @@ INLINE uint4 load_now(const uint4* at) {
 // prefetch starts to bring a byte's line into the card's cache.
 INLINE void prefetch(const u8* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
+// prefetch_bytes is for a whole warp. It may leave out a few bytes at either end.
+INLINE void prefetch_bytes(const u8* at, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+  if (threadIdx.x % 32 != 0 || bytes < 32) return;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((u64(at) + 15) & ~15ull), "r"((bytes - 16) & ~15u));
+#else
+  constexpr u32 LineBytes = 128;
+  ROLLED for (u32 byte = threadIdx.x % 32 * LineBytes; byte < bytes; byte += 32 * LineBytes) prefetch(at + byte);
+#endif
+}
+
 // rough_exp2 is within two units in the last place.
 INLINE float rough_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -93,6 +104,7 @@ INLINE u32 or_acquiring(u32* word, u32 bits) { return atomicOr(word, bits); }
 INLINE void let_others_run() { __nanosleep(0); }
 INLINE uint4 load_now(const uint4* at) { return *at; }
 INLINE void prefetch(const u8* at) { static_cast<void>(*static_cast<const volatile u8*>(at)); }
+INLINE void prefetch_bytes(const u8* at, u32 bytes) { prefetch(at + threadIdx.x % 2 * (bytes - 1)); }
 INLINE float rough_exp2(float x) { return exp2f(x); }
 INLINE float max_keeping_nan(float a, float b) { return a != a || a > b ? a : b; }
 

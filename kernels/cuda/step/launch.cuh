@@ -81,6 +81,8 @@ struct Slot {
   Sampling target, draft;
   Penalties penalties;
   bool penalizes, filters_drafts;
+  // edits_raise is set if a bias or a penalty can raise a value.
+  bool edits_raise;
   ReportMode report_mode;
   float report_scale;
   u32 alternatives;

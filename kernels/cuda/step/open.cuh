@@ -151,16 +151,25 @@ INLINE void begin_round(const VerifyCall& call, const Place& place, const Tree& 
   current().draft_rows_are_probs = call.draft_rows_are_probs;
 }
 
-// foresee_first_job is for the upper half of the block. It takes the rows that are known to form a chain.
-template <class Rows>
-INLINE void foresee_first_job(u32 rows, bool reads_q) {
+// ForeseenBytes is about what memory can deliver to each block while a round is being opened.
+constexpr u32 ForeseenBytes = 48 << 10;
+
+// foresee_first_job is for one warp. It asks for the start of the block's share of its first row, or of that row's mask.
+// It takes the number of rows that are known to form a chain.
+INLINE void foresee_first_job(u32 rows, bool reads_q, bool of_mask) {
   const u32 row = crew().index >> reads_q;
-  if (row < rows) Rows::foresee(node_at(row).rows[(crew().index & reads_q) != 0 ? DraftRows : Logits], threadIdx.x - Threads / 2);
+  const bool is_q = (crew().index & reads_q) != 0;
+  if ((row >= rows) | (is_q & of_mask)) return;
+  const Row ahead = node_at(row).rows[of_mask ? Masks : is_q ? DraftRows : Logits];
+  const u32 shift = of_mask ? 2 : element_shift(Type(ahead.type));
+  const u32 tile_bytes = of_mask ? TileTokens / 8 : TileTokens << shift;
+  const u32 first = crew().tiles.begin * tile_bytes;
+  const u32 end = min(crew().tiles.end * tile_bytes, min(ahead.width, MaxVocab) << shift);
+  if (first < end) prefetch_bytes(ahead.at + first, min(end - first, of_mask ? ForeseenBytes / 16 : ForeseenBytes));
 }
 
 // open_round sets current, the slot and the nodes. It ends with a barrier. If there is an error or no round, current has
 // just an index, a code, the method Nothing and no nodes.
-template <class Rows>
 INLINE void open_round(const VerifyCall& call, u32 round) {
   // One thread fills in current, while the first warp links the nodes.
   const bool is_opener = threadIdx.x == 96;
@@ -177,9 +186,7 @@ INLINE void open_round(const VerifyCall& call, u32 round) {
     const bool may_read_q = were_sampled && !slot().target.greedy && slot().rule != InvariantRule;
     const u32 padded_width = max(call.matrices[Logits].width, place.has_draft_rows ? call.matrices[DraftRows].width : 0);
     const u32 rows = u32(place.drafts) + 1;
-    if constexpr (!Rows::Streams) {
-      if (threadIdx.x >= Threads / 2) foresee_first_job<Rows>(call.parents.present() ? 1 : rows, may_read_q);
-    }
+    if (thread_from_last() < 64) foresee_first_job(call.parents.present() ? 1 : rows, may_read_q, warp() % 2 == 0);
     const Tree tree = call.parents.present() ? grow_tree(rows, padded_width, may_read_q) : grow_chain(rows, padded_width);
     if (is_opener) {
       code = check_tree(call, place, tree);

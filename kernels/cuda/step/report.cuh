@@ -103,14 +103,16 @@ INLINE void report_position(Report report, u32 row, int token) {
   if (threadIdx.x == 0) {
     describe(main_law(), row, Role::Reported);
     Rows::open_share();
+    if (!has_summary) Rows::plan_summary(Aim::Peaks);
   }
   if (threadIdx.x == 32) Rows::open_report(has_summary ? &node_at(row) : nullptr);
+  if (!has_summary) Rows::clear();
   __syncthreads();
   open_edits();
   if (threadIdx.x == Threads - 1) reported_value() = value_of_token(token);
   Summary summary = node_at(row).p;
   if (!has_summary) {
-    const Findings findings = Rows::summarize(Aim::Peaks);
+    const Findings findings = Rows::summarize();
     summary = {findings.top, findings.cutoff, crew_sum(findings.weight)};
   }
   __syncthreads();

@@ -33,6 +33,13 @@ INLINE List<TokenCount> seen_near(u32 token) {
   return {slot().seen.at + firsts[0], firsts[1] - firsts[0]};
 }
 
+// seen_from returns the part of seen_near that begins with a token, or where it would be.
+INLINE List<TokenCount> seen_from(u32 token) {
+  const List<TokenCount> near = seen_near(token);
+  const u32 first = first_from(near, token);
+  return {near.at + first, near.count - first};
+}
+
 // seen_between returns a part of the list that has all its tokens from one up to another. It may have others too.
 INLINE List<TokenCount> seen_between(u32 first_token, u32 end_token) {
   if (!slot().penalizes) return {};

@@ -31,6 +31,9 @@ INLINE float bound_of_best(u32 count, u32 own_peak, float floor) {
   return least_with_peak(least_of_warps(last) / 32, floor);
 }
 
+// For top-k, a shortlist takes two or three times the tokens asked for.
+constexpr u32 MaxListedTopK = Threads / 4;
+
 struct Shortlist {
   // count is above Threads if tokens were left out.
   u32 count;

@@ -4,9 +4,7 @@
 
 #include "draw.cuh"
 #include "filter.cuh"
-
-// own_peaks has each thread's peak, of a set of tokens that no other thread's shares. It follows the nodes.
-INLINE u16* own_peaks() { return reinterpret_cast<u16*>(&node_at(grid().max_drafts + 1)); }
+#include "stage.cuh"
 
 // For own_peaks, a block deals its chunks like cards to so many hands, and posts the peaks of four hands in each note.
 constexpr u32 Hands = 128;
@@ -57,11 +55,12 @@ SHARED(stage_state, StageState)
 struct Staged {
   static constexpr bool Streams = false;
 
-  static INLINE Values* values() { return reinterpret_cast<Values*>(own_peaks() + Threads); }
-  static INLINE Weights* weights() { return work_area<Weights>(); }
   static INLINE Span own_chunks() { return chunks_of(crew().tiles); }
 
   static INLINE void open_share() {}
+  static INLINE void plan_summary(Aim) {}
+  static INLINE void clear() {}
+  static INLINE bool has_left_peaks() { return false; }
 
   static INLINE void open_job(u32 job, bool is_residual) {
     stage_state() = {is_residual ? 0 : job, is_residual && stage_state().job == job};
@@ -69,24 +68,16 @@ struct Staged {
 
   static INLINE void open_report(const Node*) {}
 
-  // foresee is for a few warps, while the round is still being opened.
-  static INLINE void foresee(const Row& row, u32 thread) {
-    constexpr u32 LineBytes = 128;
-    const u32 shift = element_shift(Type(row.type));
-    const u32 byte = (crew().tiles.begin * TileTokens << shift) + thread * LineBytes;
-    if (byte < min(crew().tiles.end * TileTokens, row.width) << shift) prefetch(row.at + byte);
-  }
-
   static INLINE bool can_weigh(const Node&) { return true; }
   static INLINE bool can_report(const Node&) { return false; }
 
   static INLINE u32 weight_of(const Node& child, const Findings&) {
-    return reinterpret_cast<u32*>(weights())[child.token - crew().tiles.begin * TileTokens];
+    return reinterpret_cast<u32*>(staged_weights())[child.token - crew().tiles.begin * TileTokens];
   }
 
-  static INLINE Findings summarize(Aim) {
+  static INLINE Findings summarize() {
     const Span chunks = own_chunks();
-    stage_values<Staged>(main_law(), chunks);
+    stage_values(main_law(), chunks);
     if (main_law().sampling.greedy) return {0, 0, block_max(best_of_own(chunks))};
     const bool wants_best = main_law().sampling.top_k != 0 || (main_law().role == Role::Reported && slot().alternatives > 0);
     const float top = pool_top(top_of_own(chunks), wants_best);
@@ -97,9 +88,9 @@ struct Staged {
     return {top, searched.cutoff, 0, searched.is_listed ? weigh_listed(scales) : weigh_own(scales), Totalled::ByTile};
   }
 
-  static INLINE u64 weigh_own(Scales scales) { return weigh_stage<Staged>(own_chunks().size(), scales, 0); }
-  static INLINE u64 weigh_draw() { return stage_draw<Staged>(crew().tiles, stage_state().has_p && draw().beta != 0); }
-  static INLINE const Weights* stage_tile(u32 tile) { return weights() + (tile - crew().tiles.begin) * TileChunks; }
+  static INLINE u64 weigh_own(Scales scales) { return weigh_stage(own_chunks().size(), scales, 0); }
+  static INLINE u64 weigh_draw() { return stage_draw(crew().tiles, stage_state().has_p && draw().beta != 0); }
+  static INLINE const Weights* stage_tile(u32 tile) { return staged_weights() + (tile - crew().tiles.begin) * TileChunks; }
   static INLINE u32 own_peak() { return own_peaks()[threadIdx.x]; }
 
   static INLINE u64 tile_weight(u32 index) {
@@ -114,9 +105,9 @@ struct Staged {
     const Span chunks = own_chunks();
     __syncthreads();
     ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) {
-      ROLLED for (u32 places = places_from(Values(values()[i]), least); places != 0; places &= places - 1) {
+      ROLLED for (u32 places = places_from(Values(staged_values()[i]), least); places != 0; places &= places - 1) {
         const u32 place = __ffs(places) - 1;
-        visit(flush(values()[i].of[place]), (chunks.begin + i) * ChunkTokens + place);
+        visit(flush(staged_values()[i].of[place]), (chunks.begin + i) * ChunkTokens + place);
       }
     }
   }
@@ -127,11 +118,11 @@ struct Staged {
     const Span chunks = own_chunks();
     const u32 place = is_listed() ? ranked_token(shortlist().ranks[threadIdx.x]) - chunks.begin * ChunkTokens : ~0u;
     const u32 weight = place < chunks.size() * ChunkTokens ? Measure{scales, true}.of(listed_value()) : 0;
-    ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) weights()[i] = {};
+    ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) staged_weights()[i] = {};
     if (warp() == 0) strip_weights()[lane()] = 0;
     __syncthreads();
     if (weight != 0) {
-      reinterpret_cast<u32*>(weights())[place] = weight;
+      reinterpret_cast<u32*>(staged_weights())[place] = weight;
       add_to(strip_weights() + place / StripTokens, weight);
     }
     __syncthreads();
@@ -142,7 +133,7 @@ struct Staged {
     float top = Absent;
 #pragma unroll
     for (u32 first = 0; first < MaxStagedChunks; first += Threads) {
-      if (first + threadIdx.x < chunks.size()) top = fmaxf(top, largest_of(Values(values()[first + threadIdx.x])));
+      if (first + threadIdx.x < chunks.size()) top = fmaxf(top, largest_of(Values(staged_values()[first + threadIdx.x])));
     }
     return top;
   }
@@ -151,7 +142,7 @@ struct Staged {
   static INLINE u64 best_of_own(Span chunks) {
     u64 best = rank_of(Absent, 0);
     ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) {
-      const Values own = values()[i];
+      const Values own = staged_values()[i];
       const float largest = largest_of(own);
       best = max(best, rank_of(largest, (chunks.begin + i) * ChunkTokens + __ffs(places_from(own, largest)) - 1));
     }

@@ -146,39 +146,52 @@ INLINE void write_results(const VerifyCall& call, u32 round, const Emitted& emit
   write_code(call.grid, call.errors, round, emitted.code);
 }
 
-template <class Rows>
-INLINE void verify_round(const VerifyCall& call, u32 round) {
-  // Every rule begins by asking for the root's summaries.
-  if (threadIdx.x == 0) decision() = {};
-  open_round<Rows>(call, round);
-  Emitted emitted = {current().code, current().node_count > 0 ? node_at(0).finish : NotFinished};
-  // The block that has the last token writes the results.
-  bool writes = team_rank() == 0;
-  u32 reported = 0;
-  if (current().method != Method::Nothing) {
-    run_rule<Rows>();
-    const bool reports = call.logprobs.present() && slot().report_mode != NoReport;
-    int token = decision().request == Request::Emit ? decision().token : NoToken;
-    if (decision().request == Request::Draw) {
-      writes = crew().index == progress().crew_of_draw && drawing().is_drawer;
-      if (writes) token = end_draw<Rows>();
-      if (reports) token = share_token(writes, token);
-    }
-    if (!reports && !writes) return;
-    emitted = emitted_with(token);
-    reported = reports ? emitted.count : 0;
-    if (reported > 0) report_tokens<Rows>(emitted);
-  }
-  if (!writes) return;
+// end_round is for the block that writes the results. So many tokens have had their log-probabilities reported.
+INLINE void end_round(const VerifyCall& call, Emitted emitted, u32 reported) {
   if (call.logprobs.present()) blank_reports_from(reported);
-  write_results(call, round, emitted);
+  write_results(call, own_round(), emitted);
   // A round that emits tokens has had an exchange, so the other blocks have long since read the slot.
   if (emitted.count > 0 && current().stored != nullptr) commit(emitted);
+}
+
+// end_without_rule is for a round that has an error, or whose output has ended.
+OUTLINE void end_without_rule() {
+  end_round(verifying(), {current().code, current().node_count > 0 ? node_at(0).finish : NotFinished, 0, 0, 0, NoToken}, 0);
+}
+
+// end_with_reports is for the whole team.
+template <class Rows>
+OUTLINE void end_with_reports(bool writes, int token) {
+  if (decision().request == Request::Draw) token = share_token(writes, token);
+  if (const Emitted emitted = emitted_with(token); emitted.count > 0) report_tokens<Rows>(emitted);
+  const Emitted emitted = emitted_with(token);
+  if (writes) end_round(verifying(), emitted, emitted.count);
+}
+
+template <class Rows>
+INLINE void verify_round(const VerifyCall& call) {
+  // Every rule begins by asking for the root's summaries.
+  if (threadIdx.x == 0) decision() = {};
+  open_round(call, own_round());
+  if (current().method == Method::Nothing) {
+    if (team_rank() == 0) end_without_rule();
+    return;
+  }
+  run_rule<Rows>();
+  const bool draws = decision().request == Request::Draw;
+  // The block that has the last token writes the results.
+  const bool writes = draws ? crew().index == progress().crew_of_draw && drawing().is_drawer : team_rank() == 0;
+  const int token = draws && writes ? end_draw<Rows>() : decision().request == Request::Emit ? decision().token : NoToken;
+  if (call.logprobs.present() && slot().report_mode != NoReport) {
+    end_with_reports<Rows>(writes, token);
+  } else if (writes) {
+    end_round(call, emitted_with(token), 0);
+  }
 }
 
 template <class Rows>
 INLINE void verify_step(const VerifyCall& call) {
   join_team(call, verifying());
-  verify_round<Rows>(call, own_round());
+  verify_round<Rows>(call);
   leave_team(call.grid);
 }

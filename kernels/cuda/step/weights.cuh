@@ -43,6 +43,9 @@ struct alignas(16) Weights {
   }
 };
 
+// strip_weights are the sums of the weights that a token is about to be taken from.
+SHARED(strip_weights, u64[32])
+
 INLINE Values unrounded_weights(Values values, const Scales& scales) {
   if (!scales.probs) {
 #pragma unroll

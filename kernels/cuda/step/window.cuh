@@ -19,9 +19,8 @@ struct Window {
   // There is a job for each crew from first_crew on. Those that summarise have the numbers from first_job on.
   Job jobs[MaxWindowJobs];
   u32 first_crew, first_job;
-  // These two are this block's.
+  // job is this block's.
   Job job;
-  Aim aim;
   // The beta and the total of a residual.
   double beta;
   u64 total;
@@ -121,11 +120,12 @@ INLINE void open_job() {
   if (threadIdx.x == 0) {
     describe(main_law(), job.row, job.task == Task::Q ? Role::Draft : role_of_p());
     Rows::open_share();
+    if (job.task != Task::Residual) Rows::plan_summary(aim_of(job));
   } else if (threadIdx.x == 32) {
     window().job = job;
-    if (Rows::Streams) window().aim = aim_of(job);
     Rows::open_job(job.task == Task::Q ? node_at(job.row).q_job : node_at(job.row).p_job, job.task == Task::Residual);
   } else if (threadIdx.x == 64 && job.task == Task::Residual) {
     open_draw(job.row);
   }
+  if (job.task != Task::Residual) Rows::clear();
 }

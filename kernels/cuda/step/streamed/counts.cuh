@@ -34,7 +34,7 @@ INLINE bool can_count(const Law& law) {
   return (law.type == BFloat16) & !law.probs & !law.lenient & !is_edited(law) & (law.columns == nullptr);
 }
 
-// Counter adds one thread's values to the bins in the work area.
+// Counter adds one thread's values to the bins in the work area. None may be above the limit, or a NaN.
 struct Counter {
   u32 first_bin = shared_address(work_area<u32>());
   u32 rounding = 0;
@@ -46,8 +46,8 @@ struct Counter {
     const u32 clamped = max_bfloat_pair(pair, Lowest);
     const u32 scaled = fma_bfloat_pair(clamped, Down, 0);  // Adding 0 turns -0 into 0.
     rounding |= fma_bfloat_pair(scaled, MinusUp, clamped);
-    // Each sign moves down to just above the other 12 bits. A value beyond the limit lands in some bin too.
-    const u32 two_bins = __viaddmin_u16x2(scaled, 0x90009000, scaled) & 0x1fff1fff;
+    // Each sign moves down to just above the other 12 bits.
+    const u32 two_bins = __viaddmin_u16x2(scaled, 0x90009000, scaled);
     increment(__dp2a_lo(two_bins, 4u, first_bin));
     increment(__dp2a_lo(two_bins, 4u << 8, first_bin));
   }
@@ -173,35 +173,51 @@ INLINE Masses<4> masses_in(u32 binade, Measure measure) {
   return masses;
 }
 
-// total_of leaves the mass of each binade in the first bins, and returns their sum.
-OUTLINE u64 total_of(Measure measure) {
+// The first bins have the weight of each binade, and the next its count.
+INLINE u64* binade_masses(bool by_weight) { return bins() + (by_weight ? 0 : Binades); }
+
+// sum_binades fills binade_masses, and returns the total weight. It follows a barrier.
+OUTLINE u64 sum_binades(Scales scales) {
   __syncthreads();
   ROLLED for (u32 turn = 0; turn < BinadesPerWarp; turn++) {
     const u32 binade = own_binade(turn);
     const uint4 four = work_area<uint4>()[own_vector(binade)];
-    const bool in_use = __any_sync(AllLanes, four.x | four.y | four.z | four.w);
-    const u64 mass = in_use ? warp_sum(masses_in(binade, measure).own_sum()) : 0;
-    if (lane() == 0) bins()[binade] = mass;
+    const u32 count = __reduce_add_sync(AllLanes, four.x + four.y + four.z + four.w);
+    const u64 weight = count != 0 ? warp_sum(masses_in(binade, {scales, true}).own_sum()) : 0;
+    if (lane() < 2) binade_masses(lane() == 0)[binade] = lane() == 0 ? weight : count;
   }
   __syncthreads();
   return warp_sum(bins()[lane()] + bins()[32 + lane()]);
 }
 
-// Cut is the value at which the running mass exceeds a point, and the mass from that value up.
+// Cut is the value at which the running mass exceeds a point, and the mass from that value up. The value is Absent if
+// the mass never does.
 struct Cut {
   float value;
   u64 mass;
 };
 
-// cut_at follows total_of, and takes a point below that total. Every warp finds the answer for itself.
-OUTLINE Cut cut_at(Measure measure, u64 point) {
-  const auto binades = Masses<2>{bins()[2 * lane()], bins()[2 * lane() + 1]}.pass(point);
+// cut_at is for a warp, after sum_binades.
+INLINE Cut cut_at(Measure measure, u64 point) {
+  const u64* masses = binade_masses(measure.by_weight);
+  const auto binades = Masses<2>{masses[2 * lane()], masses[2 * lane() + 1]}.pass(point);
+  if (binades.count == Binades) return {Absent, 0};
   const auto places = masses_in(binades.count, measure).pass(point - binades.before);
   return {value_in_place(binades.count * BinadeBins + places.count), binades.before + places.through};
 }
 
-// Counts finds the filters' cut-offs in the bins. See cutoff_of.
+// weight_from is for a warp, after sum_binades with the same scales but no cut-off.
+OUTLINE u64 weight_from(Scales scales) {
+  // The binades whose last value reaches the cut-off count whole, and the next in part.
+  auto is_whole = [&](u32 binade) { return value_in_place((binade + 1) * BinadeBins - 1) >= scales.cutoff; };
+  const u32 whole = __reduce_add_sync(AllLanes, u32(is_whole(lane())) + is_whole(32 + lane()));
+  const u64 of_whole = (lane() < whole ? bins()[lane()] : 0) + (32 + lane() < whole ? bins()[32 + lane()] : 0);
+  return warp_sum(of_whole + (whole < Binades ? masses_in(whole, {scales, true}).own_sum() : 0));
+}
+
+// Counts finds the filters' cut-offs in the bins, after sum_binades under the filters' scale. It is for a warp. See cutoff_of.
 struct Counts {
+  u64 uncut_weight;
   // doubtful is set once a cut-off has fallen among values that may have been rounded.
   bool doubtful = false;
   // nucleus has no mass until top-p has been found.
@@ -217,17 +233,16 @@ struct Counts {
     return cutoff;
   }
 
-  INLINE float top_k_cutoff(u32 k) { return total_of({}) < k ? Absent : noted(cut_at({}, k - 1).value); }
+  INLINE float top_k_cutoff(u32 k) { return noted(cut_at({}, k - 1).value); }
 
   INLINE float top_p_cutoff(Scales scales, u64 fraction) {
-    noted(scales.cutoff);
-    nucleus = cut_at({scales, true}, top_p_point(total_of({scales, true}), fraction));
+    const u64 total = noted(scales.cutoff) == Absent ? uncut_weight : weight_from(scales);
+    nucleus = cut_at({{scales.top, scales.scale, Absent, false}, true}, top_p_point(total, fraction));
     return noted(nucleus.value);
   }
 
-  INLINE u64 total(float top, float cutoff, const Sampling& sampling) {
-    const bool is_nucleus = noted(cutoff) == nucleus.value && nucleus.mass != 0;
-    if (is_nucleus && sampling.scale == sampling.filter_scale) return nucleus.mass;
-    return total_of({{top, sampling.scale, cutoff, false}, true});
+  INLINE u64 total(Scales scales) {
+    const bool is_nucleus = noted(scales.cutoff) == nucleus.value && nucleus.mass != 0;
+    return is_nucleus ? nucleus.mass : weight_from(scales);
   }
 };

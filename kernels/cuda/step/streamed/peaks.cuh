@@ -36,22 +36,18 @@ SHARED(queue_length, u32)
 constexpr u32 PeakVectors = 5;
 constexpr u32 PeakBatch = PeakVectors * Threads * VectorPeaks;
 
-// enqueue is for a whole warp.
-OUTLINE void enqueue(uint4 vector, u32 least_peak, u32 offset) {
-  const u32 pairs[] = {vector.x, vector.y, vector.z, vector.w};
-  auto peak = [&](u32 i) { return i % 2 ? pairs[i / 2] >> 16 : pairs[i / 2] & 0xffff; };
-  u32 count = 0;
-#pragma unroll
-  for (u32 i = 0; i < VectorPeaks; i++) count += peak(i) >= least_peak;
-  const u32 through = running_sum(count);
-  const u32 first = lane() == 31 ? atomicAdd(&queue_length(), through) : 0;
-  const u32 end = __shfl_sync(AllLanes, first, 31) + through;
-  if (end > QueueRoom) return;
-  u16* entry = work_area<u16>() + end - count;
-#pragma unroll
-  for (u32 i = 0; i < VectorPeaks; i++) {
-    if (peak(i) >= least_peak) *entry++ = 2 * (offset + i) + (peak(i) & SpecialPeak);
-  }
+// places_in_pairs moves the bits 0 and 16 of four words to one for each of a vector's eight peaks.
+INLINE u32 places_in_pairs(uint4 pairs) {
+  constexpr u32 Ones = 0x10001;
+  const u32 places = (pairs.x & Ones) + 4 * (pairs.y & Ones) + 16 * (pairs.z & Ones) + 64 * (pairs.w & Ones);
+  return (places | places >> 15) & 0xff;
+}
+
+// peaks_reaching returns a bit for each peak that is at least the one given, which is above 0.
+INLINE u32 peaks_reaching(uint4 v, u32 least_peak) {
+  const u32 below = (least_peak - 1) * 0x10001;
+  auto reaches = [&](u32 pair) { return __vminu2(__vmaxu2(pair, below) - below, 0x10001); };
+  return places_in_pairs({reaches(v.x), reaches(v.y), reaches(v.z), reaches(v.w)});
 }
 
 // Dense stands for the length of a queue that would have most of the chunks.
@@ -71,18 +67,25 @@ OUTLINE u32 fill_queue(float least, Span chunks, bool may_give_up) {
   const u32 sampled = min(chunks.size() / VectorPeaks, Threads);
   const u32 listed = __syncthreads_count((vectors[0].x & 0xffff) >= least_peak);
   if (may_give_up && 2 * listed >= sampled) return Dense;
+  u64 places = 0;
+  u64 special = 0;
 #pragma unroll
   for (u32 i = 0; i < PeakVectors; i++) {
-    const uint4 v = vectors[i];
-    const u32 highest = __vmaxu2(__vmaxu2(v.x, v.y), __vmaxu2(v.z, v.w));
-    if (__any_sync(AllLanes, max(highest >> 16, highest & 0xffff) >= least_peak)) enqueue(v, least_peak, offset(i));
+    if (i * Threads * VectorPeaks >= chunks.size()) break;
+    places |= u64(peaks_reaching(vectors[i], least_peak)) << i * VectorPeaks;
+    special |= u64(places_in_pairs(vectors[i])) << i * VectorPeaks;
+  }
+  const u32 count = __popcll(places);
+  const u32 through = running_sum(count);
+  const u32 first = lane() == 31 ? atomicAdd(&queue_length(), through) : 0;
+  const u32 end = __shfl_sync(AllLanes, first, 31) + through;
+  u16* entry = work_area<u16>() + end - count;
+  ROLLED for (; places != 0 && end <= QueueRoom; places &= places - 1) {
+    const u32 place = __ffsll(places) - 1;
+    *entry++ = 2 * (offset(place / VectorPeaks) + place % VectorPeaks) + (u32(special >> place) & SpecialPeak);
   }
   __syncthreads();
   return queue_length();
-}
-
-INLINE void prefetch_chunk(const Law& law, u32 chunk) {
-  if (law.plain.holds(chunk)) prefetch(law.values + (chunk * ChunkTokens << element_shift(law.type)));
 }
 
 // for_each_chunk_from is for a whole block. It visits those of its chunks that may hold a value of at least least, and

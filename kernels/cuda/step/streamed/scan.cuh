@@ -10,16 +10,44 @@
 // A warp reads a batch of up to so many strips at once. They lie together, so that one address serves them all.
 constexpr u32 MaxDepth = 5;
 
-// own_plain_chunks are those that the scan's loop takes. A row that is shorter than a batch has none.
-INLINE Span own_plain_chunks() {
-  const Span plain = main_law().plain;
-  return within(own_chunks(), plain.size() >= 32 * MaxDepth ? plain : Span{0, 0});
+// Shape is what a scan has to deal with. The code for a bare row, which is aligned and has no mask, has the least.
+enum class Shape : u32 { Bare, Aligned, Any };
+
+// Tally is what a scan does about the law's total.
+enum class Tally : u32 { Nothing, Counts, Estimate };
+
+// Scanning is the plan of a block's scan.
+struct alignas(16) Scanning {
+  // plain is the chunks that the loop takes. The block's others are its edges.
+  Span plain;
+  Shape shape;
+  Tally tally;
+  // No value that lies so far below the top has weight.
+  float weightless;
+  u32 edges;
+  bool keeps_peaks, may_settle_plain;
+};
+
+SHARED(scanning, Scanning)
+
+// plan_scan is for the thread that described the main law.
+INLINE void plan_scan(Span chunks, Tally tally, bool keeps_peaks) {
+  const Law& law = main_law();
+  const Reader reader(law);
+  // A row that is shorter than a batch has only edges.
+  const Span plain = within(chunks, law.plain.size() >= 32 * MaxDepth ? law.plain : Span{0, 0});
+  const Shape shape = !reader.aligned ? Shape::Any : reader.masked | is_edited(law) ? Shape::Aligned : Shape::Bare;
+  const float weightless = __fdividef(LeastExponent, least_scale(law.sampling));
+  const bool may_settle_plain = is_edited(law) | law.lenient | law.probs;
+  scanning() = {plain, shape, tally, weightless, chunks.size() - plain.size(), keeps_peaks, may_settle_plain};
 }
+
+INLINE u16* kept_peaks() { return scanning().keeps_peaks ? main_peaks() : nullptr; }
 
 // The marks, in the work area, have a bit for each plain chunk that has an edit.
 INLINE bool is_marked(u32 chunk) { return work_area<u32>()[chunk / 32] >> chunk % 32 & 1; }
 
-// largest_in takes an aligned chunk. It returns a flushed value, which is +∞ for a NaN.
+// largest_in takes an aligned chunk. It returns a flushed value, or a NaN if the chunk has one.
 INLINE float largest_in(const Vectors& v, Type type) {
   float largest;
   if (type == Float32) {
@@ -32,26 +60,28 @@ INLINE float largest_in(const Vectors& v, Type type) {
     const u32 pair = larger(larger(v.first.x, v.first.y), larger(v.first.z, v.first.w));
     largest = widen(type, larger(pair, pair >> 16 | pair << 16));
   }
-  return flush(nan_to_infinity(largest));
+  return flush(largest);
 }
 
 INLINE u32 all_bits(uint4 v) { return v.x | v.y | v.z | v.w; }
 
-// mask_batch aligns and masks a thread's batch of chunks. A chunk that has an edit is left out whole.
+// read_batch reads every 32nd chunk, and aligns and masks them. Either mask may be null.
 template <u32 Depth>
-INLINE void mask_batch(const Reader& reader, u32 first, Vectors (&batch)[Depth]) {
+INLINE void read_batch(const Reader& reader, const u8* mask, const u8* second_mask, u32 first, Vectors (&batch)[Depth]) {
+  const Reader from_first = reader.from(first);
+#pragma unroll
+  for (u32 i = 0; i < Depth; i++) batch[i] = from_first.fetch(32 * i, reader.type != Float32 && reader.aligned);
+  if (mask == nullptr) {
+#pragma unroll
+    for (Vectors& v : batch) reader.align(v);
+    return;
+  }
   u32 allowed[Depth];
 #pragma unroll
-  for (u32& bits : allowed) bits = 0xff;
-  auto apply = [&](const u8* mask) {
+  for (u32 i = 0; i < Depth; i++) allowed[i] = __ldg(mask + first + 32 * i);
+  if (second_mask != nullptr) {
 #pragma unroll
-    for (u32 i = 0; i < Depth; i++) allowed[i] &= __ldg(mask + first + 32 * i);
-  };
-  if (main_law().mask != nullptr) apply(main_law().mask);
-  if (main_law().second_mask != nullptr) apply(main_law().second_mask);
-  if (is_edited(main_law())) {
-#pragma unroll
-    for (u32 i = 0; i < Depth; i++) allowed[i] = is_marked(first + 32 * i) ? 0 : allowed[i];
+    for (u32 i = 0; i < Depth; i++) allowed[i] &= __ldg(second_mask + first + 32 * i);
   }
 #pragma unroll
   for (u32 i = 0; i < Depth; i++) {
@@ -60,17 +90,18 @@ INLINE void mask_batch(const Reader& reader, u32 first, Vectors (&batch)[Depth])
   }
 }
 
-// read_batch reads every 32nd chunk.
+// store_peaks_with_care is for a batch that has marks, or that is not all this warp's own. It leaves as largest only
+// the values of plain chunks of its own.
 template <u32 Depth>
-INLINE void read_batch(const Reader& reader, u32 first, Vectors (&batch)[Depth]) {
-  const Reader from_first = reader.from(first);
+INLINE void store_peaks_with_care(u16* peaks, Span own, bool has_marks, u32 first, float (&largest)[Depth]) {
 #pragma unroll
-  for (u32 i = 0; i < Depth; i++) batch[i] = from_first.fetch(32 * i, reader.type != Float32 && reader.aligned);
-  if (reader.masked) {
-    mask_batch(reader, first, batch);
-  } else {
-#pragma unroll
-    for (Vectors& v : batch) reader.align(v);
+  for (u32 i = 0; i < Depth; i++) {
+    const u32 chunk = first + 32 * i;
+    const bool is_special = has_marks && is_marked(chunk);
+    // A penalty turns the least negative float into 0, which is the one way in which it can raise a value.
+    const u32 peak = is_special ? peak_of(nan_to_infinity(largest[i] + LeastNormal)) | SpecialPeak : peak_of(largest[i]);
+    if (own.holds(chunk) && peaks != nullptr) __stcg(peaks + chunk, u16(peak));
+    largest[i] = own.holds(chunk) && !is_special ? largest[i] : Absent;
   }
 }
 
@@ -81,57 +112,58 @@ INLINE float top_so_far(float own_best) {
   return value_of(max(key, __shfl_sync(AllLanes, before, 0)));
 }
 
-// Shape is what a scan has to deal with. The code for a bare row, which is aligned and has no mask, has the least.
-enum class Shape { Bare, Aligned, Any };
-
-// Tally is what a scan does about the law's total.
-enum class Tally : u32 { Nothing, Counts, Estimate };
-
 struct Scanned {
   // best is the rank of the best chunk, or if the scan tallies, just of its value. That is +∞ if a chunk needs a second look.
   u64 best;
   Estimate estimate;
 };
 
-// scan_plain returns what this thread has found. The peaks are null if no later pass will want them.
+// scan_plain returns what this thread has found. It begins with a barrier, which shows the compiler that the
+// lanes of each warp run together, and so saves a tenth of the loop's instructions.
 template <Type type, Shape shape, Tally tally>
-OUTLINE Scanned scan_plain(Span span, u16* peaks) {
+OUTLINE Scanned scan_plain() {
   constexpr bool tallies = tally != Tally::Nothing;
   constexpr bool counts = tally == Tally::Counts;
   constexpr bool aligned = shape != Shape::Any;
   // A thread has as many chunks on their way at once as its registers hold.
   constexpr u32 Depth = type != Float32 && aligned ? MaxDepth : type != Float32 || aligned ? 3 : 2;
+  constexpr u32 BatchChunks = 32 * Depth;
+  __syncthreads();
+  const Span span = scanning().plain;
+  u16* peaks = kept_peaks();
   Reader reader(main_law());
   reader.type = type;
   reader.aligned = aligned;
-  reader.masked = shape != Shape::Bare && (reader.masked || (!tallies && is_edited(main_law())));
+  const u8* mask = shape != Shape::Bare ? main_law().mask : nullptr;
+  const u8* second_mask = main_law().second_mask;
+  const bool has_marks = shape != Shape::Bare && !tallies && is_edited(main_law());
   const bool probs = !tallies && main_law().probs;
   const float scale = main_law().sampling.scale;
-  const float weightless = tallies ? weightless_below(0, least_scale(main_law().sampling)) : 0;
+  const float weightless = scanning().weightless;
   Estimate estimate;
   Counter counter;
   float best = Absent;
   u32 best_chunk = 0;
   u32 signs = 0;
-  const u32 last_start = main_law().plain.end - 32 * Depth;
-  ROLLED for (u32 start = span.begin + warp() * 32 * Depth; start < span.end; start += Depth * Threads) {
+  const u32 last_start = main_law().plain.end - BatchChunks;
+  ROLLED for (u32 start = span.begin + uniform_warp() * BatchChunks; start < span.end; start += Depth * Threads) {
     // A batch that would pass the row's end is moved back. Of what it reads, a warp takes only its own.
     const u32 first = min(start, last_start) + lane();
-    const Span own = {start, span.end};
     Vectors batch[Depth];
+    read_batch(reader, mask, second_mask, first, batch);
     float largest[Depth];
-    read_batch(reader, first, batch);
+#pragma unroll
+    for (u32 i = 0; i < Depth; i++) largest[i] = largest_in(batch[i], type);
+    if (has_marks || start + BatchChunks > span.end) {
+      store_peaks_with_care(peaks, {start, span.end}, has_marks, first, largest);
+    } else if (peaks != nullptr) {
+#pragma unroll
+      for (u32 i = 0; i < Depth; i++) __stcg(peaks + first + 32 * i, u16(peak_of(largest[i])));
+    }
 #pragma unroll
     for (u32 i = 0; i < Depth; i++) {
-      largest[i] = own.holds(first + 32 * i) ? largest_in(batch[i], type) : Absent;
       if (!tallies && largest[i] > best) best_chunk = first + 32 * i;
-      best = fmaxf(best, largest[i]);
-    }
-    if (peaks != nullptr) {
-#pragma unroll
-      for (u32 i = 0; i < Depth; i++) {
-        if (own.holds(first + 32 * i)) __stcg(peaks + first + 32 * i, u16(peak_of(largest[i])));
-      }
+      best = max_keeping_nan(best, largest[i]);
     }
     if (probs) {
 #pragma unroll
@@ -139,118 +171,112 @@ OUTLINE Scanned scan_plain(Span span, u16* peaks) {
     }
     if (!tallies) continue;
     // Chunks that are sure to have no weight are passed over.
-    const float top = top_so_far(best);
+    const float top = top_so_far(nan_to_infinity(best));
     const float least = fmaxf(top + weightless, -MaxFloat);
     if (!counts) estimate.raise(top, scale);
 #pragma unroll
     for (u32 i = 0; i < Depth; i++) {
-      if (largest[i] < least) continue;
       if (counts) {
-        counter.add(batch[i].first);
-      } else {
+        if (largest[i] >= least && largest[i] <= CountLimit) counter.add(batch[i].first);
+      } else if (largest[i] >= least) {
         estimate.add(reader.widened(batch[i]), scale);
       }
     }
   }
   if (counts) counter.finish();
   const bool may_be_negative = (signs & (type == Float32 ? 0x80000000 : 0x80008000)) != 0;
-  return {rank_of(may_be_negative ? Infinity : best, best_chunk), estimate};
+  return {rank_of(may_be_negative ? Infinity : nan_to_infinity(best), best_chunk), estimate};
 }
 
 template <Shape shape, Tally tally>
-INLINE Scanned scan_plain_of_type(Span span, u16* peaks) {
-  if (main_law().type == BFloat16) return scan_plain<BFloat16, shape, tally>(span, peaks);
-  if (main_law().type == Float16) return scan_plain<Float16, shape, tally>(span, peaks);
-  return scan_plain<Float32, shape, tally>(span, peaks);
+INLINE Scanned scan_plain_of_type() {
+  if (main_law().type == BFloat16) return scan_plain<BFloat16, shape, tally>();
+  if (main_law().type == Float16) return scan_plain<Float16, shape, tally>();
+  return scan_plain<Float32, shape, tally>();
 }
 
 template <Shape shape>
-INLINE Scanned scan_plain_with_tally(Span span, u16* peaks, Tally tally) {
-  if (tally == Tally::Counts) return scan_plain<BFloat16, shape, Tally::Counts>(span, peaks);
-  if (tally == Tally::Estimate) return scan_plain_of_type<shape, Tally::Estimate>(span, peaks);
-  return scan_plain_of_type<shape, Tally::Nothing>(span, peaks);
+INLINE Scanned scan_plain_with_tally() {
+  if (scanning().tally == Tally::Counts) return scan_plain<BFloat16, shape, Tally::Counts>();
+  if (scanning().tally == Tally::Estimate) return scan_plain_of_type<shape, Tally::Estimate>();
+  return scan_plain_of_type<shape, Tally::Nothing>();
 }
 
-OUTLINE Scanned scan_plain_of_shape(Span span, u16* peaks, Tally tally) {
-  if (Reader(main_law()).aligned) return scan_plain_with_tally<Shape::Aligned>(span, peaks, tally);
-  return scan_plain_with_tally<Shape::Any>(span, peaks, tally);
+INLINE Scanned scan_plain_of_shape() {
+  if (scanning().shape == Shape::Bare) return scan_plain_with_tally<Shape::Bare>();
+  if (scanning().shape == Shape::Aligned) return scan_plain_with_tally<Shape::Aligned>();
+  return scan_plain_with_tally<Shape::Any>();
 }
 
-// settle scans one special chunk, and returns its rank.
-OUTLINE u64 settle(u32 chunk, u16* peaks, bool counts) {
+// settle reads one special chunk, and writes its peak.
+INLINE Values settle(u32 chunk, u64& best) {
   const Values values = special_values(main_law(), chunk);
   const float largest = flush(largest_of(values));
-  if (peaks != nullptr) peaks[chunk] = peak_of(largest) | SpecialPeak;
-  if (counts) {
-    Counter counter;
-    counter.add(values);
-    counter.finish();
-  }
-  return rank_of(largest, chunk);
+  if (scanning().keeps_peaks) main_peaks()[chunk] = peak_of(largest) | SpecialPeak;
+  best = max(best, rank_of(largest, chunk));
+  return values;
 }
 
-OUTLINE void mark_edited_chunks(Span chunks) {
+OUTLINE u64 best_after_settling(u32 chunk, u64 best) {
+  settle(chunk, best);
+  return best;
+}
+
+// mark_edited_chunks takes a cleared work area.
+OUTLINE void mark_edited_chunks() {
   u32* marks = work_area<u32>();
-  // A batch may reach past the chunks.
-  clear_work_area(chunks.end / 8 + 4 * MaxDepth + 1);
+  const Span chunks = scanning().plain;
   for_each_edited_token(main_law(), [&](u32 token) {
     const u32 chunk = token / ChunkTokens;
     if (chunks.holds(chunk)) atomicOr(marks + chunk / 32, 1u << chunk % 32);
   });
-  __syncthreads();
 }
 
-// settle_edges settles the block's chunks that are not plain, and returns the rank of this thread's best.
-OUTLINE u64 settle_edges(u16* peaks, bool counts) {
-  u64 best = 0;
-  for_each_outside(own_plain_chunks(), own_chunks(), [&](u32 chunk) { best = max(best, settle(chunk, peaks, counts)); });
-  return best;
+// settle_edges adds the block's chunks that are not plain to what this thread has found.
+OUTLINE Scanned settle_edges(Scanned scanned) {
+  for_each_outside(scanning().plain, own_chunks(), [&](u32 chunk) {
+    const Values values = settle(chunk, scanned.best);
+    if (scanning().tally == Tally::Counts && ranked_value(scanned.best) <= CountLimit) {
+      Counter counter;
+      counter.add(values);
+      counter.finish();
+    } else if (scanning().tally == Tally::Estimate) {
+      scanned.estimate.raise(ranked_value(scanned.best), main_law().sampling.scale);
+      scanned.estimate.add(values, main_law().sampling.scale);
+    }
+  });
+  return scanned;
 }
 
 // settle_plain takes the rank of this thread's best plain chunk, and settles those that turned out to be special.
-OUTLINE u64 settle_plain(u64 best, u16* peaks) {
-  const Span plain = own_plain_chunks();
+OUTLINE u64 settle_plain(u64 best) {
+  const Span plain = scanning().plain;
   // In other laws, what needs a second look is simply invalid.
   if ((main_law().lenient || main_law().probs) && __syncthreads_or(ranked_value(best) == Infinity)) {
     best = rank_of(Absent, 0);
-    ROLLED for (u32 chunk = plain.begin + threadIdx.x; chunk < plain.end; chunk += Threads) {
-      best = max(best, settle(chunk, peaks, false));
-    }
+    ROLLED for (u32 chunk = plain.begin + threadIdx.x; chunk < plain.end; chunk += Threads) best = best_after_settling(chunk, best);
   }
   if (!is_edited(main_law())) return best;
-  __syncthreads();  // These peaks replace those that other threads wrote.
+  // The peak of an edited chunk is as a rule no lower than the true one, and that is enough for all but the best tokens.
+  const u32 wanted = max(max(min(main_law().sampling.top_k, MaxListedTopK), slot().alternatives), 1u);
+  const float least = bound_of_best(wanted, peak_of(ranked_value(best)), -MaxFloat);
+  const u32 least_peak = slot().edits_raise ? 0 : peak_of(least);
   for_each_edited_token(main_law(), [&](u32 token) {
-    if (plain.holds(token / ChunkTokens)) best = max(best, settle(token / ChunkTokens, peaks, false));
+    const u32 chunk = token / ChunkTokens;
+    if (plain.holds(chunk) && __ldcg(main_peaks() + chunk) >= least_peak) best = best_after_settling(chunk, best);
   });
   return best;
 }
 
-// weigh_edges returns this thread's part of the weight of the block's chunks that are not plain.
-OUTLINE u64 weigh_edges(Scales scales) {
-  u64 weight = 0;
-  for_each_outside(own_plain_chunks(), own_chunks(), [&](u32 chunk) {
-    weight += weights_of(special_values(main_law(), chunk), scales).sum();
-  });
-  return weight;
-}
-
-INLINE bool has_edge() { return thread_from_last() < own_chunks().size() - own_plain_chunks().size(); }
-
-// scan scans this block's share of the main law. It returns the block's best, and this thread's estimate of plain chunks.
-INLINE Scanned scan(u16* peaks, Tally tally) {
-  const Span plain = own_plain_chunks();
-  if (tally == Tally::Counts) clear_work_area(WorkBytes);
-  if (is_edited(main_law())) mark_edited_chunks(plain);
+// scan scans this block's share of the main law. It returns the block's best, and this thread's estimate.
+INLINE Scanned scan() {
+  if (is_edited(main_law())) mark_edited_chunks();
   // The last vector of peaks is filled up with 0, which no value has.
-  const u32 spare = own_chunks().end + threadIdx.x;
-  if (peaks != nullptr && threadIdx.x < -own_chunks().end % VectorPeaks) peaks[spare] = 0;
-  // The edges go first, while the other warps are busy.
-  const u64 best_edge = has_edge() ? settle_edges(peaks, tally == Tally::Counts) : 0;
-  __syncwarp();
-  const Reader reader(main_law());
-  const bool is_bare = reader.aligned & !reader.masked & !is_edited(main_law());
-  Scanned scanned = is_bare ? scan_plain_with_tally<Shape::Bare>(plain, peaks, tally) : scan_plain_of_shape(plain, peaks, tally);
-  if (is_edited(main_law()) | main_law().lenient | main_law().probs) scanned.best = settle_plain(scanned.best, peaks);
-  scanned.best = block_max(max(scanned.best, best_edge));
+  if (scanning().keeps_peaks && threadIdx.x < -own_chunks().end % VectorPeaks) main_peaks()[own_chunks().end + threadIdx.x] = 0;
+  Scanned scanned = scan_plain_of_shape();
+  if (scanning().may_settle_plain) scanned.best = settle_plain(scanned.best);
+  // The last warp has the fewest batches.
+  if (thread_from_last() < scanning().edges) scanned = settle_edges(scanned);
+  scanned.best = block_max(scanned.best);
   return scanned;
 }

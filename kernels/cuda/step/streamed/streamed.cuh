@@ -9,7 +9,7 @@
 
 // best_token returns the rank of the best token in the block's share, in the first warp.
 OUTLINE u64 best_token() {
-  const u64 rank = scan(nullptr, Tally::Nothing).best;
+  const u64 rank = scan().best;
   const float top = ranked_value(rank);
   if (warp() != 0 || !has_mass(top, false)) return rank;
   const u32 first_token = ranked_token(rank) * ChunkTokens;
@@ -22,15 +22,9 @@ OUTLINE u64 best_token() {
 OUTLINE u64 pool_bests(u64 best) { return warp_max(meet_crew(open_crew_exchange(), best)); }
 
 // pool_top returns the law's top. The crew pools its counts too, if it has made any.
-INLINE float pool_top(u64 own_best, Tally tally) {
+INLINE float pool_top(u64 own_best) {
   if (crew().size == 1) return ranked_value(own_best);
-  return ranked_value(tally == Tally::Counts ? pool_counts(own_best) : pool_bests(own_best));
-}
-
-// estimated_weight returns that of the block's share.
-INLINE u64 estimated_weight(const Estimate& estimate, float top) {
-  const Scales scales = scales_of(main_law(), top, Absent);
-  return block_sum(estimate.weight(top, scales.scale) + (has_edge() ? weigh_edges(scales) : 0));
+  return ranked_value(scanning().tally == Tally::Counts ? pool_counts(own_best) : pool_bests(own_best));
 }
 
 // Filtered is a law's cut-off, and its total if that is known without weighing its tiles. Else the total is 0.
@@ -39,40 +33,70 @@ struct Filtered {
   u64 total;
 };
 
-OUTLINE Filtered search_counts(float top) {
-  Counts counts;
-  const float cutoff = cutoff_of(main_law().sampling, top, counts);
-  const u64 total = counts.total(top, cutoff, main_law().sampling);
-  return {cutoff, counts.doubtful ? 0 : total};
+SHARED(searched_counts, Filtered)
+
+// search_counts follows sum_binades under the filters' scale. One warp searches, which leaves the multiprocessor to its other block.
+OUTLINE Filtered search_counts(float top, u64 uncut_weight) {
+  const Sampling& sampling = main_law().sampling;
+  __syncthreads();
+  if (uniform_warp() == 0) {
+    Counts counts = {uncut_weight};
+    const float cutoff = cutoff_of(sampling, top, counts);
+    const u64 total = counts.total({top, sampling.filter_scale, cutoff, false});
+    if (lane() == 0) searched_counts() = {cutoff, counts.doubtful ? 0 : total};
+  }
+  __syncthreads();
+  const Filtered filtered = searched_counts();
+  if (filtered.total == 0 || sampling.scale == sampling.filter_scale) return filtered;
+  return {filtered.cutoff, sum_binades({top, sampling.scale, filtered.cutoff, false})};
 }
 
 // filter_by_counts gives the total 0 if the counts cannot tell.
 INLINE Filtered filter_by_counts(float top) {
   const Sampling& sampling = main_law().sampling;
   if (!Counts::weigh_alike(top, least_scale(sampling))) return {};
-  return has_filter(sampling) ? search_counts(top) : Filtered{Absent, total_of({{top, sampling.scale, Absent, false}, true})};
+  const u64 uncut_weight = sum_binades({top, sampling.filter_scale, Absent, false});
+  return has_filter(sampling) ? search_counts(top, uncut_weight) : Filtered{Absent, uncut_weight};
 }
 
 // A large crew reads the counts of many blocks, and its passes are short. So it tallies only to search.
 INLINE Tally tally_for(Aim aim) {
   const Law& law = main_law();
   const bool wants_total = (crew().size <= grid().counting_blocks) & (aim != Aim::Tiles);
+  if (law.sampling.greedy) return Tally::Nothing;
   if (wants_total & (aim == Aim::Estimate) & can_estimate(law)) return Tally::Estimate;
   return can_count(law) & (wants_total | has_search(law.sampling)) ? Tally::Counts : Tally::Nothing;
 }
+
+INLINE bool draws_without_peaks(const Law& law) { return law.type == BFloat16; }
+
+SHARED(wants_tiles, bool)
 
 // docs/gpu-step.md says what the functions of Staged and Streamed are for.
 struct Streamed {
   static constexpr bool Streams = true;
 
-  static INLINE Values* values() { return work_area<Values>(); }
-  static INLINE Weights* weights() { return work_area<Weights>() + TileChunks; }
-
   static INLINE void open_share() {
     const u32 chunks = chunks_in(main_law().width);
     const Span share = chunks_of(crew().tiles);
     own_chunks() = {min(share.begin, chunks), min(share.end, chunks)};
+  }
+
+  static INLINE void plan_summary(Aim aim) {
+    const Tally tally = tally_for(aim);
+    // A large crew weighs its tiles in less time than a later draw from this row would take to ask for that.
+    const bool is_large_crew = crew().size > grid().counting_blocks;
     counting() = {0, key_of(Absent)};
+    wants_tiles() = (aim == Aim::Tiles) | ((aim != Aim::Total) & !current().reads_q & is_large_crew);
+    const bool needs_no_peaks = tally == Tally::Estimate ? draws_without_peaks(main_law()) : (tally == Tally::Counts) & (aim == Aim::Total);
+    plan_scan(own_chunks(), tally, main_law().sampling.greedy ? is_edited(main_law()) : !needs_no_peaks);
+  }
+
+  // The counts, and the marks of edits, start as zeros.
+  static INLINE void clear() {
+    if (threadIdx.x < Threads / 2) return;
+#pragma unroll
+    for (u32 first = 0; first < WorkBytes / 16; first += Threads / 2) work_area<uint4>()[first + thread_from_last()] = {0, 0, 0, 0};
   }
 
   static INLINE void open_job(u32 job, bool) { main_peaks() = peak_row(job - quotient(job, ring_rows()) * ring_rows()); }
@@ -92,33 +116,38 @@ struct Streamed {
     return scales_of(main_law(), findings.top, findings.cutoff).weight(child.value);
   }
 
-  static INLINE Findings summarize(Aim aim) {
+  static INLINE Findings summarize() {
     if (main_law().sampling.greedy) return {0, 0, best_token()};
-    float top;
-    Filtered filtered = {};
-    // If the tally cannot tell, the other passes need the peaks. That may take a second scan.
-    for (Tally tally = tally_for(aim);; tally = Tally::Nothing) {
-      const bool keeps_peaks = tally != Tally::Counts || aim != Aim::Total;
-      const Scanned scanned = scan(keeps_peaks ? main_peaks() : nullptr, tally);
-      top = pool_top(scanned.best, tally);
-      if (!has_mass(top, main_law().probs)) return {top};
-      if (tally == Tally::Estimate && estimate_holds(top, main_law().sampling.scale)) {
-        return {top, Absent, 0, estimated_weight(scanned.estimate, top), Totalled::Roughly};
-      }
-      if (tally == Tally::Counts) filtered = filter_by_counts(top);
-      if (filtered.total != 0 || keeps_peaks) break;
-      __syncthreads();
+    const Scanned scanned = scan();
+    const float top = pool_top(scanned.best);
+    if (!has_mass(top, main_law().probs)) return {top};
+    const float scale = main_law().sampling.scale;
+    if (scanning().tally == Tally::Estimate && estimate_holds(top, scale) && (scanning().keeps_peaks || is_within_limit(top, scale))) {
+      return {top, Absent, 0, block_sum(scanned.estimate.weight(top, scale)), Totalled::Roughly};
     }
-    // A large crew weighs its tiles in less time than a later draw from this row would take to ask for that.
-    const bool is_large_crew = crew().size > grid().counting_blocks;
-    const bool wants_tiles = (aim == Aim::Tiles) | ((aim != Aim::Total) & !current().reads_q & is_large_crew);
+    const Filtered filtered = scanning().tally == Tally::Counts ? filter_by_counts(top) : Filtered{0, 0};
+    return filtered.total != 0 && !wants_tiles() ? as_a_whole(top, filtered) : summarize_by_passes(top, filtered);
+  }
+
+  static INLINE Findings as_a_whole(float top, Filtered filtered) {
+    return {top, filtered.cutoff, 0, crew().rank == 0 ? filtered.total : 0, Totalled::AsAWhole};
+  }
+
+  // summarize_by_passes follows a scan whose tally was not enough.
+  static OUTLINE Findings summarize_by_passes(float top, Filtered filtered) {
+    if (!scanning().keeps_peaks) top = scan_for_peaks();
+    if (!has_mass(top, main_law().probs)) return {top};
     if (filtered.total == 0) filtered = filter_by_passes(top);
-    if (filtered.total != 0 && !wants_tiles) {
-      return {top, filtered.cutoff, 0, crew().rank == 0 ? filtered.total : 0, Totalled::AsAWhole};
-    }
-    const Scales scales = scales_of(main_law(), top, filtered.cutoff);
-    if (threadIdx.x == 0) draw() = {scales};
-    return {top, filtered.cutoff, 0, weigh_tiles(scales), Totalled::ByTile};
+    if (filtered.total != 0 && !wants_tiles()) return as_a_whole(top, filtered);
+    return {top, filtered.cutoff, 0, weigh_tiles(scales_of(main_law(), top, filtered.cutoff)), Totalled::ByTile};
+  }
+
+  // scan_for_peaks scans a row again, and returns its top.
+  static OUTLINE float scan_for_peaks() {
+    __syncthreads();
+    if (threadIdx.x == 0) plan_scan(own_chunks(), Tally::Nothing, true);
+    __syncthreads();
+    return pool_top(scan().best);
   }
 
   static INLINE Filtered filter_by_passes(float top) {
@@ -128,13 +157,27 @@ struct Streamed {
   }
 
   static INLINE u64 weigh_own(Scales scales) { return weigh_tiles(scales); }
-  static INLINE u64 weigh_draw() { return draw().beta == 0 ? weigh_tiles(draw().p) : weigh_residual_tiles(); }
+
+  static INLINE u64 weigh_draw() {
+    if (draw().beta != 0) return weigh_residual_tiles();
+    const bool lacks_peaks = node_at(main_law().row).totalled == Totalled::Roughly && draws_without_peaks(main_law());
+    return lacks_peaks ? weigh_all_tiles() : weigh_tiles(draw().p);
+  }
+
+  static INLINE bool has_left_peaks() { return scanning().keeps_peaks; }
   static INLINE u64 tile_weight(u32 index) { return bins()[index]; }
   static INLINE u32 own_peak() { return highest_own_peak(); }
 
   static INLINE const Weights* stage_tile(u32 tile) {
-    stage_draw<Streamed>({tile, tile + 1}, false);
-    return weights();
+    __syncthreads();
+    if (threadIdx.x < TileChunks) {
+      const Weights own = drawn_weights(tile * TileChunks + threadIdx.x);
+      work_area<Weights>()[threadIdx.x] = own;
+      const u64 strip = warp_sum(own.sum());
+      if (lane() == 0) strip_weights()[warp()] = strip;
+    }
+    __syncthreads();
+    return work_area<Weights>();
   }
 
   // Each lane first stands for a run of tiles, and then for one of that run.

@@ -5,7 +5,7 @@
 // 16 binades apart. Lower values weigh what -255 does, and a chunk that has one closer to 0 is weighed as usual.
 #pragma once
 
-#include "counts.cuh"
+#include "scan.cuh"
 #include "tile_bins.cuh"
 
 constexpr u32 TableEntries = 4096;
@@ -16,18 +16,19 @@ INLINE bool fits_table(const Law& law, const Scales& scales) {
   return (law.type == BFloat16) & !law.probs & (law.columns == nullptr) & is_within_limit(scales.top, scales.scale);
 }
 
-// fill_table is for a whole block, between two barriers. The entries are whole numbers.
-OUTLINE void fill_table(float* table, Scales scales) {
-#pragma unroll 4
+// fill_table is for a whole block, between two barriers. The entries are whole numbers, as integers or as floats.
+OUTLINE void fill_table(u32* table, Scales scales, bool as_floats) {
+#pragma unroll 2
   for (u32 index = threadIdx.x; index < TableEntries; index += Threads) {
     const u32 size = LeastTableBits + (index - LeastTableBits) % (TableEntries / 2);
     const float value = widen(BFloat16, index < TableEntries / 2 ? size : size | 0x8000);
-    table[index] = rintf(scales.logit(fminf(value, scales.top)));
+    const float weight = scales.logit(fminf(value, scales.top));
+    table[index] = as_floats ? __float_as_uint(rintf(weight)) : __float2uint_rn(weight);
   }
 }
 
 // look_up takes the pairs of a plain chunk. It reports false if the table lacks one of their values.
-INLINE bool look_up(const float* table, uint4 pairs, Values& weights) {
+INLINE bool look_up(const u32* table, uint4 pairs, Weights& weights) {
   constexpr u32 Lowest = 0xc37fc37f;  // -255
   const u32 words[] = {pairs.x, pairs.y, pairs.z, pairs.w};
   u32 all_in_table = 0x80008000;
@@ -38,8 +39,8 @@ INLINE bool look_up(const float* table, uint4 pairs, Values& weights) {
     all_in_table &= (pair | 0x80008000) - LeastTableBits * 0x10001;
     const u32 indices = (pair & 0x07ff07ff) | (pair >> 4 & 0x08000800);
     const u8* bytes = reinterpret_cast<const u8*>(table);
-    weights.of[2 * i] = *reinterpret_cast<const float*>(bytes + __dp2a_lo(indices, 4u, 0u));
-    weights.of[2 * i + 1] = *reinterpret_cast<const float*>(bytes + __dp2a_lo(indices, 4u << 8, 0u));
+    weights.of[2 * i] = *reinterpret_cast<const u32*>(bytes + __dp2a_lo(indices, 4u, 0u));
+    weights.of[2 * i + 1] = *reinterpret_cast<const u32*>(bytes + __dp2a_lo(indices, 4u << 8, 0u));
   }
   return all_in_table == 0x80008000;
 }
@@ -52,83 +53,67 @@ INLINE bool may_use_table(const Scales& scales) {
 }
 
 // add_chunk is the slow way, for the few chunks that a table cannot serve.
-OUTLINE void add_chunk(u32 chunk, Scales p, bool subtracts) {
-  const Values values = special_values(main_law(), chunk);
-  const Weights weights = subtracts ? residual_weights(values, special_values(subtracted_law(), chunk)) : weights_of(values, p);
-  TileBins().add(chunk, weights.sum());
-}
+OUTLINE void add_chunk(u32 chunk) { TileBins().add(chunk, drawn_weights(chunk).sum()); }
 
-// TableRow reads a row of bfloat16 logits one chunk ahead of where its weights are looked up.
-struct TableRow {
-  const Law& law;
-  Reader reader;
-  Vectors next = {};
-  u32 next_allowed = 0xff;
-
-  INLINE explicit TableRow(const Law& law) : law(law), reader(law) { reader.type = BFloat16; }
-
-  INLINE void fetch(u32 chunk) {
-    next = reader.fetch(chunk);
-    if (reader.masked) next_allowed = __ldg(law.mask + chunk);
-  }
-
-  INLINE uint4 take(u32 chunk) {
-    reader.align(next);
-    if (reader.masked) reader.keep(next, next_allowed & mask_bits(law.second_mask, chunk));
-    return next.first;
-  }
-};
-
-// add_plain_from_tables adds the weights of some plain chunks. It leaves out those that the tables cannot serve, and
-// returns a bit for each of those, by the turn in which the thread came to it.
-template <bool subtracts>
-OUTLINE u64 add_plain_from_tables(Span chunks) {
-  const u16* peaks = main_peaks();
-  const float* p_table = work_area<float>();
-  TableRow p_row(main_law());
-  TableRow q_row(subtracts ? subtracted_law() : main_law());
+// add_plain_from_tables adds the weights of some plain chunks. A warp takes a batch at a time, which lies in one tile.
+template <bool subtracts, bool aligned>
+OUTLINE void add_plain_from_tables(Span chunks) {
+  constexpr u32 Depth = subtracts || !aligned ? 2 : 4;
+  constexpr u32 BatchChunks = 32 * Depth;
+  __syncthreads();
+  if (chunks.size() == 0) return;
+  Reader p_reader(main_law());
+  Reader q_reader(subtracts ? subtracted_law() : main_law());
+  p_reader.type = q_reader.type = BFloat16;
+  p_reader.aligned = q_reader.aligned = aligned;
+  const u32* p_table = work_area<u32>();
   const bool reads_peaks = is_edited(main_law()) || main_law().lenient;
   const float beta = subtracts ? draw().beta : 0;
-  const TileBins tile_bins;
-  u64 left_out = 0;
-  u64 turn_bit = 1;
-  u32 chunk = chunks.begin + threadIdx.x;
-  if (chunk >= chunks.end) return 0;
-  p_row.fetch(chunk);
-  if (subtracts) q_row.fetch(chunk);
-  ROLLED for (; chunk < chunks.end; chunk += Threads, turn_bit *= 2) {
-    const uint4 p_pairs = p_row.take(chunk);
-    const uint4 q_pairs = subtracts ? q_row.take(chunk) : p_pairs;
-    p_row.fetch(min(chunk + Threads, chunks.end - 1));
-    if (subtracts) q_row.fetch(min(chunk + Threads, chunks.end - 1));
-    Values p;
-    Values q = {};
-    bool is_found = look_up(p_table, p_pairs, p);
-    if (subtracts) is_found &= look_up(p_table + TableEntries, q_pairs, q);
-    if (reads_peaks) is_found &= (__ldcg(peaks + chunk) & SpecialPeak) == 0;
-    Weights weights;
+  ROLLED for (u32 start = own_chunks().begin + uniform_warp() * BatchChunks; start < chunks.end; start += Depth * Threads) {
+    Reader::Loaded p_loaded[Depth];
+    Reader::Loaded q_loaded[Depth];
 #pragma unroll
-    for (u32 i = 0; i < ChunkTokens; i++) weights.of[i] = __float2uint_rn(subtracts ? p.of[i] - beta * q.of[i] : p.of[i]);
-    tile_bins.add(chunk, is_found ? weights.sum() : 0);
-    left_out |= is_found ? 0 : turn_bit;
+    for (u32 i = 0; i < Depth; i++) {
+      const u32 nearest = min(max(start + 32 * i + lane(), chunks.begin), chunks.end - 1);
+      p_loaded[i] = p_reader.load(main_law(), nearest);
+      if (subtracts) q_loaded[i] = q_reader.load(subtracted_law(), nearest);
+    }
+    u64 sum = 0;
+    u32 left_out = 0;
+#pragma unroll
+    for (u32 i = 0; i < Depth; i++) {
+      const u32 chunk = start + 32 * i + lane();
+      Weights weights;
+      bool is_found = look_up(p_table, p_reader.unpacked(p_loaded[i]).first, weights);
+      if (subtracts) {
+        Weights q;
+        is_found &= look_up(p_table + TableEntries, q_reader.unpacked(q_loaded[i]).first, q);
+#pragma unroll
+        for (u32 k = 0; k < ChunkTokens; k++) {
+          weights.of[k] = __float2uint_rn(__uint_as_float(weights.of[k]) - beta * __uint_as_float(q.of[k]));
+        }
+      }
+      if (reads_peaks && chunks.holds(chunk)) is_found &= (__ldcg(main_peaks() + chunk) & SpecialPeak) == 0;
+      sum += is_found & chunks.holds(chunk) ? weights.sum() : 0;
+      left_out |= u32(!is_found & chunks.holds(chunk)) << i;
+    }
+    sum = warp_sum(sum);
+    if (lane() == 0) add_to(TileBins().first_of(start), sum);
+    ROLLED for (; left_out != 0; left_out &= left_out - 1) add_chunk(start + 32 * (__ffs(left_out) - 1) + lane());
   }
-  return left_out;
 }
 
-// add_from_tables takes all the chunks, and needs no queue.
-OUTLINE void add_from_tables(Scales p, bool subtracts) {
-  fill_table(work_area<float>(), p);
-  if (subtracts) fill_table(work_area<float>() + TableEntries, draw().q);
-  __syncthreads();
-  const Span plain = within(within(own_chunks(), main_law().plain), (subtracts ? subtracted_law() : main_law()).plain);
-  constexpr u32 Turns = 64;
-  ROLLED for (u32 first = plain.begin; first < plain.end; first += Turns * Threads) {
-    const Span chunks = {first, min(first + Turns * Threads, plain.end)};
-    u64 left_out = subtracts ? add_plain_from_tables<true>(chunks) : add_plain_from_tables<false>(chunks);
-    ROLLED for (; left_out != 0; left_out &= left_out - 1) {
-      const u32 turn = __ffsll(left_out) - 1;
-      add_chunk(first + turn * Threads + threadIdx.x, p, subtracts);
-    }
+// add_from_tables adds the weights of the draw. It takes all the chunks, and needs no queue.
+template <bool subtracts>
+OUTLINE void add_from_tables() {
+  const Law& q = subtracts ? subtracted_law() : main_law();
+  fill_table(work_area<u32>(), draw().p, subtracts);
+  if (subtracts) fill_table(work_area<u32>() + TableEntries, draw().q, true);
+  const Span plain = within(within(own_chunks(), main_law().plain), q.plain);
+  if (Reader(main_law()).aligned && Reader(q).aligned) {
+    add_plain_from_tables<subtracts, true>(plain);
+  } else {
+    add_plain_from_tables<subtracts, false>(plain);
   }
-  for_each_outside(plain, own_chunks(), [&](u32 chunk) { add_chunk(chunk, p, subtracts); });
+  for_each_outside(plain, own_chunks(), add_chunk);
 }

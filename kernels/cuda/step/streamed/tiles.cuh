@@ -3,15 +3,23 @@
 
 #include "table.cuh"
 
-// weigh_tiles weighs this block's tiles of the main law, and returns what TileBins::fold does.
+// weigh_all_tiles is weigh_tiles for a draw that fits a table. It needs no peaks.
+INLINE u64 weigh_all_tiles() {
+  clear_bins();
+  add_from_tables<false>();
+  return TileBins().fold();
+}
+
+// weigh_tiles makes the main law the draw, and weighs this block's tiles of it. It returns what TileBins::fold does.
 OUTLINE u64 weigh_tiles(Scales scales) {
   const Reader reader(main_law());
   const TileBins tile_bins;
   clear_bins();
+  if (threadIdx.x == 0) draw() = {scales};
   const bool is_sparse = for_each_chunk_from(least_weighed(scales), false, may_use_table(scales), [&](u32 chunk, bool special) {
     tile_bins.add(chunk, weights_of(values_of(main_law(), reader, chunk, special), scales).sum());
   });
-  if (!is_sparse) add_from_tables(scales, false);
+  if (!is_sparse) add_from_tables<false>();
   return TileBins().fold();
 }
 
@@ -28,6 +36,6 @@ OUTLINE u64 weigh_residual_tiles() {
     const Values q = values_of(subtracted_law(), q_reader, chunk, special || !subtracted_law().plain.holds(chunk));
     tile_bins.add(chunk, residual_weights(p, q).sum());
   });
-  if (!is_sparse) add_from_tables(draw().p, true);
+  if (!is_sparse) add_from_tables<true>();
   return TileBins().fold();
 }
