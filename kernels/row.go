@@ -106,10 +106,15 @@ func (r Row) Addr() uint64 { return r.addr }
 // AddrOn returns the address and length of a dense row of this type on this device, and zeros for any other row.
 // It is much quicker than asking each question in turn, which copies the row each time.
 func (r *Row) AddrOn(device string, dtype DType) (addr uint64, length int) {
-	if r.dtype != dtype || r.sparse || r.addr == 0 || r.device != device {
+	if r.dtype != dtype || r.sparse || r.addr == 0 || !sameName(r.device, device) {
 		return 0, 0
 	}
 	return r.addr, r.length
+}
+
+// sameName is ==, without a call if both are copies of one string, as the names of a device nearly always are.
+func sameName(a, b string) bool {
+	return len(a) == len(b) && (unsafe.StringData(a) == unsafe.StringData(b) || a == b)
 }
 
 // Bytes returns the memory of a host row, or nil for a row in device memory.

@@ -36,28 +36,9 @@ func (r *Round) checkTargetRows(device string) *kernels.Error {
 	if err := r.checkRowCount("logits", logits); err != nil {
 		return err
 	}
-	width := 0
-	var checked rowShape
-	for i := range r.Nodes {
-		row := &logits[i]
-		if r.Nodes[i].Parent == Dropped || checked.repeats(row, device) {
-			continue
-		}
-		if row.IsSparse() && r.VocabSize == kernels.Off {
-			return kernels.Errorf(kernels.BadShape, "logit_ids makes the rows sparse, and that needs vocab_size")
-		}
-		if err := r.checkValues("logits", "logit_ids", i, row, device); err != nil {
-			return err
-		}
-		if row.IsSparse() {
-			continue
-		}
-		if width != 0 && row.Len() != width {
-			return kernels.Errorf(kernels.BadShape, "logits row %d is %d wide, expected the %d of the rows before it",
-				i, row.Len(), width)
-		}
-		width = row.Len()
-		checked = shapeOf(row)
+	width, err := r.checkLogits(logits, device)
+	if err != nil {
+		return err
 	}
 	if width != 0 && width < r.Vocab {
 		return kernels.Errorf(kernels.BadShape, "vocab_size is %d, expected at most the width of logits, %d", r.Vocab, width)
@@ -65,24 +46,51 @@ func (r *Round) checkTargetRows(device string) *kernels.Error {
 	return r.checkMask(width, device)
 }
 
-// rowShape is that of the last dense row that passed its checks. On an accelerator the next row nearly
-// always repeats it, and then need not be asked each question, which would copy the row each time.
-type rowShape struct {
-	dtype  kernels.DType
-	length int
-}
-
-func shapeOf(row *kernels.Row) rowShape {
-	if row.IsSparse() {
-		return rowShape{}
+// checkLogits returns the width of the dense rows, or 0.
+func (r *Round) checkLogits(logits []kernels.Row, device string) (width int, err *kernels.Error) {
+	if dtype, length := commonShape(logits[:len(r.Nodes)], device); dtype.IsFloat() {
+		return length, nil
 	}
-	return rowShape{dtype: row.Type(), length: row.Len()}
+	for i := range r.Nodes {
+		row := &logits[i]
+		if r.Nodes[i].Parent == Dropped {
+			continue
+		}
+		if row.IsSparse() && r.VocabSize == kernels.Off {
+			return 0, kernels.Errorf(kernels.BadShape, "logit_ids makes the rows sparse, and that needs vocab_size")
+		}
+		if err := r.checkValues("logits", "logit_ids", i, row, device); err != nil {
+			return 0, err
+		}
+		if row.IsSparse() {
+			continue
+		}
+		if width != 0 && row.Len() != width {
+			return 0, kernels.Errorf(kernels.BadShape, "logits row %d is %d wide, expected the %d of the rows before it",
+				i, row.Len(), width)
+		}
+		width = row.Len()
+	}
+	return width, nil
 }
 
-// repeats reports whether a row has this shape, and lies aligned in the device's memory.
-func (s rowShape) repeats(row *kernels.Row, device string) bool {
-	addr, length := row.AddrOn(device, s.dtype)
-	return length > 0 && length == s.length && addr&uint64(s.dtype.Size()-1) == 0
+// commonShape returns the type and length of some rows, if they are alike and lie aligned in the device's memory, or else
+// zeros. On an accelerator they nearly always do, and then need not be asked each question, which copies a row each time.
+func commonShape(rows []kernels.Row, device string) (kernels.DType, int) {
+	dtype := rows[0].Type()
+	width := rows[0].Len()
+	var addrBits uint64
+	for i := range rows {
+		addr, length := rows[i].AddrOn(device, dtype)
+		if length != width || length <= 0 {
+			return 0, 0
+		}
+		addrBits |= addr
+	}
+	if addrBits&uint64(dtype.Size()-1) != 0 {
+		return 0, 0
+	}
+	return dtype, width
 }
 
 // checkRowCount allows spare rows for drafts that are padding.
@@ -109,13 +117,9 @@ func (s *Settings) checkValues(column, idColumn string, i int, row *kernels.Row,
 	return checkPlace(column, row, device)
 }
 
-// checkPlace passes the usual rows without copying them.
+// checkPlace passes a host row without copying it.
 func checkPlace(column string, row *kernels.Row, device string) *kernels.Error {
 	if row.Device() == "" {
-		return nil
-	}
-	addr, length := row.AddrOn(device, row.Type())
-	if length > 0 && addr&uint64(row.Type().Size()-1) == 0 {
 		return nil
 	}
 	return rowop.CheckPlace(column, *row, device)
@@ -129,10 +133,12 @@ func (r *Round) checkMask(width int, device string) *kernels.Error {
 	if err := r.checkRowCount("mask", mask); err != nil {
 		return err
 	}
-	var checked rowShape
+	if dtype, words := commonShape(mask[:len(r.Nodes)], device); dtype == kernels.MaskWord {
+		return CheckPacked(words, r.Vocab, width)
+	}
 	for i := range r.Nodes {
 		row := &mask[i]
-		if r.Nodes[i].Parent == Dropped || checked.repeats(row, device) {
+		if r.Nodes[i].Parent == Dropped {
 			continue
 		}
 		if !row.IsNull() && (row.Type() != kernels.MaskWord || row.IsSparse()) {
@@ -144,7 +150,6 @@ func (r *Round) checkMask(width int, device string) *kernels.Error {
 		if err := checkPlace("mask", row, device); err != nil {
 			return err
 		}
-		checked = shapeOf(row)
 	}
 	return nil
 }
@@ -206,11 +211,26 @@ func (r *Round) checkDraftRows(device string) *kernels.Error {
 		return kernels.Errorf(kernels.BadShape, "%s has %d rows, expected one for each of the %d drafts",
 			r.DraftColumn(), len(rows), len(r.Input.Drafts))
 	}
-	var checked rowShape
+	if err := r.checkLawsOfDrafts(rows, device); err != nil {
+		return err
+	}
+	if !r.wereSampled() {
+		return nil
+	}
+	if r.HasDrafts() {
+		r.DraftRows = rows
+	}
+	return r.findPaddingRows(rows, device)
+}
+
+func (r *Round) checkLawsOfDrafts(rows []kernels.Row, device string) *kernels.Error {
+	// The last node has no children, and needs no row.
+	dtype, width := commonShape(rows, device)
+	fits := width <= r.Vocab || r.VocabSize != kernels.Off
+	if dtype.IsFloat() && len(rows) >= len(r.Nodes)-1 && fits && len(r.DraftIDMap) == 0 {
+		return nil
+	}
 	for i := range r.Nodes {
-		if i < len(rows) && checked.repeats(&rows[i], device) {
-			continue
-		}
 		node := &r.Nodes[i]
 		present := i < len(rows) && !rows[i].IsNull()
 		if !present && node.FirstChild != 0 {
@@ -223,15 +243,8 @@ func (r *Round) checkDraftRows(device string) *kernels.Error {
 		if err := r.checkDraftRow(r.DraftColumn(), i, &rows[i], r.Vocab, device); err != nil {
 			return err
 		}
-		checked = shapeOf(&rows[i])
 	}
-	if !r.wereSampled() {
-		return nil
-	}
-	if r.HasDrafts() {
-		r.DraftRows = rows
-	}
-	return r.findPaddingRows(rows, device)
+	return nil
 }
 
 func (s *Settings) checkDraftRow(column string, i int, row *kernels.Row, vocab int, device string) *kernels.Error {

@@ -39,6 +39,7 @@ type driver struct {
 	occupancy, launchKernel                                             function
 	createStream, destroyStream, queryStream, waitStream, isCapturing   function
 	createEvent, destroyEvent, recordEvent, queryEvent, waitEvent       function
+	followEvent                                                         function
 	alloc, free, upload, download, fill                                 function
 	allocHost, freeHost, register, unregister, hostAddress              function
 	importHandle, closeHandle, addressRange, nameOfError, textOfError   function
@@ -87,6 +88,7 @@ func (d *driver) symbols() map[string]*function {
 		"cuEventRecord":      &d.recordEvent,
 		"cuEventQuery":       &d.queryEvent,
 		"cuEventSynchronize": &d.waitEvent,
+		"cuStreamWaitEvent":  &d.followEvent,
 
 		"cuMemAlloc_v2":        &d.alloc,
 		"cuMemFree_v2":         &d.free,

@@ -57,7 +57,8 @@ func stepSharedBytes(maxDrafts, stagedTiles int) int {
 	return bytes
 }
 
-// stepLauncher launches the step kernels, and owns their scratch. So its launches must run one after another.
+// stepLauncher launches the step kernels, and owns their scratch. So its launches must run one after another,
+// unless all are told that they overlap.
 // It must lie on the heap, serves one goroutine at a time, and needs the context to be current.
 type stepLauncher struct {
 	gpu      *gpu
@@ -139,7 +140,11 @@ func (l *stepLauncher) reserve(vocab, maxDrafts int, stream uintptr) error {
 // launch enqueues a kernel whose parameter starts with this grid. The caller has set the grid's
 // slots, slotCount, maxDrafts and hostPolls, and has reserved the scratch.
 func (l *stepLauncher) launch(kernel stepKernel, grid *stepGrid, sizes stepSizes, stream uintptr) error {
-	teams := chooseTeaming(sizes, l.rooms[grid.maxDrafts])
+	teams := loneBlocks
+	if !sizes.overlaps {
+		teams = chooseTeaming(sizes, l.rooms[grid.maxDrafts])
+	}
+	grid.borrowsScratch = sizes.overlaps || sizes.rounds > l.blocks
 	grid.blocks = l.scratch
 	grid.peaks = l.scratch + uint64(l.blocks*blockScratchBytes)
 	grid.peakRowBytes = uint32(l.peakRowBytes())

@@ -31,10 +31,10 @@ const (
 	stagedPeaksBytes = peakBytes * stepThreads
 )
 
-// slotRules and slotReports number the settings' words.
+// slotRules and slotReports list the settings' words by their numbers.
 var (
-	slotRules   = map[kernels.Rule]uint32{kernels.Block: 0, kernels.Token: 1, kernels.Invariant: 2}
-	slotReports = map[kernels.LogprobsMode]uint32{kernels.RawLogprobs: 1, kernels.TemperedLogprobs: 2, kernels.ProcessedLogprobs: 3}
+	slotRules   = []kernels.Rule{kernels.Block, kernels.Token, kernels.Invariant}
+	slotReports = []kernels.LogprobsMode{"", kernels.RawLogprobs, kernels.TemperedLogprobs, kernels.ProcessedLogprobs}
 )
 
 const certainReport = 4
@@ -91,14 +91,14 @@ type stepArray struct {
 }
 
 type stepGrid struct {
-	slots, blocks, peaks   uint64
-	peakRowBytes           uint32
-	scratches, slotCount   uint32
-	tiles                  uint32
-	maxDrafts              uint32
-	hostPolls              bool
-	windowJobs, crewBlocks uint32
-	countingBlocks         uint32
+	slots, blocks, peaks      uint64
+	peakRowBytes              uint32
+	scratches, slotCount      uint32
+	tiles                     uint32
+	maxDrafts                 uint32
+	hostPolls, borrowsScratch bool
+	windowJobs, crewBlocks    uint32
+	countingBlocks            uint32
 }
 
 type verifyCall struct {

@@ -40,7 +40,7 @@ func (p *slotPacker) pack(record *slotRecord, request *kernels.Request, settings
 		length:        uint32(request.History.Len()),
 		finish:        step.FinishOf(request.Finish),
 		vocab:         uint32(vocab),
-		rule:          slotRules[settings.Rule],
+		rule:          uint32(slices.Index(slotRules, settings.Rule)),
 		minTokens:     saturatedCount(settings.MinTokens),
 		maxTokens:     saturatedCount(settings.MaxTokens),
 		target:        samplingOf(&settings.Target, vocab),
@@ -103,7 +103,7 @@ func samplingOf(s *plan.Sampling, vocab int) slotSampling {
 }
 
 func (r *slotRecord) setReport(report *plan.Report) {
-	r.reportMode = slotReports[report.Mode]
+	r.reportMode = uint32(slices.Index(slotReports, report.Mode))
 	if report.Certain {
 		r.reportMode = certainReport
 	}

@@ -8,6 +8,10 @@ type stepSizes struct {
 	// rows is how many target rows a round has, on average.
 	rows                   int
 	hasDraftRows, hasTrees bool
+	// readsOverBus makes a row too dear to read before it is needed.
+	readsOverBus bool
+	// overlaps is set if other launches that use the same scratch may run beside this one.
+	overlaps bool
 }
 
 // likelyTreeRows is how far a window reads down a tree.
@@ -15,6 +19,9 @@ const likelyTreeRows = 6
 
 // laws returns how many laws of a round are worth summarising at once.
 func (s stepSizes) laws() int {
+	if s.readsOverBus {
+		return 1
+	}
 	rows := s.rows
 	if s.hasTrees {
 		rows = min(rows, likelyTreeRows)
@@ -52,6 +59,9 @@ const (
 	// leastStagedJobs is the smallest window that is worth staging, if a round has more laws than that.
 	leastStagedJobs = 3
 )
+
+// loneBlocks is the teaming of launches that overlap.
+var loneBlocks = teaming{teamBlocks: 1, windowJobs: 1, crewBlocks: 1, countingBlocks: countingBlocks}
 
 // chooseTeaming is a variable so that tests can try the shapes that only a large card would get.
 var chooseTeaming = fastestTeaming

@@ -17,12 +17,15 @@ const (
 // pending is in each result word until the kernel has written it.
 const pending = ^uint64(0)
 
+// A kernel that fails writes nothing, so after so many looks at pending results the driver is asked.
+const pollsPerQuery = 1 << 16
+
 // stream launches kernels in order, and allocates nothing to do so. Its methods need the context to be current.
 type stream struct {
 	*gpu
-	// id holds the handle, as the argument list of a call.
-	id       [1]uintptr
-	launcher launcher
+	// id holds the handle, as the argument list of a call. queried is such a list too.
+	id, queried [1]uintptr
+	launcher    launcher
 	// mailbox is host memory in which kernels find their jobs and leave their
 	// results. Its first taken words may be in use by the device.
 	mailbox mapped
@@ -66,7 +69,7 @@ func (s *stream) enqueue(kernel uintptr, shape launchShape, parameter unsafe.Poi
 
 // Wait returns once the stream is idle.
 func (s *stream) Wait() error {
-	s.taken = 0
+	s.freeMailbox()
 	return s.check(s.waitStream.name, s.waitStream.status(s.id[:]))
 }
 
@@ -114,27 +117,37 @@ func (s *stream) take(words int) (room mapped, err error) {
 // sooner than the driver would report its end. That frees the mailbox, though
 // the results stay until the next post.
 func (s *stream) await(results []uint64) error {
-	// A kernel that fails writes nothing, so the driver is asked now and then.
-	const spinsPerQuery = 1 << 16
-	spins := 0
+	polls := 0
 	for i := range results {
 		for atomic.LoadUint64(&results[i]) == pending {
-			spins++
-			if spins%spinsPerQuery != 0 {
+			polls++
+			if polls%pollsPerQuery != 0 {
 				continue
 			}
-			status := s.queryStream.status(s.id[:])
-			if status != 0 && status != errNotReady {
-				return s.check(s.queryStream.name, status)
-			}
-			if status == 0 && atomic.LoadUint64(&results[i]) == pending {
-				return errors.New("a CUDA kernel ended without its results")
+			if err := s.failure(s.id[0], &results[i]); err != nil {
+				return err
 			}
 		}
 	}
-	s.taken = 0
+	s.freeMailbox()
 	return nil
 }
+
+// failure asks the driver whether a result will never come from this stream, or from a lane.
+func (s *stream) failure(id uintptr, result *uint64) error {
+	s.queried[0] = id
+	status := s.queryStream.status(s.queried[:])
+	if status != 0 && status != errNotReady {
+		return s.check(s.queryStream.name, status)
+	}
+	if status == 0 && atomic.LoadUint64(result) == pending {
+		return errors.New("a CUDA kernel ended without its results")
+	}
+	return nil
+}
+
+// freeMailbox is for when no launch that uses it is under way.
+func (s *stream) freeMailbox() { s.taken = 0 }
 
 // Start begins copies from pinned memory.
 func (s *stream) Start(copies []staging.Copy) (err error) {

@@ -2,9 +2,7 @@ package cuda
 
 import (
 	"errors"
-	"unsafe"
 
-	"github.com/draftgate/draftgate/device/internal/staging"
 	"github.com/draftgate/draftgate/internal/plan"
 	"github.com/draftgate/draftgate/internal/step"
 	"github.com/draftgate/draftgate/kernels"
@@ -13,25 +11,8 @@ import (
 // wholeFeatures leaves out draft_id_map, whose table is too large to send with every round.
 const wholeFeatures = stepFeatures &^ plan.DraftIDMap
 
-const (
-	// partRounds is the most rounds in one launch, and about fills a large card. Smaller launches would let the card
-	// start sooner, but each lasts as long as its longest round, and that loses more.
-	partRounds = 256
-	// shortListBytes is the longest list that travels among a launch's inputs. A longer one is staged like a host row.
-	shortListBytes = 256
-	// inputBytes holds the inputs of the largest launch: 56 bytes for each row, and under 4 KiB more for each round.
-	inputBytes = partRounds * (56*(step.MaxTreeDrafts+1) + 4<<10)
-)
-
-// rowTable is the element type of an array whose rows lie anywhere, each described by a tableRow.
-const rowTable = step.Int64 + 1
-
-// tableRow is Row in kernels/cuda/step/launch.cuh.
-type tableRow struct {
-	addr  uint64
-	width uint32
-	dtype uint32
-}
+// partRounds is the most rounds in one launch, and about fills a large card.
+const partRounds = 256
 
 // wholeRunner makes a synchronous call out of the step kernels. The requests are the caller's, so each round gets a
 // slot that lasts for one launch, and to which nothing is committed. The kernels write their results straight to
@@ -44,12 +25,6 @@ type wholeRunner struct {
 	// left indexes what the current call leaves to the rules.
 	left []int
 
-	// records holds the slots of the next launch, and inputs all else that it reads but rows and long lists.
-	records []slotRecord
-	inputs  []byte
-	// inputsAddr is where the inputs are copied to. Launches can share it, as they run in order.
-	inputsAddr uint64
-	uploadArgs [4]uintptr
 	// slotNumbers counts from 0.
 	slotNumbers [partRounds]int32
 
@@ -57,25 +32,24 @@ type wholeRunner struct {
 	drafting  wholeDrafting
 }
 
-func (w *wholeRunner) open(s *stream) (err error) {
+func (w *wholeRunner) open(s *stream) error {
 	w.stream = s
 	w.launcher.open(s.gpu)
-	// The packer holds pointers into a record, so the records must never move.
-	w.records = make([]slotRecord, 0, partRounds)
 	for i := range w.slotNumbers {
 		w.slotNumbers[i] = int32(i)
 	}
-	w.inputsAddr, err = s.Alloc(inputBytes)
-	return err
+	return w.verifying.lanes.open(s)
 }
 
 func (w *wholeRunner) close() error {
 	if w.stream == nil {
 		return nil
 	}
-	err := errors.Join(w.launcher.close(), w.stream.release(w.stream.free, uintptr(w.inputsAddr)))
+	g := w.stream.gpu
+	err := errors.Join(w.verifying.lanes.close(), w.launcher.close(), w.drafting.inputs.close(g))
 	for i := range w.verifying.parts {
-		err = errors.Join(err, w.stream.freeMapped(&w.verifying.parts[i].results))
+		p := &w.verifying.parts[i]
+		err = errors.Join(err, p.inputs.close(g), g.freeMapped(&p.results))
 	}
 	return err
 }
@@ -85,7 +59,6 @@ func (w *wholeRunner) close() error {
 func (w *wholeRunner) inTurns(count int, run func(first int) (next int, err error)) ([]int, error) {
 	w.left = w.left[:0]
 	for first := 0; first < count; {
-		w.discardInputs()
 		left := len(w.left)
 		next := first
 		faulted, err := w.stream.area.Use(func() (err error) {
@@ -107,32 +80,11 @@ func (w *wholeRunner) inTurns(count int, run func(first int) (next int, err erro
 	return w.left, nil
 }
 
-func (w *wholeRunner) discardInputs() {
-	w.records = w.records[:0]
-	w.inputs = w.inputs[:0]
-}
-
-// addInput returns the address that data will have on the card, which is a multiple of 16.
-func (w *wholeRunner) addInput(data []byte) uint64 {
-	var padding [16]byte
-	addr := w.inputsAddr + uint64(len(w.inputs))
-	w.inputs = append(w.inputs, data...)
-	w.inputs = append(w.inputs, padding[:-len(data)&15]...)
-	return addr
-}
-
-// addVector adds a vector to the inputs.
-func addVector[T any](w *wholeRunner, element step.Type, entries []T) stepArray {
-	rowBytes := int64(unsafe.Sizeof(entries[0]))
-	return stepArray{addr: w.addInput(staging.Bytes(entries)), rowBytes: rowBytes, rows: uint32(len(entries)), width: 1, element: element}
-}
-
-// addSlot gives the next round of the launch its request.
-func (w *wholeRunner) addSlot(request *kernels.Request, settings *plan.Settings, vocab int) {
-	w.records = w.records[:len(w.records)+1]
-	for _, list := range w.packer.pack(&w.records[len(w.records)-1], request, settings, vocab) {
+// addSlot gives the next round of a launch its request.
+func (w *wholeRunner) addSlot(in *inputs, request *kernels.Request, settings *plan.Settings, vocab int) {
+	for _, list := range w.packer.pack(in.addSlot(), request, settings, vocab) {
 		if len(list.data) <= shortListBytes {
-			*list.addr = w.addInput(list.data)
+			*list.addr = in.addList(list.data)
 		} else {
 			*list.addr = w.stream.area.Place(list.data, 8)
 		}
@@ -146,42 +98,20 @@ func extend[T any](entries *[]T, count int) []T {
 	return (*entries)[length:]
 }
 
-// locate describes up to limit elements of a dense row, and starts to copy it if it is on the host.
-// It is quickest for a row on the card that has the type of the last, which it updates.
-func (w *wholeRunner) locate(entry *tableRow, row *kernels.Row, limit int, dtype *kernels.DType) {
-	addr, length := row.AddrOn(w.stream.name, *dtype)
-	if addr == 0 {
-		addr = w.stream.area.Locate(row)
-		length = row.Len()
-		*dtype = row.Type()
-	}
-	entry.addr = addr
-	entry.width = uint32(min(length, limit))
-	entry.dtype = uint32(*dtype)
-}
-
-// launch sends the inputs, and enqueues a kernel whose parameter starts with this grid.
-func (w *wholeRunner) launch(kernel stepKernel, grid *stepGrid, sizes stepSizes, maxDrafts int) error {
+// launch sends the inputs on a stream, and enqueues a kernel whose parameter starts with this grid.
+func (w *wholeRunner) launch(kernel stepKernel, grid *stepGrid, in *inputs, sizes stepSizes, maxDrafts int, stream uintptr) error {
 	s := w.stream
-	*grid = stepGrid{
-		slots:     w.addInput(staging.Bytes(w.records)),
-		slotCount: uint32(len(w.records)),
-		maxDrafts: uint32(maxDrafts),
-		hostPolls: true,
-	}
+	*grid = stepGrid{slots: in.slotsAddr(), slotCount: uint32(in.slots), maxDrafts: uint32(maxDrafts), hostPolls: true}
 	if err := w.launcher.reserve(sizes.vocab, maxDrafts, s.id[0]); err != nil {
 		return err
 	}
 	if err := s.area.Flush(); err != nil {
 		return err
 	}
-	// The driver has read pageable memory by the time that it returns, so the slice can be filled again at once.
-	w.uploadArgs = [...]uintptr{uintptr(w.inputsAddr), uintptr(unsafe.Pointer(&w.inputs[0])), uintptr(len(w.inputs)), s.id[0]}
-	if err := s.check(s.upload.name, s.upload.status(w.uploadArgs[:])); err != nil {
+	if err := in.upload(s.gpu, stream); err != nil {
 		return err
 	}
-	w.discardInputs()
-	return w.launcher.launch(kernel, grid, sizes, s.id[0])
+	return w.launcher.launch(kernel, grid, sizes, stream)
 }
 
 // codesIn is the array of a launch's error codes. Each takes the low half of a word, which is pending until then.

@@ -39,9 +39,9 @@ func BenchmarkPacking(b *testing.B) {
 	}
 	w := &g.whole
 	p := &w.verifying.parts[0]
+	require.NoError(b, g.inContext(func() error { return p.inputs.open(g) }))
 	for b.Loop() {
-		w.discardInputs()
-		w.fill(p, rounds, 0)
+		w.fill(p, rounds, 0, partRounds)
 	}
 	require.Equal(b, len(rounds), p.count)
 	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*len(rounds)), "ns/round")

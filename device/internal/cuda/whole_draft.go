@@ -10,8 +10,9 @@ import (
 
 // wholeDrafting is the scratch of [wholeRunner.draft].
 type wholeDrafting struct {
-	plan plan.Draft
-	call draftCall
+	plan   plan.Draft
+	call   draftCall
+	inputs inputs
 
 	// These have an entry for each input of the launch. Indices holds their places in the call.
 	indices       []int
@@ -24,6 +25,9 @@ type wholeDrafting struct {
 // draft writes the drafts that the step kernels can make, and returns the indices of the others.
 func (w *wholeRunner) draft(inputs []kernels.DraftInput, drafts []kernels.Draft) (left []int, err error) {
 	return w.inTurns(len(inputs), func(first int) (int, error) {
+		if err := w.drafting.inputs.open(w.stream.gpu); err != nil {
+			return first, err
+		}
 		next, vocab := w.fillDrafts(inputs, first)
 		indices := w.drafting.indices
 		if len(indices) == 0 {
@@ -60,6 +64,7 @@ func (w *wholeRunner) draft(inputs []kernels.DraftInput, drafts []kernels.Draft)
 func (w *wholeRunner) fillDrafts(inputs []kernels.DraftInput, next int) (stopped, mostVocab int) {
 	d := &w.drafting
 	defer d.plan.Close()
+	d.inputs.reset()
 	d.indices = d.indices[:0]
 	d.logits = d.logits[:0]
 	d.earlierCounts = d.earlierCounts[:0]
@@ -76,10 +81,9 @@ func (w *wholeRunner) fillDrafts(inputs []kernels.DraftInput, next int) (stopped
 			continue
 		}
 		mostVocab = max(mostVocab, vocab)
-		w.addSlot(input.Request, &d.plan.Settings, vocab)
+		w.addSlot(&d.inputs, input.Request, &d.plan.Settings, vocab)
 		d.indices = append(d.indices, next)
-		dtype := input.Logits.Type()
-		w.locate(&extend(&d.logits, 1)[0], &input.Logits, d.plan.Vocab, &dtype)
+		d.logits = append(d.logits, w.locate(&input.Logits, d.plan.Vocab))
 		d.earlierCounts = append(d.earlierCounts, int32(len(input.Earlier)))
 	}
 	return next, mostVocab
@@ -101,17 +105,18 @@ func (w *wholeRunner) submitDrafts(inputs []kernels.DraftInput, vocab int, codes
 		copy(d.earlier[k*width:], inputs[i].Earlier)
 	}
 	matrix := func(cells []int32) stepArray {
-		addr := addVector(w, step.Int32, cells).addr
+		addr := addVector(&d.inputs, step.Int32, cells).addr
 		return stepArray{addr: addr, rowBytes: 4 * int64(width), rows: uint32(rounds), width: uint32(width), element: step.Int32}
 	}
 	d.call = draftCall{
-		slots:         addVector(w, step.Int32, w.slotNumbers[:rounds]),
-		logits:        addVector(w, rowTable, d.logits),
+		slots:         addVector(&d.inputs, step.Int32, w.slotNumbers[:rounds]),
+		logits:        addVector(&d.inputs, rowTable, d.logits),
 		earlier:       matrix(d.earlier),
-		earlierCounts: addVector(w, step.Int32, d.earlierCounts),
+		earlierCounts: addVector(&d.inputs, step.Int32, d.earlierCounts),
 		parents:       matrix(d.parents),
 		tokens:        stepArray{addr: tokens.addr, rowBytes: 8, rows: uint32(rounds), width: 1, element: step.Int64},
 		errors:        codesIn(codes),
 	}
-	return w.launch(w.stream.step.draft, &d.call.grid, stepSizes{rounds: rounds, vocab: vocab, rows: 1}, width)
+	sizes := stepSizes{rounds: rounds, vocab: vocab, rows: 1}
+	return w.launch(w.stream.step.draft, &d.call.grid, &d.inputs, sizes, width, w.stream.id[0])
 }

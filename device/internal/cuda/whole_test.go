@@ -127,7 +127,7 @@ func TestRoundsThatRunWholeGetTheVerdictsOfTheRules(t *testing.T) {
 			for i, got := range verified(t, g, rounds...) {
 				require.Equal(t, want[i], got, "round %d: %+v", i, rounds[i].Request.Settings)
 				var planned plan.Round
-				whole := planned.Open(&rounds[i], g.name) == nil && runsWhole(&planned) && got.Err == nil
+				whole := planned.Open(&rounds[i], g.name) == nil && g.whole.runsWhole(&planned, len(rounds)) && got.Err == nil
 				require.Equal(t, whole, !slices.Contains(g.whole.left, i), "whether round %d ran whole", i)
 			}
 			if c.drafts <= step.MaxTreeDrafts {
@@ -177,4 +177,40 @@ func TestACallOfSeveralLaunchesKeepsItsOrder(t *testing.T) {
 		require.Equal(t, kernels.Draft{Token: int32(i % 7)}, drafts[i])
 	}
 	assert.Empty(t, g.whole.left)
+}
+
+// The emulator runs a stream's work as late as it may, so a lane that did not wait for its rows would read poison.
+func TestLargeAndSmallCallsTakeTurns(t *testing.T) {
+	g := openGPU(t)
+	s := newSource(9)
+	for _, count := range []int{3, 150, 150, 2, 140} {
+		rounds := make([]kernels.Round, count)
+		for i := range rounds {
+			rounds[i] = s.chain(5, 1)
+			// A part would end at each change between the two kinds of q.
+			rounds[i].DraftProbs = nil
+			rounds[i].Request.Settings.Logprobs = pick(s, kernels.Off, 1)
+		}
+		want := make([]kernels.Verdict, count)
+		require.NoError(t, rules.NewVerifier(g.name, new(rowop.Plain)).Verify(rounds, want))
+		require.Equal(t, want, verified(t, g, rounds...), "a call of %d rounds", count)
+		assert.Equal(t, count > 3, g.whole.verifying.parts[0].stream != g.whole.stream.id[0], "whether %d rounds took lanes", count)
+	}
+}
+
+func TestPinnedRowsAreReadInPlace(t *testing.T) {
+	cudatest.UseEmulator(t)
+	g := openGPU(t)
+	logits := []float32{0, 2, 1, 3, 5, 2, 1, 3}
+	rows := []kernels.Row{kernels.Float32Row(logits[:4]), kernels.Float32Row(logits[4:])}
+	round := greedyRound(rows[0])
+	round.Drafts = []int32{3}
+	round.Logits = rows
+	memory := kernels.Float32Row(logits).Bytes()
+	require.NoError(t, g.Pin(memory))
+	t.Cleanup(func() { assert.NoError(t, g.Unpin(memory)) })
+
+	before := cudatest.Counts().Launches
+	assert.Equal(t, []int32{3, 0}, verified(t, g, round)[0].Tokens)
+	assert.Equal(t, before+1, cudatest.Counts().Launches, "a copy would be a launch too")
 }

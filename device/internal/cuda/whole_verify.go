@@ -1,8 +1,8 @@
 package cuda
 
 import (
-	"math"
-	"unsafe"
+	"cmp"
+	"errors"
 
 	"github.com/draftgate/draftgate/device/internal/staging"
 	"github.com/draftgate/draftgate/internal/plan"
@@ -13,23 +13,24 @@ import (
 const (
 	// partsInFlight is how many launches are enqueued before the host waits for the first.
 	partsInFlight = 4
-	// All the host rows of a round that runs whole are copied, while the rules copy only those that they
-	// come to. That pays for a round with more than fewNodes, whose host rows have more than fewHostBytes.
-	fewNodes     = 9
-	fewHostBytes = 8 << 20
+	// leastLaneRounds is the smallest part that is worth a launch of its own.
+	leastLaneRounds = 32
+	// All the pageable rows of a round that runs whole are copied, while the rules copy only those that they come to.
+	// That pays if a round has more than fewNodes, and a call of such rounds more than fewPageableBytes.
+	fewNodes         = 2
+	fewPageableBytes = 8 << 20
 )
 
 // wholeVerifying is the scratch of [wholeRunner.verify].
 type wholeVerifying struct {
 	parts [partsInFlight]part
+	lanes lanes
 	call  verifyCall
 
 	// These describe the part that is being filled. The first five have an entry for each of its rows.
 	logits, masks, draftRows []tableRow
 	drafts, parents          []int32
 	rowStarts, hasDraftRows  []int32
-	// These are the types of the last rows.
-	logitType, draftType kernels.DType
 }
 
 // part is the rounds of one launch. If a call has several, the card works on one while the host prepares the next.
@@ -39,6 +40,10 @@ type part struct {
 	indices [partRounds]int
 	count   int
 	partShape
+	inputs inputs
+	// stream is the main stream or a lane. waiting lists the rounds whose results have not come.
+	stream  uintptr
+	waiting []int
 
 	// results is host memory that holds the codes, and after them the arrays.
 	results mapped
@@ -50,6 +55,8 @@ type partShape struct {
 	vocab, maxDrafts, depth        int
 	alternatives, chosen           int
 	hasTrees, hasMasks, hasReports bool
+	// readsOverBus is set if the kernel reads some rows in pinned host memory.
+	readsOverBus bool
 	// draftRowsAreProbs counts only with hasDraftRows. One launch cannot take both kinds.
 	hasDraftRows, draftRowsAreProbs bool
 }
@@ -81,41 +88,96 @@ func (s *partShape) cover(round *plan.Round) {
 func (p *part) resultCells() int { return p.count * (1 + (p.depth+1)*(4+2*p.alternatives+p.chosen)) }
 
 // hasRoom ends a part early if long rounds with many log-probabilities would pin much host memory.
-func (p *part) hasRoom() bool { return p.count < partRounds && p.resultCells() < 1<<20 }
+func (p *part) hasRoom(rows int) bool {
+	return rows+step.MaxTreeDrafts+1 <= partRows && p.resultCells() < 1<<20
+}
 
-func runsWhole(round *plan.Round) bool {
-	return wholeFeatures.Covers(round.Needs) && round.Method != plan.Nothing &&
-		round.Vocab <= stepMaxVocab && len(round.Nodes)-1 <= step.MaxTreeDrafts &&
-		(len(round.Nodes) <= fewNodes || staging.RoundBytes(round.Input) <= fewHostBytes)
+// runsWhole takes the number of rounds in the call.
+func (w *wholeRunner) runsWhole(round *plan.Round, rounds int) bool {
+	if !wholeFeatures.Covers(round.Needs) || round.Method == plan.Nothing {
+		return false
+	}
+	if round.Vocab > stepMaxVocab || len(round.Nodes)-1 > step.MaxTreeDrafts {
+		return false
+	}
+	first := &round.Input.Logits[0]
+	if len(round.Nodes) <= fewNodes || first.Device() != "" {
+		return true
+	}
+	_, isPinned := w.inPlace(first)
+	return isPinned || staging.RoundBytes(round.Input) <= fewPageableBytes/rounds
 }
 
 // verify writes the verdicts of the rounds that run whole, and returns the indices of the others.
 func (w *wholeRunner) verify(rounds []kernels.Round, verdicts []kernels.Verdict) (left []int, err error) {
-	return w.inTurns(len(rounds), func(next int) (int, error) {
-		used := 0
-		for ; used < partsInFlight && next < len(rounds) && w.hasRoomForRows(); used++ {
-			p := &w.verifying.parts[used]
-			next = w.fill(p, rounds, next)
-			if err := w.submit(p); err != nil {
-				return next, err
-			}
+	return w.inTurns(len(rounds), func(next int) (int, error) { return w.verifyTurn(rounds, verdicts, next) })
+}
+
+// verifyTurn returns where it stopped.
+func (w *wholeRunner) verifyTurn(rounds []kernels.Round, verdicts []kernels.Verdict, next int) (stopped int, err error) {
+	v := &w.verifying
+	// With so many rounds each gets one block in any case, and such blocks need not start together.
+	remaining := len(rounds) - next
+	overlaps := remaining > max(w.stream.card.multiprocessors, partsInFlight*leastLaneRounds)
+	share := partRounds
+	if overlaps {
+		share = min(ceilDiv(remaining, partsInFlight), partRounds)
+	}
+	collected := false
+	// After an error or a fault, the lanes may still be reading what the next turn overwrites.
+	defer func() {
+		if overlaps && !collected {
+			err = errors.Join(err, v.lanes.wait())
 		}
-		for i := range used {
-			if err := w.collect(&w.verifying.parts[i], verdicts); err != nil {
-				return next, err
-			}
+	}()
+
+	used := 0
+	for ; used < partsInFlight && next < len(rounds) && w.hasRoomForRows(); used++ {
+		p := &v.parts[used]
+		if err := p.inputs.open(w.stream.gpu); err != nil {
+			return next, err
 		}
-		return next, nil
-	})
+		next = w.fill(p, rounds, next, share)
+		if p.count == 0 {
+			continue
+		}
+		if err := w.chooseStream(p, overlaps, v.lanes.ids[used]); err != nil {
+			return next, err
+		}
+		if err := w.submit(p, overlaps); err != nil {
+			return next, err
+		}
+	}
+	err = w.collect(v.parts[:used], verdicts)
+	collected = err == nil
+	return next, err
+}
+
+// chooseStream puts a part on its lane if it overlaps others, and else on the main stream.
+func (w *wholeRunner) chooseStream(p *part, overlaps bool, lane uintptr) error {
+	s := w.stream
+	if !overlaps {
+		p.stream = s.id[0]
+		return nil
+	}
+	// The main stream copies host rows, and the last blocks of a launch there may still be reading the part's inputs.
+	mustFollow := s.area.Placed() > 0 || p.stream != lane
+	p.stream = lane
+	if !mustFollow {
+		return nil
+	}
+	return cmp.Or(s.area.Flush(), w.verifying.lanes.followMain(lane))
 }
 
 func (w *wholeRunner) hasRoomForRows() bool { return w.stream.area.Placed() < staging.LimitBytes }
 
-// fill puts rounds in a part, from the next on, and returns where it stopped.
-func (w *wholeRunner) fill(p *part, rounds []kernels.Round, next int) int {
+// fill puts up to share rounds in a part, from the next on, and returns where it stopped.
+func (w *wholeRunner) fill(p *part, rounds []kernels.Round, next, share int) int {
 	v := &w.verifying
 	p.count = 0
 	p.partShape = partShape{}
+	p.inputs.reset()
+	p.waiting = p.waiting[:0]
 	v.logits = v.logits[:0]
 	v.masks = v.masks[:0]
 	v.draftRows = v.draftRows[:0]
@@ -123,9 +185,9 @@ func (w *wholeRunner) fill(p *part, rounds []kernels.Round, next int) int {
 	v.parents = v.parents[:0]
 	v.hasDraftRows = v.hasDraftRows[:0]
 	v.rowStarts = append(v.rowStarts[:0], 0)
-	for ; next < len(rounds) && p.hasRoom() && w.hasRoomForRows(); next++ {
+	for ; next < len(rounds) && p.count < share && p.hasRoom(len(v.logits)) && w.hasRoomForRows(); next++ {
 		round := &p.plans[p.count]
-		if round.Open(&rounds[next], w.stream.name) != nil || !runsWhole(round) {
+		if round.Open(&rounds[next], w.stream.name) != nil || !w.runsWhole(round, len(rounds)) {
 			round.Close()
 			w.left = append(w.left, next)
 			continue
@@ -136,191 +198,50 @@ func (w *wholeRunner) fill(p *part, rounds []kernels.Round, next int) int {
 		}
 		p.cover(round)
 		p.indices[p.count] = next
+		p.waiting = append(p.waiting, p.count)
 		p.count++
-		w.addSlot(round.Input.Request, &round.Settings, round.Vocab)
-		w.addRows(round)
+		w.addSlot(&p.inputs, round.Input.Request, &round.Settings, round.Vocab)
+		w.addRows(p, round)
 	}
 	return next
 }
 
-// addRows gives each node an entry in each array. A dropped one is a draft of -1, whose rows no kernel looks at.
-func (w *wholeRunner) addRows(round *plan.Round) {
-	v := &w.verifying
-	nodes := len(round.Nodes)
-	logits := extend(&v.logits, nodes)
-	masks := extend(&v.masks, nodes)
-	draftRows := extend(&v.draftRows, nodes)
-	drafts := extend(&v.drafts, nodes)
-	parents := extend(&v.parents, nodes)
-	for i := range round.Nodes {
-		node := &round.Nodes[i]
-		if node.Parent == plan.Dropped {
-			drafts[i] = kernels.Padding
-			parents[i] = -1
-			continue
-		}
-		drafts[i] = node.Token
-		parents[i] = node.Parent - 1
-		w.locate(&logits[i], &round.Input.Logits[i], round.Vocab, &v.logitType)
-		if len(round.Input.Mask) > 0 {
-			w.locateMask(&masks[i], &round.Input.Mask[i])
-		}
-		if len(round.DraftRows) > 0 && node.FirstChild != 0 {
-			w.locate(&draftRows[i], &round.DraftRows[i], round.Vocab, &v.draftType)
-		}
-	}
-	v.rowStarts = append(v.rowStarts, int32(len(v.logits)))
-	v.hasDraftRows = append(v.hasDraftRows, int32(len(round.DraftRows)))
-}
-
-func (w *wholeRunner) locateMask(entry *tableRow, mask *kernels.Row) {
-	dtype := kernels.MaskWord
-	w.locate(entry, mask, kernels.MaxVocab/32, &dtype)
-	switch {
-	case dtype != kernels.MaskWord:
-		*entry = tableRow{}
-	case entry.width == 0:
-		// A mask without words forbids every token, so it needs some address: a null one would allow them all.
-		entry.addr = w.inputsAddr
-	}
-}
-
-func (w *wholeRunner) submit(p *part) error {
-	if p.count == 0 {
-		return nil
-	}
+func (w *wholeRunner) submit(p *part, overlaps bool) error {
 	v := &w.verifying
 	call := &v.call
 	*call = verifyCall{
 		draftLayout:       step.ByRow,
 		draftRowLayout:    step.ByRow,
 		draftRowsAreProbs: p.draftRowsAreProbs,
-		slots:             addVector(w, step.Int32, w.slotNumbers[:p.count]),
-		rowStarts:         addVector(w, step.Int32, v.rowStarts),
-		drafts:            addVector(w, step.Int32, v.drafts),
-		logits:            addVector(w, rowTable, v.logits),
+		slots:             addVector(&p.inputs, step.Int32, w.slotNumbers[:p.count]),
+		rowStarts:         addVector(&p.inputs, step.Int32, v.rowStarts),
+		drafts:            addVector(&p.inputs, step.Int32, v.drafts),
+		logits:            addVector(&p.inputs, rowTable, v.logits),
 	}
 	// With a stride of 0, every round reads the first slot number, 0, which says not to commit.
 	call.commit = call.slots
 	call.commit.rowBytes = 0
 	if p.hasTrees || p.maxDrafts > step.MaxChainDrafts {
-		call.parents = addVector(w, step.Int32, v.parents)
+		call.parents = addVector(&p.inputs, step.Int32, v.parents)
 	}
 	if p.hasMasks {
-		call.mask = addVector(w, rowTable, v.masks)
+		call.mask = addVector(&p.inputs, rowTable, v.masks)
 	}
 	if p.hasDraftRows {
-		call.draftRows = addVector(w, rowTable, v.draftRows)
-		call.hasDraftRows = addVector(w, step.Int32, v.hasDraftRows)
+		call.draftRows = addVector(&p.inputs, rowTable, v.draftRows)
+		call.hasDraftRows = addVector(&p.inputs, step.Int32, v.hasDraftRows)
 	}
 	if err := p.placeResults(w.stream.gpu, call); err != nil {
 		return err
 	}
-	return w.launch(w.stream.step.verify, &call.grid, stepSizes{
+	sizes := stepSizes{
 		rounds:       p.count,
 		vocab:        p.vocab,
 		rows:         ceilDiv(len(v.logits), p.count),
 		hasDraftRows: p.hasDraftRows,
 		hasTrees:     p.hasTrees,
-	}, p.maxDrafts)
+		readsOverBus: p.readsOverBus,
+		overlaps:     overlaps,
+	}
+	return w.launch(w.stream.step.verify, &call.grid, &p.inputs, sizes, p.maxDrafts, p.stream)
 }
-
-// partResults are the arrays of [step.Verify] of the same names. Floats are held as their bits.
-type partResults struct {
-	counts, tokens, path                   []int32
-	logprobs, ranks                        []int32
-	topTokens, topLogprobs, chosenLogprobs []int32
-}
-
-// placeResults lays the results out in the part's host memory, which it enlarges if need be.
-func (p *part) placeResults(g *gpu, call *verifyCall) (err error) {
-	width := p.depth + 1
-	positions := p.count * width
-	cells := p.resultCells()
-	words := p.count + ceilDiv(cells, 2)
-	if words > len(p.results.words) {
-		if err := g.freeMapped(&p.results); err != nil {
-			return err
-		}
-		p.results, err = g.allocMapped(max(4<<10, 2*words))
-		if err != nil {
-			return err
-		}
-	}
-	call.errors = codesIn(mapped{words: p.results.words[:p.count], addr: p.results.addr})
-
-	room := p.results.from(p.count)
-	free := unsafe.Slice((*int32)(unsafe.Pointer(&room.words[0])), cells)
-	place := func(array *stepArray, element step.Type, rows, width int) []int32 {
-		addr := room.addr + uint64(4*(cells-len(free)))
-		*array = stepArray{addr: addr, rowBytes: 4 * int64(width), rows: uint32(rows), width: uint32(width), element: element}
-		taken := free[:rows*width]
-		free = free[rows*width:]
-		return taken
-	}
-	a := &p.arrays
-	a.counts = place(&call.counts, step.Int32, p.count, 1)
-	a.tokens = place(&call.tokens, step.Int32, p.count, width)
-	a.path = place(&call.path, step.Int32, p.count, width)
-	if p.hasReports {
-		a.logprobs = place(&call.logprobs, step.Float32, p.count, width)
-		a.ranks = place(&call.ranks, step.Int32, p.count, width)
-		a.topTokens = place(&call.topTokens, step.Int32, positions, p.alternatives)
-		a.topLogprobs = place(&call.topLogprobs, step.Float32, positions, p.alternatives)
-		a.chosenLogprobs = place(&call.chosenLogprobs, step.Float32, positions, p.chosen)
-	}
-	return nil
-}
-
-// collect waits for each of a part's rounds in turn, and writes its verdict.
-func (w *wholeRunner) collect(p *part, verdicts []kernels.Verdict) error {
-	for i := range p.count {
-		code := p.results.words[i : i+1]
-		if err := w.stream.await(code); err != nil {
-			return err
-		}
-		if succeeded(code[0]) {
-			p.conclude(i, &verdicts[p.indices[i]])
-		} else {
-			w.left = append(w.left, p.indices[i])
-		}
-		p.plans[i].Close()
-	}
-	return nil
-}
-
-// conclude turns the results of the part's i-th round into a verdict.
-func (p *part) conclude(i int, out *kernels.Verdict) {
-	round := &p.plans[i]
-	a := &p.arrays
-	first := i * (p.depth + 1)
-	end := first + int(a.counts[i])
-	// Each token is a draft that stands, but for the last, which was drawn unless the output ends with a draft.
-	var answer plan.Answer
-	for position := first; position < end; position++ {
-		if a.path[position] >= 0 {
-			answer.Row = a.path[position] + 1
-		} else {
-			answer.Token = a.tokens[position]
-		}
-	}
-	round.Conclude(answer, out)
-	if out.Err != nil || round.Needs&plan.Logprobs == 0 {
-		return
-	}
-	for position := first; position < end; position++ {
-		report := round.AddReport(floatOf(a.logprobs[position]), a.ranks[position], out)
-		for k := position * p.alternatives; k < (position+1)*p.alternatives; k++ {
-			if a.topTokens[k] >= 0 {
-				entry := kernels.TokenLogprob{Token: a.topTokens[k], Logprob: floatOf(a.topLogprobs[k])}
-				*report.Alternatives = append(*report.Alternatives, entry)
-			}
-		}
-		for k, token := range round.LogprobTokenIDs {
-			entry := kernels.TokenLogprob{Token: token, Logprob: floatOf(a.chosenLogprobs[position*p.chosen+k])}
-			*report.Chosen = append(*report.Chosen, entry)
-		}
-	}
-}
-
-func floatOf(bits int32) float32 { return math.Float32frombits(uint32(bits)) }

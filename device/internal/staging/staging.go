@@ -107,7 +107,7 @@ func (a *Area) Place(data []byte, elementSize int) uint64 {
 		}
 		n := copy(a.bounce[a.bounced:], data[done:])
 		a.queue(addr+uint64(done), a.bounceAddr+uint64(a.bounced), n)
-		a.bounced += aligned(n)
+		a.bounced += Aligned(n)
 		done += n
 	}
 	return addr
@@ -116,13 +116,14 @@ func (a *Area) Place(data []byte, elementSize int) uint64 {
 // Placed returns the bytes that were placed since [Area.Reset].
 func (a *Area) Placed() int { return a.placed }
 
-func aligned(bytes int) int { return (bytes + Align - 1) &^ (Align - 1) }
+// Aligned rounds a size up to a multiple of [Align].
+func Aligned(bytes int) int { return (bytes + Align - 1) &^ (Align - 1) }
 
 // take returns room in the first block that has enough, and adds a block if none has.
 func (a *Area) take(bytes int) uint64 {
 	for a.err == nil {
 		if a.filling == len(a.blocks) {
-			fresh := block{bytes: max(blockBytes, aligned(bytes))}
+			fresh := block{bytes: max(blockBytes, Aligned(bytes))}
 			fresh.addr, a.err = a.link.Alloc(fresh.bytes)
 			if a.err != nil {
 				break
@@ -132,7 +133,7 @@ func (a *Area) take(bytes int) uint64 {
 		current := a.blocks[a.filling]
 		if bytes <= current.bytes-a.used {
 			addr := current.addr + uint64(a.used)
-			a.used += aligned(bytes)
+			a.used += Aligned(bytes)
 			return addr
 		}
 		a.filling++

@@ -160,6 +160,9 @@ struct Grid {
   u32 max_drafts;
   // host_polls makes a round's code the last of its results that the host sees.
   bool host_polls;
+  // borrows_scratch is for more rounds than scratches, or for launches that overlap. Each team is then one block that
+  // streams, and takes any scratch that is free.
+  bool borrows_scratch;
   // window_jobs is how many laws a team summarises at once, and crew_blocks the most blocks that take one.
   u32 window_jobs, crew_blocks;
   // counting_blocks is the largest crew that counts bfloat16 values just to total them.

@@ -137,5 +137,6 @@ OUTLINE void report_tokens(Emitted emitted) {
     }
   }
   // The round's code must follow these results, and its commit changes the list of seen tokens.
-  if (grid().host_polls || slot().penalizes) meet_team(0, true);
+  __syncthreads();
+  if (team_size() > 1 && (grid().host_polls || slot().penalizes)) meet_team(0, true);
 }

@@ -111,10 +111,6 @@ INLINE void split_team(const Grid& given, u32 size) {
 
 INLINE u32 crew_size_for(u32 crews, u32 most_blocks) { return min(quotient(team_size(), crews), most_blocks); }
 
-// A launch has a scratch for each block that the card runs at once. If it has more rounds than that, its teams are of
-// one block, and each borrows a scratch from one that has ended.
-INLINE bool borrows_scratch(const Grid& given) { return gridDim.x > given.scratches; }
-
 // borrow_scratch is for a whole warp. It returns the number of a scratch.
 OUTLINE u32 borrow_scratch(u32* lent, u32 scratches) {
   // Blocks that start together try different ones first.
@@ -141,7 +137,7 @@ INLINE void join_team(const Call& parameter, Call& call) {
   // These two warps load nothing else while a round is opened.
   const Grid& given = parameter.grid;
   if (warp() == Threads / 64) {
-    const u32 number = borrows_scratch(given) ? borrow_scratch(given.blocks->lent, given.scratches) : own_round() * team_size();
+    const u32 number = given.borrows_scratch ? borrow_scratch(given.blocks->lent, given.scratches) : own_round() * team_size();
     BlockScratch* first = given.blocks + number;
     __syncwarp();
     if (lane() == 0) team() = {first, number, __ldcg(&first->next_tag) | u64(number + 1) << TagBlockShift};
@@ -152,11 +148,14 @@ INLINE void join_team(const Call& parameter, Call& call) {
 }
 
 // leave_team may be too early for a slower block to read the old tag, but only if the team has exchanged nothing.
+// A block that borrows has posted no note.
 INLINE void leave_team(const Grid& given) {
-  if (borrows_scratch(given)) __syncthreads();
-  if (team_rank() != 0 || threadIdx.x != 0) return;
-  team().first->next_tag = team().tag + TeamTagStep;
-  if (!borrows_scratch(given)) return;
+  if (!given.borrows_scratch) {
+    if (team_rank() == 0 && threadIdx.x == 0) team().first->next_tag = team().tag + TeamTagStep;
+    return;
+  }
+  __syncthreads();
+  if (threadIdx.x != 0) return;
   release_writes();
   atomicAnd(given.blocks->lent + team().first_number / 32, ~(1u << team().first_number % 32));
 }

@@ -162,7 +162,7 @@ OUTLINE void end_without_rule() {
 // end_with_reports is for the whole team.
 template <class Rows>
 OUTLINE void end_with_reports(bool writes, int token) {
-  if (decision().request == Request::Draw) token = share_token(writes, token);
+  if (decision().request == Request::Draw && team_size() > 1) token = share_token(writes, token);
   if (const Emitted emitted = emitted_with(token); emitted.count > 0) report_tokens<Rows>(emitted);
   const Emitted emitted = emitted_with(token);
   if (writes) end_round(verifying(), emitted, emitted.count);
