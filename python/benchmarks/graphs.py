@@ -56,6 +56,8 @@ class Graphs:
     def time_pass(self) -> None:
         stream = torch.cuda.current_stream()
         self._before_pass()
+        # The first launch after other work on the host is slower by tens of µs, and a large size has only two graphs.
+        self._graphs[-1].replay()
         stream.synchronize()
         for graph in self._graphs:
             began = time.perf_counter()
