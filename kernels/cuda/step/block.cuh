@@ -36,9 +36,11 @@ INLINE u32 uniform_warp() { return __shfl_sync(AllLanes, warp(), 0); }
 // The first warp has the most to do, so side jobs go to the last threads.
 INLINE u32 thread_from_last() { return Threads - 1 - threadIdx.x; }
 
-// least_of_warps takes a number that is the same in all of a warp.
-INLINE u32 least_of_warps(u32 number) { return ~__reduce_max_sync(AllLanes, u32(warp_results(~number))); }
-INLINE u32 block_min(u32 number) { return least_of_warps(__reduce_min_sync(AllLanes, number)); }
+INLINE u32 block_max_of_words(u32 word) {
+  return __reduce_max_sync(AllLanes, u32(warp_results(__reduce_max_sync(AllLanes, word))));
+}
+
+INLINE u32 block_min(u32 word) { return ~block_max_of_words(~word); }
 
 // RunningSum is a thread's place in the sum of one number from each thread.
 struct RunningSum {

@@ -122,7 +122,7 @@ INLINE Made make_draft(u32 parent) {
   if (!has_mass(node.p.top, false)) return {team_rank() == 0, NoToken};
   if (current().method != Method::TargetOnly) return {team_rank() == 0, node.winner};
   if (!has_job()) return {false, NoToken};
-  if (warp() == 0) begin_draw<Rows>(node.token_bits, node.first_child);
+  if (warp() == 0) begin_draw<Rows>(node, node.totalled == Totalled::ByList, node.first_child);
   __syncthreads();
   return drawing().is_drawer ? Made{true, end_draw<Rows>()} : Made{false, NoToken};
 }

@@ -4,8 +4,7 @@
 #pragma once
 
 #include "../common/race.cuh"
-#include "exchange.cuh"
-#include "weights.cuh"
+#include "shortlist.cuh"
 
 // without_siblings takes from the weight of some tokens that of a draft and of its later siblings, if they are among them.
 INLINE u64 without_siblings(u64 weight, u32 first_sibling, Span tokens) {
@@ -73,10 +72,43 @@ struct Drawing {
 
 SHARED(drawing, Drawing)
 
-// begin_draw is for one warp, if its crew weighed its tiles in the team's last exchange. It only reads what that left,
+// draw_from_few is for one warp. It returns the token of a law that was totalled by its list, or NoToken.
+OUTLINE int draw_from_few(Summary summary, u64 random, u32 without) {
+  Few few(scales_of(main_law(), summary.top, summary.cutoff));
+  ROLLED for (u32 row = without; row != 0; row = node_at(row).sibling) {
+#pragma unroll
+    for (u32 i = 0; i < FewListed / 32; i++) few.weights[i] = few.tokens[i] == u32(node_at(row).token) ? 0 : few.weights[i];
+  }
+  const u64 point = draw_point(few.total(), random);
+  // The list is by value, so each token adds up the weights of those with lower ids.
+  u64 before[FewListed / 32] = {};
+#pragma unroll
+  for (u32 i = 0; i < FewListed / 32; i++) {
+    const u32 lanes = 32 - __clz(__ballot_sync(AllLanes, few.weights[i] != 0));
+#pragma unroll 4
+    for (u32 from = 0; from < lanes; from++) {
+      const u32 token = __shfl_sync(AllLanes, few.tokens[i], from);
+      const u32 weight = __shfl_sync(AllLanes, few.weights[i], from);
+#pragma unroll
+      for (u32 k = 0; k < FewListed / 32; k++) before[k] += token < few.tokens[k] ? weight : 0;
+    }
+  }
+  u32 found = 0;
+#pragma unroll
+  for (u32 i = 0; i < FewListed / 32; i++) found = point - before[i] < few.weights[i] ? few.tokens[i] + 1 : found;
+  return int(__reduce_max_sync(AllLanes, found)) - 1;
+}
+
+// begin_draw is for one warp, if its crew weighed its tiles or its list for the team's last exchange. It only reads what that left,
 // so it can run beside the rule, before anyone knows whether the token is wanted.
 template <class Rows>
-INLINE void begin_draw(u64 random, u32 without) {
+INLINE void begin_draw(const Node& node, bool is_by_list, u32 without) {
+  const u64 random = node.token_bits;
+  if (is_by_list) {
+    const int token = draw_from_few(node.p, random, without);
+    if (lane() == 0) drawing() = {crew().rank == 0, {0, 0, {0, 0}}, token};
+    return;
+  }
   const u64 weight = lane() < crew().size ? team_words()[crew().index * crew().size + lane()] : 0;
   Descent descent = descend({random, without, {0, grid().tiles * TileTokens}}, weight, crew().tiles_each * TileTokens, true);
   const bool is_drawer = descent.tokens.begin == crew().rank * crew().tiles_each * TileTokens;

@@ -22,6 +22,7 @@ struct Range {
 template <class Rows>
 INLINE u64 sum_bins(Measure measure, Range range, u32 shift) {
   clear_bins();
+  __syncthreads();
   Rows::for_each_value_from(value_of(range.low), [&](float value, u32) {
     const int key = key_of(value);
     if (key >= range.low && key <= range.high) add_to(bins() + ((u32(range.high) - u32(key)) >> shift), measure.of(value));
@@ -67,6 +68,12 @@ OUTLINE float narrow_to_point(Measure measure, u64 point, float least, float gue
   }
 }
 
+// narrow_to_count returns the k-th largest value. Each thread has a token that reaches the least of their peaks.
+template <class Rows>
+OUTLINE float narrow_to_count(u32 k, float least, float top) {
+  return narrow_to_point<Rows>({}, k - 1, least, least_with_peak(block_min(Rows::own_peak()), least), top);
+}
+
 // nucleus_bound returns the value that weighs so many halvings less than the best token times the share that top-p cuts off.
 INLINE float nucleus_bound(const Sampling& sampling, float top, float halvings) {
   const float cut_share = float(~u32(sampling.top_p >> 32) | 1) * 0x1p-32f;
@@ -78,7 +85,20 @@ INLINE float nucleus_bound(const Sampling& sampling, float top, float halvings) 
 constexpr float ListedHalvings = 7;
 constexpr float GuessedHalvings = 13;
 
-SHARED(weight_at_cutoff, u64)
+// find_nucleus returns top-p's cut-off, if the shortlist as it stands cannot. It takes the total if that is known, or 0.
+template <class Rows>
+OUTLINE float find_nucleus(Scales scales, u64 fraction, u64 total, float least) {
+  __syncthreads();
+  const bool has_room = shortlist().count <= Threads;
+  if (total == 0) total = crew_sum(Rows::own_total(scales));
+  const u64 point = top_p_point(total, fraction);
+  if (has_room && listed_weight(scales) > point) {
+    sort_shortlist(scales);
+    return listed_at(point);
+  }
+  const float guess = nucleus_bound(main_law().sampling, scales.top, GuessedHalvings);
+  return narrow_to_point<Rows>({scales, true}, point, least, guess, scales.top);
+}
 
 // Passes finds the filters' cut-offs in any row: in a shortlist if that reaches far enough, or else by narrowing.
 template <class Rows>
@@ -86,12 +106,13 @@ struct Passes {
   float top;
   // No value below least has weight. The shortlist has all those from bound up, if it has room.
   float least, bound;
-  // early_total is top-p's, if that does not wait for top-k. Else it is 0.
-  u64 early_total;
-  // through is the weight of the list up to this thread's token, under the scale of the filters.
-  u64 through;
+  // early_total is top-p's, if that does not wait for top-k. Else it is 0. It may be off by the slack.
+  u64 early_total, slack;
+  // is_sorted is set while the list has had room, and the bins have its weights under the scale of the filters.
+  bool is_sorted;
 
-  INLINE explicit Passes(float top) : top(top) {
+  // The shortlist must be empty.
+  INLINE Passes(float top, u64 estimate) : top(top) {
     const Sampling& sampling = main_law().sampling;
     least = weightless_below(top, least_scale(sampling));
     if (sampling.top_k == 0) {
@@ -101,48 +122,62 @@ struct Passes {
     }
     list_tokens_from<Rows>(least_rank_of(bound));
     const float min_p = sampling.order == TopPLast ? min_p_cutoff(top, sampling.floor) : Absent;
-    const bool totals = sampling.top_k == 0 && bound > fmaxf(min_p, least);
-    early_total = pool_shortlists([&] { return totals ? Rows::weigh_own({top, sampling.filter_scale, min_p, false}) : 0; });
-    through = has_room() ? sort_shortlist({top, sampling.filter_scale, Absent, false}) : 0;
+    const bool totals = sampling.top_k == 0 && bound > fmaxf(min_p, least) && estimate == 0;
+    early_total = estimate + pool_shortlists([&] { return totals ? Rows::own_total({top, sampling.filter_scale, min_p, false}) : 0; });
+    slack = estimate == 0 ? 0 : estimate_slack(estimate, slot().vocab);
+    is_sorted = has_room();
+    if (is_sorted) sort_shortlist({top, sampling.filter_scale, Absent, false});
   }
 
   static INLINE bool has_room() { return shortlist().count <= Threads; }
   INLINE bool lists_all_from(float value) const { return has_room() && bound <= fmaxf(value, least); }
-  // weight_from returns that of the listed tokens from a value up.
-  INLINE u64 weight_from(float value) const {
-    const u32 count = __syncthreads_count(is_listed() && listed_value() >= value);
-    if (threadIdx.x + 1 == count) weight_at_cutoff() = through;
-    __syncthreads();
-    return count > 0 ? weight_at_cutoff() : 0;
+
+  // weight_from returns that of the sorted tokens from a value up.
+  static INLINE u64 weight_from(float value) {
+    const u32 count = count_leading([&](u32 place) { return listed_value(place) >= value; });
+    return count > 0 ? bins()[count - 1] : 0;
   }
 
-  INLINE float top_k_cutoff(u32 k) const {
+  INLINE float top_k_cutoff(u32 k) {
     if (has_room() && shortlist().count >= k) return listed_value(k - 1);
     if (lists_all_from(least)) return Absent;
-    return narrow_to_point<Rows>({}, k - 1, least, bound_of_best(Threads, Rows::own_peak(), least), top);
+    is_sorted = false;
+    return narrow_to_count<Rows>(k, least, top);
   }
 
-  INLINE float top_p_cutoff(Scales scales, u64 fraction) const {
-    const Measure measure = {scales, true};
-    const u64 listed = has_room() ? weight_from(scales.cutoff) : 0;
-    u64 total = lists_all_from(scales.cutoff) ? listed : early_total;
-    if (total == 0) total = crew_sum(Rows::weigh_own(scales));
-    const u64 point = top_p_point(total, fraction);
-    if (listed > point) return listed_value(__syncthreads_count(is_listed() && through <= point));
-    return narrow_to_point<Rows>(measure, point, least, nucleus_bound(main_law().sampling, top, GuessedHalvings), top);
+  INLINE float top_p_cutoff(Scales scales, u64 fraction) {
+    const bool lists_all = lists_all_from(scales.cutoff);
+    if (is_sorted && (lists_all || early_total != 0)) {
+      const u64 listed = weight_from(scales.cutoff);
+      const u64 point = top_p_point(lists_all ? listed : early_total + slack, fraction);
+      if (listed > point) {
+        const float cutoff = listed_at(point);
+        if (lists_all || slack == 0 || cutoff == listed_at(top_p_point(early_total - slack, fraction))) return cutoff;
+      }
+    }
+    is_sorted = false;
+    return find_nucleus<Rows>(scales, fraction, slack == 0 ? early_total : 0, least);
   }
 };
 
 struct Searched {
   float cutoff;
-  // is_listed is set if the shortlist has every token that is left with weight.
+  // is_listed is set if the shortlist has every token that is left with weight. If their total is known, it is not 0.
   bool is_listed;
+  u64 total;
+
+  // are_few reports whether one warp can take a token from the list, which saves weighing the tiles.
+  INLINE bool are_few() const { return total != 0 && current().method == Method::TargetOnly && are_few_from(cutoff); }
 };
 
-// search_cutoff is for a crew, and for a main law that has mass and a search.
+// search_cutoff is for a crew, and for a main law that has mass and a search. It takes an estimate of the total before
+// top-p, or 0.
 template <class Rows>
-OUTLINE Searched search_cutoff(float top) {
-  Passes<Rows> passes(top);
-  const float cutoff = cutoff_of(main_law().sampling, top, passes);
-  return {cutoff, passes.lists_all_from(cutoff)};
+INLINE Searched search_cutoff(float top, u64 estimate) {
+  const Sampling& sampling = main_law().sampling;
+  Passes<Rows> passes(top, estimate);
+  const float cutoff = cutoff_of(sampling, top, passes);
+  const bool is_listed = passes.lists_all_from(cutoff);
+  const bool has_total = is_listed & passes.is_sorted & (sampling.scale == sampling.filter_scale);
+  return {cutoff, is_listed, has_total ? passes.weight_from(cutoff) : 0};
 }

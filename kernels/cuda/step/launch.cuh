@@ -14,6 +14,8 @@ constexpr u32 MaxNodes = 257;
 constexpr u32 MaxTeamBlocks = 256;
 // MaxCrewBlocks gives each block of a crew a lane.
 constexpr u32 MaxCrewBlocks = 32;
+// MaxCountingBlocks bounds Grid::counting_blocks.
+constexpr u32 MaxCountingBlocks = 4;
 // MaxWindowJobs gives each job a lane.
 constexpr u32 MaxWindowJobs = 32;
 // MaxStagedTiles is the largest share of a row that a block can stage.
@@ -165,7 +167,7 @@ struct Grid {
   bool borrows_scratch;
   // window_jobs is how many laws a team summarises at once, and crew_blocks the most blocks that take one.
   u32 window_jobs, crew_blocks;
-  // counting_blocks is the largest crew that counts bfloat16 values just to total them.
+  // counting_blocks is the largest crew that estimates a total, or counts bfloat16 values just to total them.
   u32 counting_blocks;
 
   // draft_limit is the most drafts that a round may have. Without parents they form a chain.

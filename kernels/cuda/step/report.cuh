@@ -96,10 +96,11 @@ INLINE bool reports_p(u32 row) {
 // One thread reads the token's value, so that all take the same way later, even if the row is changing.
 SHARED(reported_value, float)
 
-// report_position is for a crew, after a barrier.
+// report_position is for a crew.
 template <class Rows>
 INLINE void report_position(Report report, u32 row, int token) {
   const bool has_summary = reports_p(row) && Rows::can_report(node_at(row));
+  __syncthreads();
   if (threadIdx.x == 0) {
     describe(main_law(), row, Role::Reported);
     Rows::open_share();
@@ -125,16 +126,17 @@ OUTLINE void report_tokens(Emitted emitted) {
   __syncthreads();
   if (threadIdx.x == 0) form_crews<Rows>(min(emitted.count, grid().window_jobs), grid().crew_blocks);
   __syncthreads();
-  const u32 first_position = crew().index < crew().count ? crew().index : emitted.count;
-  ROLLED for (u32 position = first_position; position < emitted.count; position += crew().count) {
+  // The last rows go first, since only their summaries may still be at hand.
+  ROLLED for (u32 position = emitted.count; position-- > 0;) {
+    if (Rows::reporting_crew(emitted.row_at(position), position) != crew().index) continue;
     const Report report = {current().index, position};
     if (crew().rank == 0 && warp() == 1) report.blank();
-    __syncthreads();
     if (slot().report_mode != CertainReport) {
       report_position<Rows>(report, emitted.row_at(position), emitted.token_at(position));
-    } else if (crew().rank == 0) {
-      report_certain(report, emitted.token_at(position));
+      continue;
     }
+    __syncthreads();
+    if (crew().rank == 0) report_certain(report, emitted.token_at(position));
   }
   // The round's code must follow these results, and its commit changes the list of seen tokens.
   __syncthreads();

@@ -17,12 +17,16 @@ enum class Totalled : u8 {
   // The crew's blocks have the weights of their tiles.
   ByTile,
   AsAWhole,
+  // The tokens that have weight are the first few of each block's shortlist.
+  ByList,
   // The total is within estimate_slack of the true one.
   Roughly,
 };
 
 // streamed/estimate.cuh derives estimate_slack.
-INLINE u64 estimate_slack(u64 total, u32 vocab) { return vocab / 2 + (total >> 13); }
+INLINE u64 estimate_slack(u64 total, u32 vocab) {
+  return vocab / 2 + MaxCountingBlocks * Threads + (total >> 16) + ((total >> 20) * vocab >> 14);
+}
 
 // Dropped is the parent of a draft that counts as never made. See plan.Dropped.
 constexpr u32 Dropped = 0xffff;

@@ -17,6 +17,26 @@ enum class Request : u32 {
   Fail,
 };
 
+// saturate is rowop.Saturate.
+INLINE float saturate(double x) { return x < LeastNormal ? LeastNormal : x > MaxFloat ? MaxFloat : float(x); }
+
+// odds returns min(1, weight · p/q) for a child of a row, with p and q as the failed children left them.
+INLINE double odds(const Node& node, const Node& child) {
+  u32 p = child.target_weight;
+  const u32 q = child.draft_weight;
+  if (node.beta > 0) p = residual_weight(float(p), float(q), saturate(node.beta));
+  if (p == 0 || node.weight == 0) return 0;
+  if (q == 0) return 1;
+  const double ratio = node.weight * (double(p) / double(node.left_total)) / (double(q) / double(node.draft_total));
+  return ratio < 1 ? ratio : 1;
+}
+
+// first_child_if_kept is the token rule's first try at a row. It returns the draft if that stands, or else 0.
+OUTLINE u32 first_child_if_kept(const Node& node) {
+  const Node& child = node_at(node.first_child);
+  return node.first_child != 0 && child.uniform < odds(node, child) ? node.first_child : 0;
+}
+
 // CloseCall stands for a draft that may or may not be taken, as far as an estimated total can tell.
 constexpr u32 CloseCall = 0xffff;
 
@@ -32,7 +52,9 @@ INLINE u32 taken_child(const Node& node) {
     if (current().method == Method::TargetOnly) {
       running += node_at(child).target_weight;
       if (is_rough && fabs(node.uniform * total - double(running)) <= node.uniform * slack) return CloseCall;
-      if (node.uniform < double(running) / total) return child;
+      // The division is slow, and only its last bit is ever in doubt.
+      const double point = node.uniform * total;
+      if (fabs(point - double(running)) > 1 ? point < double(running) : node.uniform < double(running) / total) return child;
     } else if (node_at(child).token == node.winner) {
       return child;
     }
@@ -58,6 +80,7 @@ INLINE void prepare(Node& node) {
   node.taken = taken;
   node.left_total = node.p.total;
   node.draft_total = node.q.total;
+  if (is_valid && current().method == Method::Rejection) node.taken = first_child_if_kept(node);
 }
 
 struct Decision {
@@ -155,7 +178,8 @@ struct Decision {
     while (here().next_child != 0) {
       if (!has_laws()) return false;
       const u32 child = here().next_child;
-      if (node_at(child).uniform < odds(node_at(child))) {
+      const bool is_first = child == here().first_child;
+      if (is_first ? here().taken != 0 : node_at(child).uniform < odds(here(), node_at(child))) {
         row = child;
       } else if (!drop_child()) {
         return false;
@@ -172,7 +196,7 @@ struct Decision {
     while (!has_weights && here().first_child != 0) {
       if (!has_laws()) return false;
       Node& child = node_at(here().first_child);
-      child.weight = odds(child);
+      child.weight = odds(here(), child);
       if (child.weight == 0) break;
       row = here().first_child;
     }
@@ -200,7 +224,7 @@ struct Decision {
       if (!has_laws()) return false;
       Node& child = node_at(node.next_child);
       if (!child.deleted) {
-        child.weight = odds(child);
+        child.weight = odds(here(), child);
         row = node.next_child;
       } else if (!drop_child()) {
         return false;
@@ -226,18 +250,6 @@ struct Decision {
     return true;
   }
 
-  // odds returns min(1, weight · p/q) for a child of this row, with p and q as the failed children left them.
-  INLINE double odds(const Node& child) const {
-    const Node& node = here();
-    u32 p = child.target_weight;
-    const u32 q = child.draft_weight;
-    if (node.beta > 0) p = residual_weight(float(p), float(q), saturate(node.beta));
-    if (p == 0 || node.weight == 0) return 0;
-    if (q == 0) return 1;
-    const double ratio = node.weight * (double(p) / double(node.left_total)) / (double(q) / double(node.draft_total));
-    return ratio < 1 ? ratio : 1;
-  }
-
   // next_beta names (weight · p − q)₊, with p and q as the failed children left them. However deep they nest, such
   // residuals differ from the first only in beta.
   INLINE double next_beta() const {
@@ -253,9 +265,6 @@ struct Decision {
     const double mass = node.weight * (double(weighed_total) / double(node.left_total));
     return mass / (mass + (1 - node.weight));
   }
-
-  // saturate is rowop.Saturate.
-  static INLINE float saturate(double x) { return x < LeastNormal ? LeastNormal : x > MaxFloat ? MaxFloat : float(x); }
 };
 
 SHARED(decision, Decision)

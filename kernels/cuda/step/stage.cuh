@@ -10,11 +10,15 @@ static_assert(MaxStagedChunks == 2 * Threads, "a thread stages two chunks, and e
 // own_peaks has each thread's peak, of a set of tokens that no other thread's shares. It follows the nodes.
 INLINE u16* own_peaks() { return reinterpret_cast<u16*>(&node_at(grid().max_drafts + 1)); }
 
+INLINE Span staged_chunks() { return chunks_of(crew().tiles); }
 INLINE Values* staged_values() { return reinterpret_cast<Values*>(own_peaks() + Threads); }
 INLINE Weights* staged_weights() { return work_area<Weights>(); }
 
 // edit_stage changes the tokens that have edits, one by one. It begins and ends with a barrier.
-OUTLINE void edit_stage(const Law& law, Span chunks, float* values) {
+OUTLINE void edit_stage() {
+  const Law& law = main_law();
+  const Span chunks = staged_chunks();
+  float* values = staged_values()->of;
   const Span tokens = {chunks.begin * ChunkTokens, chunks.end * ChunkTokens};
   // A token is changed once, by the thread that claims it. The list of seen tokens goes first, as it has their counts.
   u32* claims = reinterpret_cast<u32*>(bins());
@@ -41,9 +45,11 @@ OUTLINE void edit_stage(const Law& law, Span chunks, float* values) {
   __syncthreads();
 }
 
-// stage_values takes whole tiles. Until the next barrier, a thread may read only its own chunks: every Threads-th.
+// stage_values stages the main law. Until the next barrier, a thread may read only its own chunks: every Threads-th.
 // The values may be -0 or subnormal, and an invalid one is +∞.
-INLINE void stage_values(const Law& law, Span chunks) {
+INLINE void stage_values() {
+  const Law& law = main_law();
+  const Span chunks = staged_chunks();
   const Reader reader(law);
   const Validity validity = Validity::of(law);
   const Span plain = within(chunks, law.plain);
@@ -65,50 +71,77 @@ INLINE void stage_values(const Law& law, Span chunks) {
       staged[chunk - chunks.begin] = chunk < row_chunks ? elementwise_values(law, chunk) : absent_values();
     }
   }
-  if (is_edited(law)) edit_stage(law, chunks, staged_values()->of);
+  if (is_edited(law)) edit_stage();
 }
 
-// weigh_stage weighs the staged values, and returns their total. With a beta above 0, it takes that multiple of their
-// weights away from the weights that are there. It begins with a barrier, and has one after its last write.
-OUTLINE u64 weigh_stage(u32 chunks, Scales scales, float beta) {
+// add_up_strips ends a pass that has changed the staged weights, and returns their total.
+INLINE u64 add_up_strips() {
   __syncthreads();
-  ROLLED for (u32 chunk = threadIdx.x; chunk < chunks; chunk += Threads) {
-    const Values values = staged_values()[chunk];
+  return warp_sum(lane() < staged_chunks().size() / 32 ? strip_weights()[lane()] : 0);
+}
+
+// stage_weights is for a whole warp.
+INLINE void stage_weights(u32 index, const Weights& weights) {
+  staged_weights()[index] = weights;
+  const u64 strip = warp_sum(weights.sum());
+  if (lane() == 0) strip_weights()[index / 32] = strip;
+}
+
+// weigh_stage weighs the staged values, and returns their total. It begins with a barrier.
+OUTLINE u64 weigh_stage(Scales scales) {
+  __syncthreads();
+  ROLLED for (u32 i = threadIdx.x; i < staged_chunks().size(); i += Threads) {
+    const Values values = staged_values()[i];
     // A filter or a low temperature leaves most strips empty.
     const float largest = largest_of(values);
     const bool may_weigh = scales.probs || (largest >= scales.cutoff && (largest - scales.top) * scales.scale > LeastExponent);
-    if (beta == 0 && !__any_sync(AllLanes, may_weigh)) {
-      staged_weights()[chunk] = {};
-      if (lane() == 0) strip_weights()[chunk / 32] = 0;
-      continue;
-    }
-    const Values unrounded = unrounded_weights(values, scales);
-    Weights weights;
-    if (beta == 0) {
-      weights = rounded(unrounded);
-    } else {
-      weights = staged_weights()[chunk];
-#pragma unroll
-      for (u32 i = 0; i < ChunkTokens; i++) weights.of[i] = residual_weight(float(weights.of[i]), unrounded.of[i], beta);
-    }
-    staged_weights()[chunk] = weights;
-    const u64 strip = warp_sum(weights.sum());
-    if (lane() == 0) strip_weights()[chunk / 32] = strip;
+    stage_weights(i, __any_sync(AllLanes, may_weigh) ? weights_of(values, scales) : Weights{});
   }
-  __syncthreads();
-  return warp_sum(lane() < chunks / 32 ? strip_weights()[lane()] : 0);
+  return add_up_strips();
 }
 
-// stage_draw stages the draw's weights in some tiles, and returns their total. It begins with a barrier.
-// The weights of p may be on the stage already, if something is to be taken from them.
-OUTLINE u64 stage_draw(Span tiles, bool has_p) {
-  const Span chunks = chunks_of(tiles);
-  const u32 laws = draw().beta == 0 ? 1 : 2;
+// total_of_stage is the total of weigh_stage, for logits. It leaves no weights, and takes sparse ones one by one.
+INLINE u64 total_of_stage(Scales scales) {
+  const float least = fmaxf(scales.cutoff, weightless_below(scales.top, scales.scale));
   u64 total = 0;
-  __syncthreads();
-  ROLLED for (u32 i = has_p; i < laws; i++) {
-    stage_values(i == 0 ? main_law() : subtracted_law(), chunks);
-    total = weigh_stage(chunks.size(), i == 0 ? draw().p : draw().q, i == 0 ? 0 : draw().beta);
+  ROLLED for (u32 i = threadIdx.x; i < staged_chunks().size(); i += Threads) {
+    const Values values = staged_values()[i];
+    u32 places = places_from(values, least);
+    if (__any_sync(AllLanes, __popc(places) > 2)) {
+      total += weights_of(values, scales).sum();
+      continue;
+    }
+    ROLLED for (; places != 0; places &= places - 1) total += Measure{scales, true}.of(staged_values()[i].of[__ffs(places) - 1]);
   }
-  return total;
+  return block_sum(total);
+}
+
+// subtract_from_stage turns the staged weights of p into those of the draw, and returns their total.
+// It reads q only where p has weight.
+OUTLINE u64 subtract_from_stage() {
+  const Law& q = subtracted_law();
+  const Reader reader(q);
+  const Span chunks = staged_chunks();
+  if (threadIdx.x + Threads < chunks.size()) prefetch_chunk(q, chunks.begin + threadIdx.x + Threads);
+  ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) {
+    if (strip_weights()[i / 32] == 0) continue;
+    const u32 chunk = chunks.begin + i;
+    Weights weights = staged_weights()[i];
+    if (weights.sum() != 0) {
+      const Values q_weights = unrounded_weights(values_of(q, reader, chunk, is_edited(q) | !q.plain.holds(chunk)), Scales(draw().q));
+#pragma unroll
+      for (u32 k = 0; k < ChunkTokens; k++) weights.of[k] = residual_weight(float(weights.of[k]), q_weights.of[k], draw().beta);
+    }
+    __syncwarp();
+    stage_weights(i, weights);
+  }
+  return add_up_strips();
+}
+
+// stage_draw stages the draw's weights afresh, and returns their total.
+OUTLINE u64 stage_draw() {
+  stage_values();
+  const u64 total = weigh_stage(draw().p);
+  __syncthreads();
+  return draw().beta == 0 ? total : subtract_from_stage();
 }

@@ -43,10 +43,11 @@ INLINE void deal_hands() {
 SHARED(warp_tops, int[Threads / 32])
 
 struct StageState {
-  // job is the summary whose weights this block's job leaves on the stage, or 0.
+  // job is the summary whose values and peaks are on the stage, or 0. has_weights is set while its weights are there too.
   u32 job;
-  // has_p is set if this block's job is a residual of the law that the stage has.
-  bool has_p;
+  bool has_weights;
+  // subtracts_in_place is set if this block's job is a residual that can start from those weights.
+  bool subtracts_in_place;
 };
 
 SHARED(stage_state, StageState)
@@ -55,41 +56,53 @@ SHARED(stage_state, StageState)
 struct Staged {
   static constexpr bool Streams = false;
 
-  static INLINE Span own_chunks() { return chunks_of(crew().tiles); }
-
   static INLINE void open_share() {}
-  static INLINE void plan_summary(Aim) {}
+  static INLINE void plan_summary(Aim) { clear_shortlist(); }
   static INLINE void clear() {}
   static INLINE bool has_left_peaks() { return false; }
 
   static INLINE void open_job(u32 job, bool is_residual) {
-    stage_state() = {is_residual ? 0 : job, is_residual && stage_state().job == job};
+    const StageState before = stage_state();
+    const bool holds_row = before.job == job;
+    // A residual that has to stage its row afresh leaves no peaks.
+    stage_state() = {is_residual && !holds_row ? 0 : job, !is_residual, is_residual && holds_row && before.has_weights};
   }
 
-  static INLINE void open_report(const Node*) {}
+  static INLINE void open_report(const Node* summarized) {
+    if (summarized == nullptr) stage_state().job = 0;
+  }
 
   static INLINE bool can_weigh(const Node&) { return true; }
-  static INLINE bool can_report(const Node&) { return false; }
+  static INLINE bool can_report(const Node& node) { return stage_state().job == node.p_job; }
+  static INLINE u32 reporting_crew(u32 row, u32) { return node_at(row).crew; }
 
-  static INLINE u32 weight_of(const Node& child, const Findings&) {
-    return reinterpret_cast<u32*>(staged_weights())[child.token - crew().tiles.begin * TileTokens];
+  static INLINE u32 weight_of(const Node& child, const Findings& findings) {
+    const u32 place = child.token - crew().tiles.begin * TileTokens;
+    if (findings.totalled == Totalled::ByTile) return reinterpret_cast<u32*>(staged_weights())[place];
+    return scales_of(main_law(), findings.top, findings.cutoff).weight(reinterpret_cast<float*>(staged_values())[place]);
   }
 
   static INLINE Findings summarize() {
-    const Span chunks = own_chunks();
-    stage_values(main_law(), chunks);
+    const Span chunks = staged_chunks();
+    stage_values();
     if (main_law().sampling.greedy) return {0, 0, block_max(best_of_own(chunks))};
-    const bool wants_best = main_law().sampling.top_k != 0 || (main_law().role == Role::Reported && slot().alternatives > 0);
+    const bool wants_best = main_law().sampling.top_k != 0 || (main_law().role != Role::Draft && slot().alternatives > 0 && !current().drafting);
     const float top = pool_top(top_of_own(chunks), wants_best);
     if (!has_mass(top, main_law().probs)) return {top};
-    Searched searched = {min_p_cutoff(top, main_law().sampling.floor), false};
-    if (has_search(main_law().sampling)) searched = search_cutoff<Staged>(top);
+    Searched searched = {min_p_cutoff(top, main_law().sampling.floor), false, 0};
+    if (has_search(main_law().sampling)) searched = search_cutoff<Staged>(top, 0);
+    if (searched.are_few()) return whole_findings(top, searched.cutoff, searched.total, Totalled::ByList);
     const Scales scales = scales_of(main_law(), top, searched.cutoff);
-    return {top, searched.cutoff, 0, searched.is_listed ? weigh_listed(scales) : weigh_own(scales), Totalled::ByTile};
+    return {top, searched.cutoff, 0, searched.is_listed ? weigh_listed(scales) : weigh_stage(scales), Totalled::ByTile};
   }
 
-  static INLINE u64 weigh_own(Scales scales) { return weigh_stage(own_chunks().size(), scales, 0); }
-  static INLINE u64 weigh_draw() { return stage_draw(crew().tiles, stage_state().has_p && draw().beta != 0); }
+  static INLINE u64 own_total(Scales scales) { return total_of_stage(scales); }
+
+  static INLINE u64 weigh_draw() {
+    if (stage_state().subtracts_in_place && draw().beta != 0) return subtract_from_stage();
+    return stage_draw();
+  }
+
   static INLINE const Weights* stage_tile(u32 tile) { return staged_weights() + (tile - crew().tiles.begin) * TileChunks; }
   static INLINE u32 own_peak() { return own_peaks()[threadIdx.x]; }
 
@@ -102,8 +115,7 @@ struct Staged {
 
   template <class Visit>
   static INLINE void for_each_value_from(float least, Visit visit) {
-    const Span chunks = own_chunks();
-    __syncthreads();
+    const Span chunks = staged_chunks();
     ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) {
       ROLLED for (u32 places = places_from(Values(staged_values()[i]), least); places != 0; places &= places - 1) {
         const u32 place = __ffs(places) - 1;
@@ -113,9 +125,9 @@ struct Staged {
   }
 
  private:
-  // weigh_listed is weigh_own for a law whose shortlist has all its weight.
+  // weigh_listed is weigh_stage for a law whose shortlist has all its weight.
   static OUTLINE u64 weigh_listed(Scales scales) {
-    const Span chunks = own_chunks();
+    const Span chunks = staged_chunks();
     const u32 place = is_listed() ? ranked_token(shortlist().ranks[threadIdx.x]) - chunks.begin * ChunkTokens : ~0u;
     const u32 weight = place < chunks.size() * ChunkTokens ? Measure{scales, true}.of(listed_value()) : 0;
     ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) staged_weights()[i] = {};

@@ -24,6 +24,8 @@ INLINE void draw_randoms() {
 // NoCrew is the crew of a draw whose tiles none has weighed.
 constexpr u32 NoCrew = ~0u;
 
+INLINE bool can_be_drawn_from(const Node& node) { return (node.totalled == Totalled::ByTile) | (node.totalled == Totalled::ByList); }
+
 // crew_of_draw returns the crew that weighed the tiles of the rule's draw in the last window.
 INLINE u32 crew_of_draw() {
   const Node& node = node_at(decision().row);
@@ -31,7 +33,7 @@ INLINE u32 crew_of_draw() {
   if (window().is_residual()) {
     return (window().jobs[0].row == decision().row) & (window().beta == beta) ? window().first_crew : NoCrew;
   }
-  return (beta == 0) & (node.totalled == Totalled::ByTile) & window().has(node.p_job) ? node.crew : NoCrew;
+  return (beta == 0) & can_be_drawn_from(node) & window().has(node.p_job) ? node.crew : NoCrew;
 }
 
 // Progress is what the team does after a window.
@@ -54,9 +56,9 @@ INLINE void consult() {
     if (lane() < jobs && (lane() + 1 == jobs || next_row != row)) prepare(node_at(row));
     __syncwarp();
     // The rule would go down the window's rows one by one, for as long as each takes the next.
-    const bool takes_next = lane() + 1 < jobs && next_row != row && node_at(row).taken == next_row;
+    const bool takes_next = lane() + 1 < jobs && (next_row == row || node_at(row).taken == next_row);
     const u32 reached = __shfl_sync(AllLanes, row, leading_lanes(takes_next));
-    if (lane() == 0 && !current().reads_q) decision().row = reached;
+    if (lane() == 0) decision().row = reached;
   }
   __syncwarp();
   if (lane() != 0) return;
@@ -76,9 +78,10 @@ INLINE void draw_ahead() {
   if (!has_job() || !current().weighs_drafts) return;
   const Job job = window().job;
   const Node& node = node_at(job.row);
-  if (job.task == Task::Q || (job.task == Task::P && node.totalled != Totalled::ByTile)) return;
+  if (job.task == Task::Q || (job.task == Task::P && !can_be_drawn_from(node))) return;
   // Target-only draws from what its drafts leave.
-  begin_draw<Rows>(node.token_bits, current().method == Method::TargetOnly ? node.first_child : 0);
+  const u32 without = current().method == Method::TargetOnly ? node.first_child : 0;
+  begin_draw<Rows>(node, (job.task == Task::P) & (node.totalled == Totalled::ByList), without);
 }
 
 // list_jobs is for the first warp. It fills the window with what the rule's request needs.

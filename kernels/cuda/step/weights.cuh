@@ -34,6 +34,11 @@ struct Findings {
   Totalled totalled = Totalled::ByTile;
 };
 
+// whole_findings are those of a block that knows the total of its whole crew.
+INLINE Findings whole_findings(float top, float cutoff, u64 total, Totalled totalled) {
+  return {top, cutoff, 0, crew().rank == 0 ? total : 0, totalled};
+}
+
 struct alignas(16) Weights {
   u32 of[ChunkTokens];
 

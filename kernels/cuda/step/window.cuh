@@ -110,7 +110,7 @@ OUTLINE void open_draw(u32 row) {
   if (window().beta == 0) return;
   describe(subtracted_law(), row, Role::Draft);
   draw().q = scales_of(subtracted_law(), node.q.top, node.q.cutoff);
-  draw().beta = Decision::saturate(window().beta);
+  draw().beta = saturate(window().beta);
 }
 
 // open_job is for a whole block that has a job, between two barriers. Its parts each have a warp.

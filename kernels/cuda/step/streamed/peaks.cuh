@@ -36,20 +36,6 @@ SHARED(queue_length, u32)
 constexpr u32 PeakVectors = 5;
 constexpr u32 PeakBatch = PeakVectors * Threads * VectorPeaks;
 
-// places_in_pairs moves the bits 0 and 16 of four words to one for each of a vector's eight peaks.
-INLINE u32 places_in_pairs(uint4 pairs) {
-  constexpr u32 Ones = 0x10001;
-  const u32 places = (pairs.x & Ones) + 4 * (pairs.y & Ones) + 16 * (pairs.z & Ones) + 64 * (pairs.w & Ones);
-  return (places | places >> 15) & 0xff;
-}
-
-// peaks_reaching returns a bit for each peak that is at least the one given, which is above 0.
-INLINE u32 peaks_reaching(uint4 v, u32 least_peak) {
-  const u32 below = (least_peak - 1) * 0x10001;
-  auto reaches = [&](u32 pair) { return __vminu2(__vmaxu2(pair, below) - below, 0x10001); };
-  return places_in_pairs({reaches(v.x), reaches(v.y), reaches(v.z), reaches(v.w)});
-}
-
 // Dense stands for the length of a queue that would have most of the chunks.
 constexpr u32 Dense = ~0u;
 

@@ -37,7 +37,7 @@ INLINE void plan_scan(Span chunks, Tally tally, bool keeps_peaks) {
   // A row that is shorter than a batch has only edges.
   const Span plain = within(chunks, law.plain.size() >= 32 * MaxDepth ? law.plain : Span{0, 0});
   const Shape shape = !reader.aligned ? Shape::Any : reader.masked | is_edited(law) ? Shape::Aligned : Shape::Bare;
-  const float weightless = __fdividef(LeastExponent, least_scale(law.sampling));
+  const float weightless = weightless_below(0, least_scale(law.sampling));
   const bool may_settle_plain = is_edited(law) | law.lenient | law.probs;
   scanning() = {plain, shape, tally, weightless, chunks.size() - plain.size(), keeps_peaks, may_settle_plain};
 }

@@ -62,14 +62,23 @@ INLINE Filtered filter_by_counts(float top) {
 // A large crew reads the counts of many blocks, and its passes are short. So it tallies only to search.
 INLINE Tally tally_for(Aim aim) {
   const Law& law = main_law();
-  const bool wants_total = (crew().size <= grid().counting_blocks) & (aim != Aim::Tiles);
+  const bool is_small_crew = crew().size <= grid().counting_blocks;
+  const bool searches = has_search(law.sampling);
   if (law.sampling.greedy) return Tally::Nothing;
-  if (wants_total & (aim == Aim::Estimate) & can_estimate(law)) return Tally::Estimate;
-  return can_count(law) & (wants_total | has_search(law.sampling)) ? Tally::Counts : Tally::Nothing;
+  if (is_small_crew & can_estimate(law) & (searches ? !can_count(law) : aim == Aim::Estimate)) return Tally::Estimate;
+  return can_count(law) & (searches | (is_small_crew & (aim != Aim::Tiles))) ? Tally::Counts : Tally::Nothing;
 }
 
-INLINE bool draws_without_peaks(const Law& law) { return law.type == BFloat16; }
+// A draw from a law whose total was estimated reads the whole row again, if a table can weigh it. That costs less than
+// writing the peaks of all the rows that may be drawn from.
+INLINE bool draws_without_peaks(const Law& law) { return (law.type == BFloat16) & !has_search(law.sampling); }
 
+INLINE bool needs_peaks(Aim aim, Tally tally) {
+  if (main_law().sampling.greedy) return is_edited(main_law());
+  return tally == Tally::Estimate ? !draws_without_peaks(main_law()) : (tally != Tally::Counts) | (aim != Aim::Total);
+}
+
+// wants_tiles is set if the block's job is to weigh its tiles, even if it can find the total without that.
 SHARED(wants_tiles, bool)
 
 // docs/gpu-step.md says what the functions of Staged and Streamed are for.
@@ -87,9 +96,9 @@ struct Streamed {
     // A large crew weighs its tiles in less time than a later draw from this row would take to ask for that.
     const bool is_large_crew = crew().size > grid().counting_blocks;
     counting() = {0, key_of(Absent)};
+    clear_shortlist();
     wants_tiles() = (aim == Aim::Tiles) | ((aim != Aim::Total) & !current().reads_q & is_large_crew);
-    const bool needs_no_peaks = tally == Tally::Estimate ? draws_without_peaks(main_law()) : (tally == Tally::Counts) & (aim == Aim::Total);
-    plan_scan(own_chunks(), tally, main_law().sampling.greedy ? is_edited(main_law()) : !needs_no_peaks);
+    plan_scan(own_chunks(), tally, needs_peaks(aim, tally));
   }
 
   // The counts, and the marks of edits, start as zeros.
@@ -111,6 +120,7 @@ struct Streamed {
 
   static INLINE bool can_weigh(const Node& node) { return current().next_job - node.p_job <= ring_rows(); }
   static INLINE bool can_report(const Node& node) { return can_weigh(node); }
+  static INLINE u32 reporting_crew(u32, u32 position) { return position - quotient(position, crew().count) * crew().count; }
 
   static INLINE u32 weight_of(const Node& child, const Findings& findings) {
     return scales_of(main_law(), findings.top, findings.cutoff).weight(child.value);
@@ -122,23 +132,28 @@ struct Streamed {
     const float top = pool_top(scanned.best);
     if (!has_mass(top, main_law().probs)) return {top};
     const float scale = main_law().sampling.scale;
-    if (scanning().tally == Tally::Estimate && estimate_holds(top, scale) && (scanning().keeps_peaks || is_within_limit(top, scale))) {
-      return {top, Absent, 0, block_sum(scanned.estimate.weight(top, scale)), Totalled::Roughly};
+    if (scanning().tally == Tally::Estimate && estimate_holds(top, scale) && (has_left_peaks() || is_within_limit(top, scale))) {
+      const u64 estimate = block_sum(scanned.estimate.weight(top, scale));
+      if (has_search(main_law().sampling)) return summarize_by_passes(top, {0, 0}, crew_sum(estimate));
+      return {top, Absent, 0, estimate, Totalled::Roughly};
     }
     const Filtered filtered = scanning().tally == Tally::Counts ? filter_by_counts(top) : Filtered{0, 0};
-    return filtered.total != 0 && !wants_tiles() ? as_a_whole(top, filtered) : summarize_by_passes(top, filtered);
+    if (filtered.total == 0 || wants_tiles()) return summarize_by_passes(top, filtered, 0);
+    return whole_findings(top, filtered.cutoff, filtered.total, Totalled::AsAWhole);
   }
 
-  static INLINE Findings as_a_whole(float top, Filtered filtered) {
-    return {top, filtered.cutoff, 0, crew().rank == 0 ? filtered.total : 0, Totalled::AsAWhole};
-  }
-
-  // summarize_by_passes follows a scan whose tally was not enough.
-  static OUTLINE Findings summarize_by_passes(float top, Filtered filtered) {
+  // summarize_by_passes follows a scan whose tally was not enough. The estimate is of the total before top-p, or 0.
+  static OUTLINE Findings summarize_by_passes(float top, Filtered filtered, u64 estimate) {
     if (!scanning().keeps_peaks) top = scan_for_peaks();
     if (!has_mass(top, main_law().probs)) return {top};
-    if (filtered.total == 0) filtered = filter_by_passes(top);
-    if (filtered.total != 0 && !wants_tiles()) return as_a_whole(top, filtered);
+    if (filtered.total == 0 && has_search(main_law().sampling)) {
+      const Searched searched = search_cutoff<Streamed>(top, estimate);
+      if (searched.are_few()) return whole_findings(top, searched.cutoff, searched.total, Totalled::ByList);
+      filtered = {searched.cutoff, searched.total};
+    } else if (filtered.total == 0) {
+      filtered.cutoff = min_p_cutoff(top, main_law().sampling.floor);
+    }
+    if (filtered.total != 0 && !wants_tiles()) return whole_findings(top, filtered.cutoff, filtered.total, Totalled::AsAWhole);
     return {top, filtered.cutoff, 0, weigh_tiles(scales_of(main_law(), top, filtered.cutoff)), Totalled::ByTile};
   }
 
@@ -150,13 +165,7 @@ struct Streamed {
     return pool_top(scan().best);
   }
 
-  static INLINE Filtered filter_by_passes(float top) {
-    if (!has_search(main_law().sampling)) return {min_p_cutoff(top, main_law().sampling.floor)};
-    const Searched searched = search_cutoff<Streamed>(top);
-    return {searched.cutoff, searched.is_listed ? listed_weight(scales_of(main_law(), top, searched.cutoff)) : 0};
-  }
-
-  static INLINE u64 weigh_own(Scales scales) { return weigh_tiles(scales); }
+  static INLINE u64 own_total(Scales scales) { return weigh_tiles(scales); }
 
   static INLINE u64 weigh_draw() {
     if (draw().beta != 0) return weigh_residual_tiles();
@@ -193,7 +202,6 @@ struct Streamed {
   template <class Visit>
   static INLINE void for_each_value_from(float least, Visit visit) {
     const Reader reader(main_law());
-    __syncthreads();
     for_each_chunk_from(least, false, false, [&](u32 chunk, bool special) {
       const Values values = values_of(main_law(), reader, chunk, special);
       ROLLED for (u32 places = places_from(values, least); places != 0; places &= places - 1) {
