@@ -35,28 +35,30 @@ type unplacedList struct {
 // pack overwrites a record, but for the addresses of the lists that it returns, which are good until the next call.
 // The seen list, if there is one, comes last and may be empty. It leaves the columns of a draft_id_map to the caller.
 func (p *slotPacker) pack(record *slotRecord, request *kernels.Request, settings *plan.Settings, vocab int) []unplacedList {
-	*record = slotRecord{
-		generator:     request.Generator,
-		length:        uint32(request.History.Len()),
-		finish:        step.FinishOf(request.Finish),
-		vocab:         uint32(vocab),
-		rule:          uint32(slices.Index(slotRules, settings.Rule)),
-		minTokens:     saturatedCount(settings.MinTokens),
-		maxTokens:     saturatedCount(settings.MaxTokens),
-		target:        samplingOf(&settings.Target, vocab),
-		draft:         samplingOf(&settings.Draft, vocab),
-		penalties:     settings.Penalties,
-		penalizes:     settings.Needs&plan.Penalties != 0,
-		filtersDrafts: settings.FilterDrafts,
-		editsRaise:    editsRaise(settings),
-		mappedColumns: uint32(len(settings.DraftIDMap)),
-	}
+	// A literal would be built elsewhere and then copied, and most of a record stays zero.
+	*record = slotRecord{}
+	record.generator = request.Generator
+	record.length = uint32(request.History.Len())
+	record.finish = step.FinishOf(request.Finish)
+	record.vocab = uint32(vocab)
+	record.rule = uint32(slices.Index(slotRules, settings.Rule))
+	record.minTokens = saturatedCount(settings.MinTokens)
+	record.maxTokens = saturatedCount(settings.MaxTokens)
+	record.target.set(&settings.Target, vocab)
+	record.draft.set(&settings.Draft, vocab)
+	record.penalties = settings.Penalties
+	record.penalizes = settings.Needs&plan.Penalties != 0
+	record.filtersDrafts = settings.FilterDrafts
+	record.editsRaise = editsRaise(settings)
+	record.mappedColumns = uint32(len(settings.DraftIDMap))
 	if settings.Needs&plan.Logprobs != 0 {
 		record.setReport(&settings.Report)
 	}
 
 	p.unplaced = p.unplaced[:0]
-	p.packBiases(record, settings.Lists)
+	if settings.Needs&plan.Bias != 0 {
+		p.packBiases(record, settings.Lists)
+	}
 	addList(p, &record.stops, settings.StopTokens)
 	addList(p, &record.chosen, settings.LogprobTokenIDs)
 	if settings.Needs&plan.AllowedTokens != 0 {
@@ -85,21 +87,19 @@ func editsRaise(settings *plan.Settings) bool {
 // saturatedCount takes kernels.Off, and any count that no output reaches, to the largest.
 func saturatedCount(count int) uint32 { return uint32(min(uint64(count), math.MaxUint32)) }
 
-func samplingOf(s *plan.Sampling, vocab int) slotSampling {
-	sampling := slotSampling{
-		topP:        s.TopP,
-		scale:       s.Scale,
-		filterScale: cmp.Or(s.FilterScale, s.Scale),
-		floor:       s.Floor,
-		order:       uint32(s.Order),
+// set takes a sampling that is zero.
+func (s *slotSampling) set(from *plan.Sampling, vocab int) {
+	s.topP = from.TopP
+	s.scale = from.Scale
+	s.filterScale = cmp.Or(from.FilterScale, from.Scale)
+	s.floor = from.Floor
+	s.order = uint32(from.Order)
+	if from.Greedy {
+		s.greedy = 1
 	}
-	if s.Greedy {
-		sampling.greedy = 1
+	if int(from.TopK) < vocab {
+		s.topK = uint32(from.TopK)
 	}
-	if int(s.TopK) < vocab {
-		sampling.topK = uint32(s.TopK)
-	}
-	return sampling
 }
 
 func (r *slotRecord) setReport(report *plan.Report) {

@@ -51,6 +51,7 @@ type teaming struct {
 
 const (
 	// countingBlocks is the largest crew that counts values. Each of its blocks reads the counts of all the others.
+	// The kernels' MaxCountingBlocks bounds it.
 	countingBlocks = 4
 	// streamingCrewBlocks is the largest crew that streams a row. A larger loses more in its exchanges than it gains.
 	streamingCrewBlocks = 16

@@ -90,6 +90,15 @@ func (w *wholeRunner) inPlace(row *kernels.Row) (addr uint64, ok bool) {
 	return addr, ok && addr%uint64(row.Type().Size()) == 0
 }
 
+// isPageable reports whether some dense rows must be copied to the card, to judge by the first.
+func (w *wholeRunner) isPageable(rows []kernels.Row) bool {
+	if len(rows) == 0 || rows[0].Device() != "" {
+		return false
+	}
+	_, isPinned := w.inPlace(&rows[0])
+	return !isPinned
+}
+
 // locateValues leaves a pinned row where it is. Only the rows that the rule comes to then cross the bus.
 func (w *wholeRunner) locateValues(p *part, row *kernels.Row, limit int) tableRow {
 	addr, ok := w.inPlace(row)

@@ -16,7 +16,7 @@ const (
 	// leastLaneRounds is the smallest part that is worth a launch of its own.
 	leastLaneRounds = 32
 	// All the pageable rows of a round that runs whole are copied, while the rules copy only those that they come to.
-	// That pays if a round has more than fewNodes, and a call of such rounds more than fewPageableBytes.
+	// The rules are quicker if a round has more than fewNodes, and a call of such rounds more than fewPageableBytes.
 	fewNodes         = 2
 	fewPageableBytes = 8 << 20
 )
@@ -33,65 +33,6 @@ type wholeVerifying struct {
 	rowStarts, hasDraftRows  []int32
 }
 
-// part is the rounds of one launch. If a call has several, the card works on one while the host prepares the next.
-type part struct {
-	// plans[:count] are those rounds, and indices their places in the call.
-	plans   [partRounds]plan.Round
-	indices [partRounds]int
-	count   int
-	partShape
-	inputs inputs
-	// stream is the main stream or a lane. waiting lists the rounds whose results have not come.
-	stream  uintptr
-	waiting []int
-
-	// results is host memory that holds the codes, and after them the arrays.
-	results mapped
-	arrays  partResults
-}
-
-// partShape covers all the rounds of a part.
-type partShape struct {
-	vocab, maxDrafts, depth        int
-	alternatives, chosen           int
-	hasTrees, hasMasks, hasReports bool
-	// readsOverBus is set if the kernel reads some rows in pinned host memory.
-	readsOverBus bool
-	// draftRowsAreProbs counts only with hasDraftRows. One launch cannot take both kinds.
-	hasDraftRows, draftRowsAreProbs bool
-}
-
-func (s *partShape) admits(round *plan.Round) bool {
-	return !s.hasDraftRows || len(round.DraftRows) == 0 || s.draftRowsAreProbs == round.DraftsAreProbs
-}
-
-func (s *partShape) cover(round *plan.Round) {
-	s.vocab = max(s.vocab, round.Vocab)
-	s.maxDrafts = max(s.maxDrafts, len(round.Nodes)-1)
-	for i := range round.Nodes {
-		s.depth = max(s.depth, int(round.Nodes[i].Depth))
-	}
-	s.hasTrees = s.hasTrees || !round.IsChain
-	s.hasMasks = s.hasMasks || len(round.Input.Mask) > 0
-	if len(round.DraftRows) > 0 {
-		s.hasDraftRows = true
-		s.draftRowsAreProbs = round.DraftsAreProbs
-	}
-	if round.Needs&plan.Logprobs != 0 {
-		s.hasReports = true
-		s.alternatives = max(s.alternatives, round.Report.Alternatives)
-		s.chosen = max(s.chosen, len(round.LogprobTokenIDs))
-	}
-}
-
-// resultCells counts the 32-bit results of a part, other than its codes.
-func (p *part) resultCells() int { return p.count * (1 + (p.depth+1)*(4+2*p.alternatives+p.chosen)) }
-
-// hasRoom ends a part early if long rounds with many log-probabilities would pin much host memory.
-func (p *part) hasRoom(rows int) bool {
-	return rows+step.MaxTreeDrafts+1 <= partRows && p.resultCells() < 1<<20
-}
-
 // runsWhole takes the number of rounds in the call.
 func (w *wholeRunner) runsWhole(round *plan.Round, rounds int) bool {
 	if !wholeFeatures.Covers(round.Needs) || round.Method == plan.Nothing {
@@ -100,12 +41,8 @@ func (w *wholeRunner) runsWhole(round *plan.Round, rounds int) bool {
 	if round.Vocab > stepMaxVocab || len(round.Nodes)-1 > step.MaxTreeDrafts {
 		return false
 	}
-	first := &round.Input.Logits[0]
-	if len(round.Nodes) <= fewNodes || first.Device() != "" {
-		return true
-	}
-	_, isPinned := w.inPlace(first)
-	return isPinned || staging.RoundBytes(round.Input) <= fewPageableBytes/rounds
+	isPageable := w.isPageable(round.Input.Logits) || w.isPageable(round.DraftRows)
+	return !isPageable || len(round.Nodes) <= fewNodes || staging.RoundBytes(round.Input) <= fewPageableBytes/rounds
 }
 
 // verify writes the verdicts of the rounds that run whole, and returns the indices of the others.

@@ -1,4 +1,4 @@
-// The two ways to take a token from a crew that has weighed its tiles: by running sum, and by the race.
+// The ways to take a token: by running sum over a crew's tiles or over its shortlist, and by the race.
 //
 // Rows is Staged or Streamed, here and in the files that follow.
 #pragma once
@@ -72,6 +72,23 @@ struct Drawing {
 
 SHARED(drawing, Drawing)
 
+// Few is a lane's part of the first tokens of the sorted list. Those below the cut-off weigh 0.
+struct Few {
+  u32 tokens[FewListed / 32], weights[FewListed / 32];
+
+  INLINE explicit Few(const Scales& scales) {
+#pragma unroll
+    for (u32 i = 0; i < FewListed / 32; i++) {
+      const u32 place = 32 * i + lane();
+      const u64 rank = place < shortlist().count ? shortlist().ranks[place] : rank_of(Absent, 0);
+      tokens[i] = ranked_token(rank);
+      weights[i] = Measure{scales, true}.of(ranked_value(rank));
+    }
+  }
+
+  INLINE u64 total() const { return warp_sum(weights[0] + weights[1]); }
+};
+
 // draw_from_few is for one warp. It returns the token of a law that was totalled by its list, or NoToken.
 OUTLINE int draw_from_few(Summary summary, u64 random, u32 without) {
   Few few(scales_of(main_law(), summary.top, summary.cutoff));
@@ -99,8 +116,8 @@ OUTLINE int draw_from_few(Summary summary, u64 random, u32 without) {
   return int(__reduce_max_sync(AllLanes, found)) - 1;
 }
 
-// begin_draw is for one warp, if its crew weighed its tiles or its list for the team's last exchange. It only reads what that left,
-// so it can run beside the rule, before anyone knows whether the token is wanted.
+// begin_draw is for one warp, if its crew totalled its tiles or its list for the team's last exchange. It only reads
+// what that left, so it can run beside the rule, before anyone knows whether the token is wanted.
 template <class Rows>
 INLINE void begin_draw(const Node& node, bool is_by_list, u32 without) {
   const u64 random = node.token_bits;

@@ -123,7 +123,8 @@ struct Passes {
     list_tokens_from<Rows>(least_rank_of(bound));
     const float min_p = sampling.order == TopPLast ? min_p_cutoff(top, sampling.floor) : Absent;
     const bool totals = sampling.top_k == 0 && bound > fmaxf(min_p, least) && estimate == 0;
-    early_total = estimate + pool_shortlists([&] { return totals ? Rows::own_total({top, sampling.filter_scale, min_p, false}) : 0; });
+    const Scales before_top_p = {top, sampling.filter_scale, min_p, false};
+    early_total = estimate + pool_shortlists([&] { return totals ? Rows::own_total(before_top_p) : 0; });
     slack = estimate == 0 ? 0 : estimate_slack(estimate, slot().vocab);
     is_sorted = has_room();
     if (is_sorted) sort_shortlist({top, sampling.filter_scale, Absent, false});

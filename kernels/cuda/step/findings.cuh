@@ -122,7 +122,9 @@ INLINE void exchange_findings(const Findings& findings) {
   // Any block may read a target row's peaks later.
   const bool shares_peaks = Rows::Streams && !current().drafting && current().method != Method::Greedy;
   const Exchange exchange = team_exchange();
-  if (warp() == 0) post_findings(exchange, findings, shares_peaks && has_job() && window().job.task == Task::P && Rows::has_left_peaks());
+  if (warp() == 0) {
+    post_findings(exchange, findings, shares_peaks && has_job() && window().job.task == Task::P && Rows::has_left_peaks());
+  }
   ROLLED for (u32 index = warp(); index < crew().count; index += Threads / 32) {
     fetch_findings(exchange, index, shares_peaks && !window().is_residual());
   }

@@ -128,7 +128,8 @@ OUTLINE u64 subtract_from_stage() {
     const u32 chunk = chunks.begin + i;
     Weights weights = staged_weights()[i];
     if (weights.sum() != 0) {
-      const Values q_weights = unrounded_weights(values_of(q, reader, chunk, is_edited(q) | !q.plain.holds(chunk)), Scales(draw().q));
+      const Values q_values = values_of(q, reader, chunk, is_edited(q) | !q.plain.holds(chunk));
+      const Values q_weights = unrounded_weights(q_values, Scales(draw().q));
 #pragma unroll
       for (u32 k = 0; k < ChunkTokens; k++) weights.of[k] = residual_weight(float(weights.of[k]), q_weights.of[k], draw().beta);
     }

@@ -86,8 +86,8 @@ struct Staged {
     const Span chunks = staged_chunks();
     stage_values();
     if (main_law().sampling.greedy) return {0, 0, block_max(best_of_own(chunks))};
-    const bool wants_best = main_law().sampling.top_k != 0 || (main_law().role != Role::Draft && slot().alternatives > 0 && !current().drafting);
-    const float top = pool_top(top_of_own(chunks), wants_best);
+    const bool may_report_best = slot().alternatives > 0 && main_law().role != Role::Draft && !current().drafting;
+    const float top = pool_top(top_of_own(chunks), main_law().sampling.top_k != 0 || may_report_best);
     if (!has_mass(top, main_law().probs)) return {top};
     Searched searched = {min_p_cutoff(top, main_law().sampling.floor), false, 0};
     if (has_search(main_law().sampling)) searched = search_cutoff<Staged>(top, 0);

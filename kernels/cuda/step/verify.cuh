@@ -24,7 +24,9 @@ INLINE void draw_randoms() {
 // NoCrew is the crew of a draw whose tiles none has weighed.
 constexpr u32 NoCrew = ~0u;
 
-INLINE bool can_be_drawn_from(const Node& node) { return (node.totalled == Totalled::ByTile) | (node.totalled == Totalled::ByList); }
+INLINE bool can_be_drawn_from(const Node& node) {
+  return (node.totalled == Totalled::ByTile) | (node.totalled == Totalled::ByList);
+}
 
 // crew_of_draw returns the crew that weighed the tiles of the rule's draw in the last window.
 INLINE u32 crew_of_draw() {

@@ -1,5 +1,5 @@
-// The scan writes the peak of each chunk, with a last bit that marks a special chunk. Most tokens weigh nothing or lie
-// far below a cut-off, and peaks let later passes skip those.
+// As a rule the scan writes the peak of each chunk, with a last bit that marks a special chunk. Most tokens weigh nothing
+// or lie far below a cut-off, and peaks let later passes skip those.
 #pragma once
 
 #include "../shortlist.cuh"

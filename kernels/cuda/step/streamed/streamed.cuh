@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../draw.cuh"
-#include "../filter.cuh"
+#include "counted.cuh"
 #include "scan.cuh"
 #include "tiles.cuh"
 
@@ -25,57 +25,6 @@ OUTLINE u64 pool_bests(u64 best) { return warp_max(meet_crew(open_crew_exchange(
 INLINE float pool_top(u64 own_best) {
   if (crew().size == 1) return ranked_value(own_best);
   return ranked_value(scanning().tally == Tally::Counts ? pool_counts(own_best) : pool_bests(own_best));
-}
-
-// Filtered is a law's cut-off, and its total if that is known without weighing its tiles. Else the total is 0.
-struct Filtered {
-  float cutoff;
-  u64 total;
-};
-
-SHARED(searched_counts, Filtered)
-
-// search_counts follows sum_binades under the filters' scale. One warp searches, which leaves the multiprocessor to its other block.
-OUTLINE Filtered search_counts(float top, u64 uncut_weight) {
-  const Sampling& sampling = main_law().sampling;
-  __syncthreads();
-  if (uniform_warp() == 0) {
-    Counts counts = {uncut_weight};
-    const float cutoff = cutoff_of(sampling, top, counts);
-    const u64 total = counts.total({top, sampling.filter_scale, cutoff, false});
-    if (lane() == 0) searched_counts() = {cutoff, counts.doubtful ? 0 : total};
-  }
-  __syncthreads();
-  const Filtered filtered = searched_counts();
-  if (filtered.total == 0 || sampling.scale == sampling.filter_scale) return filtered;
-  return {filtered.cutoff, sum_binades({top, sampling.scale, filtered.cutoff, false})};
-}
-
-// filter_by_counts gives the total 0 if the counts cannot tell.
-INLINE Filtered filter_by_counts(float top) {
-  const Sampling& sampling = main_law().sampling;
-  if (!Counts::weigh_alike(top, least_scale(sampling))) return {};
-  const u64 uncut_weight = sum_binades({top, sampling.filter_scale, Absent, false});
-  return has_filter(sampling) ? search_counts(top, uncut_weight) : Filtered{Absent, uncut_weight};
-}
-
-// A large crew reads the counts of many blocks, and its passes are short. So it tallies only to search.
-INLINE Tally tally_for(Aim aim) {
-  const Law& law = main_law();
-  const bool is_small_crew = crew().size <= grid().counting_blocks;
-  const bool searches = has_search(law.sampling);
-  if (law.sampling.greedy) return Tally::Nothing;
-  if (is_small_crew & can_estimate(law) & (searches ? !can_count(law) : aim == Aim::Estimate)) return Tally::Estimate;
-  return can_count(law) & (searches | (is_small_crew & (aim != Aim::Tiles))) ? Tally::Counts : Tally::Nothing;
-}
-
-// A draw from a law whose total was estimated reads the whole row again, if a table can weigh it. That costs less than
-// writing the peaks of all the rows that may be drawn from.
-INLINE bool draws_without_peaks(const Law& law) { return (law.type == BFloat16) & !has_search(law.sampling); }
-
-INLINE bool needs_peaks(Aim aim, Tally tally) {
-  if (main_law().sampling.greedy) return is_edited(main_law());
-  return tally == Tally::Estimate ? !draws_without_peaks(main_law()) : (tally != Tally::Counts) | (aim != Aim::Total);
 }
 
 // wants_tiles is set if the block's job is to weigh its tiles, even if it can find the total without that.
@@ -101,11 +50,13 @@ struct Streamed {
     plan_scan(own_chunks(), tally, needs_peaks(aim, tally));
   }
 
-  // The counts, and the marks of edits, start as zeros.
+  // The counts, and the marks of edits, start as zeros. The first warps are busy with the plan.
   static INLINE void clear() {
     if (threadIdx.x < Threads / 2) return;
 #pragma unroll
-    for (u32 first = 0; first < WorkBytes / 16; first += Threads / 2) work_area<uint4>()[first + thread_from_last()] = {0, 0, 0, 0};
+    for (u32 first = 0; first < WorkBytes / 16; first += Threads / 2) {
+      work_area<uint4>()[first + thread_from_last()] = {0, 0, 0, 0};
+    }
   }
 
   static INLINE void open_job(u32 job, bool) { main_peaks() = peak_row(job - quotient(job, ring_rows()) * ring_rows()); }
@@ -132,7 +83,8 @@ struct Streamed {
     const float top = pool_top(scanned.best);
     if (!has_mass(top, main_law().probs)) return {top};
     const float scale = main_law().sampling.scale;
-    if (scanning().tally == Tally::Estimate && estimate_holds(top, scale) && (has_left_peaks() || is_within_limit(top, scale))) {
+    const bool can_draw = has_left_peaks() || is_within_limit(top, scale);
+    if (scanning().tally == Tally::Estimate && estimate_holds(top, scale) && can_draw) {
       const u64 estimate = block_sum(scanned.estimate.weight(top, scale));
       if (has_search(main_law().sampling)) return summarize_by_passes(top, {0, 0}, crew_sum(estimate));
       return {top, Absent, 0, estimate, Totalled::Roughly};

@@ -5,7 +5,7 @@
 // 16 binades apart. Lower values weigh what -255 does, and a chunk that has one closer to 0 is weighed as usual.
 #pragma once
 
-#include "scan.cuh"
+#include "counts.cuh"
 #include "tile_bins.cuh"
 
 constexpr u32 TableEntries = 4096;

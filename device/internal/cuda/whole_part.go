@@ -1,0 +1,65 @@
+package cuda
+
+import (
+	"github.com/draftgate/draftgate/internal/plan"
+	"github.com/draftgate/draftgate/internal/step"
+)
+
+// part is the rounds of one launch. If a call has several, the card works on one while the host prepares the next.
+type part struct {
+	// plans[:count] are those rounds, and indices their places in the call.
+	plans   [partRounds]plan.Round
+	indices [partRounds]int
+	count   int
+	partShape
+	inputs inputs
+	// stream is the main stream or a lane. waiting lists the rounds whose results have not come.
+	stream  uintptr
+	waiting []int
+
+	// results is host memory that holds the codes, and after them the arrays.
+	results mapped
+	arrays  partResults
+}
+
+// partShape covers all the rounds of a part.
+type partShape struct {
+	vocab, maxDrafts, depth        int
+	alternatives, chosen           int
+	hasTrees, hasMasks, hasReports bool
+	// readsOverBus is set if the kernel reads some rows in pinned host memory.
+	readsOverBus bool
+	// draftRowsAreProbs counts only with hasDraftRows. One launch cannot take both kinds.
+	hasDraftRows, draftRowsAreProbs bool
+}
+
+func (s *partShape) admits(round *plan.Round) bool {
+	return !s.hasDraftRows || len(round.DraftRows) == 0 || s.draftRowsAreProbs == round.DraftsAreProbs
+}
+
+func (s *partShape) cover(round *plan.Round) {
+	s.vocab = max(s.vocab, round.Vocab)
+	s.maxDrafts = max(s.maxDrafts, len(round.Nodes)-1)
+	for i := range round.Nodes {
+		s.depth = max(s.depth, int(round.Nodes[i].Depth))
+	}
+	s.hasTrees = s.hasTrees || !round.IsChain
+	s.hasMasks = s.hasMasks || len(round.Input.Mask) > 0
+	if len(round.DraftRows) > 0 {
+		s.hasDraftRows = true
+		s.draftRowsAreProbs = round.DraftsAreProbs
+	}
+	if round.Needs&plan.Logprobs != 0 {
+		s.hasReports = true
+		s.alternatives = max(s.alternatives, round.Report.Alternatives)
+		s.chosen = max(s.chosen, len(round.LogprobTokenIDs))
+	}
+}
+
+// resultCells counts the 32-bit results of a part, other than its codes.
+func (p *part) resultCells() int { return p.count * (1 + (p.depth+1)*(4+2*p.alternatives+p.chosen)) }
+
+// hasRoom ends a part early if long rounds with many log-probabilities would pin much host memory.
+func (p *part) hasRoom(rows int) bool {
+	return rows+step.MaxTreeDrafts+1 <= partRows && p.resultCells() < 1<<20
+}
