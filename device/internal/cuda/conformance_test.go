@@ -31,9 +31,9 @@ var slowChecks = []string{
 	"wide steps on slots",
 }
 
-// Package conformance runs the same checks on a real card.
-func TestTheEmulatedGPUConforms(t *testing.T) {
-	cudatest.UseEmulator(t)
+func TestTheGPUConforms(t *testing.T) {
+	emulated := cudatest.Use(t)
+	conform := func(t *testing.T) { runChecks(t, emulated && !*wholeSuite) }
 	// The suite's rows are narrow, so its small batches are staged.
 	t.Run("as it comes", conform)
 	t.Run("streamed", func(t *testing.T) {
@@ -42,13 +42,13 @@ func TestTheEmulatedGPUConforms(t *testing.T) {
 	})
 }
 
-func conform(t *testing.T) {
+func runChecks(t *testing.T, skipsSlow bool) {
 	before := cudatest.Counts()
 	d, err := device.Open("cuda:0", device.Options{})
 	require.NoError(t, err)
 	for _, check := range conformance.Checks() {
 		t.Run(check.Name, func(t *testing.T) {
-			if !*wholeSuite && slices.Contains(slowChecks, check.Name) {
+			if skipsSlow && slices.Contains(slowChecks, check.Name) {
 				t.Skip("runs only with -whole-suite")
 			}
 			require.NoError(t, check.Run(d))
