@@ -5,10 +5,8 @@ package cuda_test
 import (
 	"encoding/binary"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
-	"sort"
 	"testing"
 	"unsafe"
 
@@ -221,127 +219,5 @@ func TestDenseRowsGiveTheCPUsResults(t *testing.T) {
 		}
 		round.request.Settings.RepetitionPenalty = 1 + float64(i%2)
 		assert.Equal(t, round.play(cpu), round.play(gpu), "round %d", i)
-	}
-}
-
-// A block that streams decides by an estimate of a row's total, unless that is too close to call. Here two adjacent
-// floats for the draft's logit give opposite verdicts, which no estimate could tell apart.
-func TestCloseCallsGiveTheCPUsResults(t *testing.T) {
-	cudatest.Use(t)
-	const vocab = 4099
-	config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 1}
-	cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
-	random := rand.New(rand.NewPCG(11, 1))
-	for seed := range 8 {
-		cuda.UseTeams(t, cuda.Teams{Blocks: 1 + seed%4, WindowJobs: 1, CountingBlocks: 4})
-		var logits []byte
-		for range 2 * vocab {
-			logits = appendFloat(logits, step.Float32, random.NormFloat64()-9)
-		}
-		// The draft is token 0, and its logit lies so many tiny steps below 8.
-		verify := func(s *stepper, steps int) []int32 {
-			binary.LittleEndian.PutUint32(logits, math.Float32bits(float32(8-0x1p-26*float64(steps))))
-			require.NoError(t, s.Start(0, kernels.NewRequest(uint64(seed)), nil, 0))
-			call := step.Verify{
-				Slots:       s.integers(1, 0),
-				DraftCounts: s.integers(1, 1),
-				Drafts:      s.integers(1, 0),
-				Logits:      s.array(step.Float32, vocab, logits),
-				Tokens:      s.result(step.Int32, 1, 2),
-				Counts:      s.result(step.Int32, 1, 1),
-				Errors:      s.result(step.Int32, 1, 1),
-			}
-			require.NoError(t, s.Verify(&call, 0))
-			return s.words(call.Tokens)[0]
-		}
-		rejected := sort.Search(1<<30, func(steps int) bool { return verify(cpu, steps)[0] != 0 })
-		require.Zero(t, verify(cpu, rejected-1)[0])
-		for _, steps := range []int{rejected - 1, rejected} {
-			assert.Equal(t, verify(cpu, steps), verify(gpu, steps), "seed %d", seed)
-		}
-	}
-}
-
-// firstToken verifies one row of float32 logits without drafts. It returns the token, and its rank and log-probability.
-func firstToken(s *stepper, request *kernels.Request, logits []byte) [][]int32 {
-	require.NoError(s.t, s.Start(0, request, nil, 0))
-	call := step.Verify{
-		Slots:       s.integers(1, 0),
-		DraftCounts: s.integers(1, 0),
-		Drafts:      s.integers(1, 0),
-		Logits:      s.array(step.Float32, len(logits)/4, logits),
-		Tokens:      s.result(step.Int32, 1, 1),
-		Counts:      s.result(step.Int32, 1, 1),
-		Errors:      s.result(step.Int32, 1, 1),
-		Logprobs:    s.result(step.Float32, 1, 1),
-		Ranks:       s.result(step.Int32, 1, 1),
-	}
-	require.NoError(s.t, s.Verify(&call, 0))
-	return s.words(call.Tokens, call.Ranks, call.Logprobs)
-}
-
-// Top-p uses an estimate too. Here a step of 2⁻⁴⁰ in top_p adds a token to the nucleus, which changes every log-probability.
-func TestCloseNucleiGiveTheCPUsResults(t *testing.T) {
-	cudatest.Use(t)
-	const vocab = 4099
-	config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 1}
-	cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
-	random := rand.New(rand.NewPCG(12, 1))
-	for seed := range 8 {
-		cuda.UseTeams(t, cuda.Teams{Blocks: 1 + seed%3, WindowJobs: 1, CountingBlocks: 4})
-		var logits []byte
-		for _, rank := range random.Perm(vocab) {
-			logits = appendFloat(logits, step.Float32, -1.6*math.Log(float64(rank+1))+random.NormFloat64()/9)
-		}
-		verify := func(s *stepper, steps int) [][]int32 {
-			request := kernels.NewRequest(uint64(seed))
-			request.Settings.TopP = 0.75 + 0x1p-40*float64(steps)
-			request.Settings.Logprobs = 0
-			request.Settings.LogprobsMode = kernels.ProcessedLogprobs
-			return firstToken(s, request, logits)
-		}
-		narrow := verify(cpu, 0)
-		wider := sort.Search(1<<37, func(steps int) bool { return !assert.ObjectsAreEqual(narrow, verify(cpu, steps)) })
-		require.Less(t, wider, 1<<37)
-		for _, steps := range []int{wider - 1, wider} {
-			assert.Equal(t, verify(cpu, steps), verify(gpu, steps), "seed %d", seed)
-		}
-	}
-}
-
-// A block that streams looks at an edited chunk only if its unedited values say that it may hold the best token.
-func TestAnEditThatRaisesAValueCanMakeItTheBest(t *testing.T) {
-	cudatest.Use(t)
-	cuda.UseTeams(t, cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4})
-	const vocab = 20_480
-	const seen = 3
-	gpu := newStepper(t, "cuda:0", step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 1})
-	for name, c := range map[string]struct {
-		own, others float64
-		edit        func(*kernels.Settings)
-	}{
-		"bias":       {-3, -1, func(s *kernels.Settings) { s.LogitBias = []kernels.TokenBias{{Token: seen, Bias: 9}} }},
-		"repetition": {-3, -1, func(s *kernels.Settings) { s.RepetitionPenalty = 0.1 }},
-		"frequency":  {-2, -1, func(s *kernels.Settings) { s.FrequencyPenalty = -2 }},
-		"presence":   {-2, -1, func(s *kernels.Settings) { s.PresencePenalty = -2 }},
-		// The penalty flushes this value to 0, and the lowest id wins the tie.
-		"the least float": {-0x1p-126, 0, func(s *kernels.Settings) { s.PresencePenalty = 1e-60 }},
-	} {
-		var logits []byte
-		for token := range vocab {
-			switch {
-			case token == seen:
-				logits = appendFloat(logits, step.Float32, c.own)
-			case token < 8:
-				logits = appendFloat(logits, step.Float32, -50)
-			default:
-				logits = appendFloat(logits, step.Float32, c.others)
-			}
-		}
-		request := kernels.NewRequest(1)
-		request.Settings.Temperature = 0
-		c.edit(&request.Settings)
-		request.Append([]int32{seen})
-		assert.Equal(t, []int32{seen}, firstToken(gpu, request, logits)[0], name)
 	}
 }

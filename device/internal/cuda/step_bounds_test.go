@@ -1,0 +1,134 @@
+//go:build !race
+
+package cuda_test
+
+import (
+	"encoding/binary"
+	"math"
+	"math/rand/v2"
+	"sort"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/draftgate/draftgate/device/internal/cuda"
+	"github.com/draftgate/draftgate/internal/cudatest"
+	"github.com/draftgate/draftgate/internal/step"
+	"github.com/draftgate/draftgate/kernels"
+)
+
+// The streamed kernels save work by bounds on a row's total and on its edited values. These tests stand at their edges.
+
+// verifyZeros verifies a chain of so many drafts of token 0, on float32 logits. It returns the tokens, and then their
+// ranks and log-probabilities.
+func verifyZeros(s *stepper, request *kernels.Request, drafts int, logits []byte) [][]int32 {
+	require.NoError(s.t, s.Start(0, request, nil, 0))
+	rows := drafts + 1
+	call := step.Verify{
+		Slots:       s.integers(1, 0),
+		DraftCounts: s.integers(1, int32(drafts)),
+		Drafts:      s.integers(1, make([]int32, max(drafts, 1))...),
+		Logits:      s.array(step.Float32, len(logits)/4/rows, logits),
+		Tokens:      s.result(step.Int32, 1, rows),
+		Counts:      s.result(step.Int32, 1, 1),
+		Errors:      s.result(step.Int32, 1, 1),
+		Logprobs:    s.result(step.Float32, 1, rows),
+		Ranks:       s.result(step.Int32, 1, rows),
+	}
+	require.NoError(s.t, s.Verify(&call, 0))
+	return s.words(call.Tokens, call.Ranks, call.Logprobs)
+}
+
+// A block that streams decides by an estimate of a row's total, unless that is too close to call. Here two adjacent
+// floats for the draft's logit give opposite verdicts, which no estimate could tell apart.
+func TestCloseCallsGiveTheCPUsResults(t *testing.T) {
+	cudatest.Use(t)
+	const vocab = 4099
+	config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 1}
+	cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
+	random := rand.New(rand.NewPCG(11, 1))
+	for seed := range 8 {
+		cuda.UseTeams(t, cuda.Teams{Blocks: 1 + seed%4, WindowJobs: 1, CountingBlocks: 4})
+		var logits []byte
+		for range 2 * vocab {
+			logits = appendFloat(logits, step.Float32, random.NormFloat64()-9)
+		}
+		// The draft is token 0, and its logit lies so many tiny steps below 8.
+		verify := func(s *stepper, steps int) []int32 {
+			binary.LittleEndian.PutUint32(logits, math.Float32bits(float32(8-0x1p-26*float64(steps))))
+			return verifyZeros(s, kernels.NewRequest(uint64(seed)), 1, logits)[0]
+		}
+		rejected := sort.Search(1<<30, func(steps int) bool { return verify(cpu, steps)[0] != 0 })
+		require.Zero(t, verify(cpu, rejected-1)[0])
+		for _, steps := range []int{rejected - 1, rejected} {
+			assert.Equal(t, verify(cpu, steps), verify(gpu, steps), "seed %d", seed)
+		}
+	}
+}
+
+// Top-p uses an estimate too. Here a step of 2⁻⁴⁰ in top_p adds a token to the nucleus, which changes every log-probability.
+func TestCloseNucleiGiveTheCPUsResults(t *testing.T) {
+	cudatest.Use(t)
+	const vocab = 4099
+	config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 1}
+	cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
+	random := rand.New(rand.NewPCG(12, 1))
+	for seed := range 8 {
+		cuda.UseTeams(t, cuda.Teams{Blocks: 1 + seed%3, WindowJobs: 1, CountingBlocks: 4})
+		var logits []byte
+		for _, rank := range random.Perm(vocab) {
+			logits = appendFloat(logits, step.Float32, -1.6*math.Log(float64(rank+1))+random.NormFloat64()/9)
+		}
+		verify := func(s *stepper, steps int) [][]int32 {
+			request := kernels.NewRequest(uint64(seed))
+			request.Settings.TopP = 0.75 + 0x1p-40*float64(steps)
+			request.Settings.Logprobs = 0
+			request.Settings.LogprobsMode = kernels.ProcessedLogprobs
+			return verifyZeros(s, request, 0, logits)
+		}
+		narrow := verify(cpu, 0)
+		wider := sort.Search(1<<37, func(steps int) bool { return !assert.ObjectsAreEqual(narrow, verify(cpu, steps)) })
+		require.Less(t, wider, 1<<37)
+		for _, steps := range []int{wider - 1, wider} {
+			assert.Equal(t, verify(cpu, steps), verify(gpu, steps), "seed %d", seed)
+		}
+	}
+}
+
+// A block that streams looks at an edited chunk only if its unedited values say that it may hold the best token.
+func TestAnEditThatRaisesAValueCanMakeItTheBest(t *testing.T) {
+	cudatest.Use(t)
+	cuda.UseTeams(t, cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4})
+	const vocab = 20_480
+	const seen = 3
+	gpu := newStepper(t, "cuda:0", step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 1})
+	for name, c := range map[string]struct {
+		own, others float64
+		edit        func(*kernels.Settings)
+	}{
+		"bias":       {-3, -1, func(s *kernels.Settings) { s.LogitBias = []kernels.TokenBias{{Token: seen, Bias: 9}} }},
+		"repetition": {-3, -1, func(s *kernels.Settings) { s.RepetitionPenalty = 0.1 }},
+		"frequency":  {-2, -1, func(s *kernels.Settings) { s.FrequencyPenalty = -2 }},
+		"presence":   {-2, -1, func(s *kernels.Settings) { s.PresencePenalty = -2 }},
+		// The penalty flushes this value to 0, and the lowest id wins the tie.
+		"the least float": {-0x1p-126, 0, func(s *kernels.Settings) { s.PresencePenalty = 1e-60 }},
+	} {
+		var logits []byte
+		for token := range vocab {
+			switch {
+			case token == seen:
+				logits = appendFloat(logits, step.Float32, c.own)
+			case token < 8:
+				logits = appendFloat(logits, step.Float32, -50)
+			default:
+				logits = appendFloat(logits, step.Float32, c.others)
+			}
+		}
+		request := kernels.NewRequest(1)
+		request.Settings.Temperature = 0
+		c.edit(&request.Settings)
+		request.Append([]int32{seen})
+		assert.Equal(t, []int32{seen}, verifyZeros(gpu, request, 0, logits)[0], name)
+	}
+}
