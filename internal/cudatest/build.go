@@ -18,8 +18,10 @@ import (
 )
 
 // kernelFlags turn each access and each undefined operation of a kernel into a call of testdata/checks.h.
+// They also refuse a braced initialiser that omits its last members, since nvcc 12.9 can leave those undefined.
 var kernelFlags = strings.Fields(`-fsanitize=thread,alignment,bounds,shift-exponent,integer-divide-by-zero
-	--param=tsan-instrument-func-entry-exit=0 --param=tsan-distinguish-volatile=1 -ffp-contract=off -fno-strict-aliasing -fwrapv -w`)
+	--param=tsan-instrument-func-entry-exit=0 --param=tsan-distinguish-volatile=1 -ffp-contract=off -fno-strict-aliasing -fwrapv
+	-Werror=missing-field-initializers`)
 
 // kernelHeading finds the kernels in a source file.
 var kernelHeading = regexp.MustCompile(`extern "C" __global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(`)

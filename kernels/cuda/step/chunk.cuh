@@ -101,7 +101,7 @@ struct Reader {
   INLINE Vectors fetch(u32 chunk, bool streams = false) const {
     const bool wide = type == Float32;
     const uint4* at = vectors + (wide ? 2 * chunk : chunk);
-    Vectors fetched = {streams ? load_vector(reinterpret_cast<const u8*>(at)) : load_now(at)};
+    Vectors fetched = {streams ? load_vector(reinterpret_cast<const u8*>(at)) : load_now(at), {}, {}};
     if (wide || !aligned) fetched.second = load_now(at + 1);
     if (wide && !aligned) fetched.third = load_now(at + 2);
     return fetched;

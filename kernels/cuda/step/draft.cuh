@@ -18,8 +18,8 @@ struct Path {
 INLINE Path follow_path(u32 last_row) {
   Path path = {OK, true, 0};
   for (u32 row = last_row; row != 0; row = node_at(row).parent) {
-    if (row == Dropped) return {BadShape};
-    if (node_at(row).token < NoToken) return {BadValue};
+    if (row == Dropped) return {BadShape, false, 0};
+    if (node_at(row).token < NoToken) return {BadValue, false, 0};
     path.is_made &= node_at(row).token != NoToken;
     path.depth++;
   }

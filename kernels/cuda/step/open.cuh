@@ -44,7 +44,8 @@ INLINE Place find_place(const VerifyCall& call, u32 round) {
   const Entries read = round_entries();
   const bool has_counts = call.vectors[DraftCounts].present();
   const u32 earlier_drafts = read.earlier_drafts[0] + read.earlier_drafts[1] + read.earlier_drafts[2] + read.earlier_drafts[3];
-  Place place = {read.of[Slots]};
+  Place place = {};
+  place.slot = read.of[Slots];
   place.first_row = has_counts ? round + earlier_drafts : read.of[RowStarts];
   place.drafts = has_counts ? read.of[DraftCounts] : read.of[RoundVectors] - place.first_row - 1;
   const int by_draft = place.first_row - round;

@@ -128,10 +128,12 @@ OUTLINE int share_token(bool has_token, int token) {
   return int(block_max(threadIdx.x < team_size() ? team_words()[threadIdx.x] : 0));
 }
 
+INLINE Emitted failed_with(Code code) { return {code, {}, 0, 0, 0, 0}; }
+
 INLINE Emitted emitted_with(int token) {
-  if (decision().request == Request::Fail) return {decision().code};
+  if (decision().request == Request::Fail) return failed_with(decision().code);
   // Only a row that changed while it was read has no token to give.
-  if (token == NoToken && decision().request != Request::Keep) return {BadValue};
+  if (token == NoToken && decision().request != Request::Keep) return failed_with(BadValue);
   const Node& last = node_at(decision().row);
   const u32 count = last.depth + (token != NoToken);
   return {OK, token == NoToken ? last.finish : finish_after(token, count), count, last.depth, decision().row, token};

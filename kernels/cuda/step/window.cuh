@@ -106,7 +106,7 @@ INLINE void list_residual(u32 row, double beta) {
 
 OUTLINE void open_draw(u32 row) {
   const Node& node = node_at(row);
-  draw() = {{node.p.top, slot().target.scale, node.p.cutoff, false}};
+  draw() = {{node.p.top, slot().target.scale, node.p.cutoff, false}, {}, 0};
   if (window().beta == 0) return;
   describe(subtracted_law(), row, Role::Draft);
   draw().q = scales_of(subtracted_law(), node.q.top, node.q.cutoff);

@@ -15,7 +15,7 @@ OUTLINE u64 weigh_tiles(Scales scales) {
   const Reader reader(main_law());
   const TileBins tile_bins;
   clear_bins();
-  if (threadIdx.x == 0) draw() = {scales};
+  if (threadIdx.x == 0) draw() = {scales, {}, 0};
   const bool is_sparse = for_each_chunk_from(least_weighed(scales), false, may_use_table(scales), [&](u32 chunk, bool special) {
     tile_bins.add(chunk, weights_of(values_of(main_law(), reader, chunk, special), scales).sum());
   });
