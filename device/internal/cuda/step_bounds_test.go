@@ -4,8 +4,10 @@ package cuda_test
 
 import (
 	"encoding/binary"
+	"maps"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sort"
 	"testing"
 
@@ -45,8 +47,7 @@ func verifyZeros(s *stepper, request *kernels.Request, drafts int, logits []byte
 func TestCloseCallsGiveTheCPUsResults(t *testing.T) {
 	cudatest.Use(t)
 	const vocab = 4099
-	config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 1}
-	cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
+	cpu, gpu := newSteppers(t, vocab, 1)
 	random := rand.New(rand.NewPCG(11, 1))
 	for seed := range 8 {
 		cuda.UseTeams(t, cuda.Teams{Blocks: 1 + seed%4, WindowJobs: 1, CountingBlocks: 4})
@@ -71,8 +72,7 @@ func TestCloseCallsGiveTheCPUsResults(t *testing.T) {
 func TestCloseNucleiGiveTheCPUsResults(t *testing.T) {
 	cudatest.Use(t)
 	const vocab = 4099
-	config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 1}
-	cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
+	cpu, gpu := newSteppers(t, vocab, 1)
 	random := rand.New(rand.NewPCG(12, 1))
 	for seed := range 8 {
 		cuda.UseTeams(t, cuda.Teams{Blocks: 1 + seed%3, WindowJobs: 1, CountingBlocks: 4})
@@ -130,5 +130,43 @@ func TestAnEditThatRaisesAValueCanMakeItTheBest(t *testing.T) {
 		c.edit(&request.Settings)
 		request.Append([]int32{seen})
 		assert.Equal(t, []int32{seen}, verifyZeros(gpu, request, 0, logits)[0], name)
+	}
+}
+
+// An edited chunk that is left unsettled keeps the peak of its unedited values. Here those of the best tokens are all too high.
+func TestEditsThatLowerTheBestTokensGiveTheCPUsResults(t *testing.T) {
+	cudatest.Use(t)
+	const vocab = 8200
+	cpu, gpu := newSteppers(t, vocab, 6)
+	random := rand.New(rand.NewPCG(13, 1))
+	for i, choose := range []func(*kernels.Settings){
+		func(s *kernels.Settings) { s.Temperature = 0 },
+		func(s *kernels.Settings) { s.TopK = 20 },
+		func(s *kernels.Settings) { s.TopP = 0.9 },
+		func(s *kernels.Settings) { s.Logprobs = kernels.MaxLogprobs },
+	} {
+		for _, bias := range []float32{-0.5, -8, float32(math.Inf(-1))} {
+			cuda.UseTeams(t, cuda.Teams{Blocks: pick(random, 1, 1, 2), WindowJobs: 1, CountingBlocks: 4})
+			// If the best token is spared, a bound from it alone would leave all the others unsettled.
+			firstLowered := pick(random, 1, 2)
+			lowered := map[int32]bool{}
+			written := 0
+			logit := func(rank int, _ *rand.Rand) float64 {
+				if rank >= firstLowered && rank <= 30 {
+					lowered[int32(written%vocab)] = true
+				}
+				written++
+				return 20 - 2.5*math.Log(float64(rank))
+			}
+			round := newHardRound(random, logit, vocab, pick(random, step.BFloat16, step.Float32))
+			round.request = kernels.NewRequest(random.Uint64())
+			settings := &round.request.Settings
+			settings.LogprobsMode = kernels.ProcessedLogprobs
+			choose(settings)
+			for _, token := range slices.Sorted(maps.Keys(lowered)) {
+				settings.LogitBias = append(settings.LogitBias, kernels.TokenBias{Token: token, Bias: bias})
+			}
+			assert.Equal(t, round.play(cpu), round.play(gpu), "settings %d, bias %v", i, bias)
+		}
 	}
 }

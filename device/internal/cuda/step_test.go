@@ -38,6 +38,12 @@ func newStepper(t *testing.T, name string, config step.Config) *stepper {
 	return &stepper{Slots: slots, t: t, device: d, read: map[uint64]func() []byte{}}
 }
 
+// newSteppers opens one slot on each of the two devices that a test compares.
+func newSteppers(t *testing.T, vocab, maxDrafts int) (cpu, gpu *stepper) {
+	config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: maxDrafts}
+	return newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
+}
+
 func (s *stepper) array(elements step.Type, width int, data []byte) step.Array {
 	a := step.Array{Rows: int64(len(data) / elements.Size() / width), Width: int64(width), Stride: int64(width), Type: elements}
 	data = slices.Clone(data)
@@ -188,12 +194,10 @@ func TestHardRowsGiveTheCPUsResultsInEveryTeaming(t *testing.T) {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
 			cuda.UseTeams(t, shape.teams)
 			random := rand.New(rand.NewPCG(uint64(i), 1))
-			vocab := shape.vocab
-			config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 6}
-			cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
+			cpu, gpu := newSteppers(t, shape.vocab, 6)
 			for _, rows := range slices.Repeat(hardRows, repeats) {
 				elements := pick(random, step.BFloat16, step.BFloat16, step.Float16, step.Float32)
-				round := newHardRound(random, rows.logit, vocab, elements)
+				round := newHardRound(random, rows.logit, shape.vocab, elements)
 				assert.Equal(t, round.play(cpu), round.play(gpu), "%s, %v, parents %v, q %v, mask %v, %+v",
 					rows.name, round.elements, round.parents, round.hasQ, round.mask != nil, round.request.Settings)
 			}
@@ -206,8 +210,7 @@ func TestDenseRowsGiveTheCPUsResults(t *testing.T) {
 	cudatest.Use(t)
 	cuda.UseTeams(t, cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4})
 	const vocab = 17_001
-	config := step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 6}
-	cpu, gpu := newStepper(t, "cpu", config), newStepper(t, "cuda:0", config)
+	cpu, gpu := newSteppers(t, vocab, 6)
 	random := rand.New(rand.NewPCG(7, 1))
 	for i := range 6 {
 		round := newHardRound(random, func(int, *rand.Rand) float64 { return 2 * random.NormFloat64() }, vocab, step.BFloat16)
