@@ -170,3 +170,43 @@ func TestEditsThatLowerTheBestTokensGiveTheCPUsResults(t *testing.T) {
 		}
 	}
 }
+
+// Each of these rounds has no q, and misses one condition for an estimate of its total or for a draw from its shortlist.
+func TestRoundsThatMissAShortCutGiveTheCPUsResults(t *testing.T) {
+	cudatest.Use(t)
+	cuda.UseTeams(t, cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4})
+	const vocab = 4104
+	cpu, gpu := newSteppers(t, vocab, 6)
+	random := rand.New(rand.NewPCG(14, 1))
+	// Under llama.cpp's order, top-p weighs at temperature 1 and the draw at the request's.
+	topPBefore := func(temperature float64) func(*kernels.Settings) {
+		return func(s *kernels.Settings) {
+			s.FilterOrder = kernels.LlamaCppOrder
+			s.Temperature = temperature
+			s.TopP = 0.9
+		}
+	}
+	for _, c := range []struct {
+		name     string
+		top      float64
+		elements step.Type
+		choose   func(*kernels.Settings)
+	}{
+		{"a hotter draw, counted", 20, step.BFloat16, topPBefore(2)},
+		{"a hotter draw", 20, step.Float32, topPBefore(2)},
+		{"a colder draw", 20, step.Float32, topPBefore(0.7)},
+		{"too large for a table", 300, step.BFloat16, func(*kernels.Settings) {}},
+		{"too low for a table", -300, step.BFloat16, func(*kernels.Settings) {}},
+		{"too large for an estimate", 8e6, step.Float32, func(*kernels.Settings) {}},
+		{"too low for an estimate", -8e6, step.Float32, func(*kernels.Settings) {}},
+	} {
+		logit := func(rank int, _ *rand.Rand) float64 { return c.top - 1.8*math.Log(float64(rank)) }
+		for range 4 {
+			round := newHardRound(random, logit, vocab, c.elements)
+			round.hasQ = false
+			round.request = kernels.NewRequest(random.Uint64())
+			c.choose(&round.request.Settings)
+			assert.Equal(t, round.play(cpu), round.play(gpu), c.name)
+		}
+	}
+}
