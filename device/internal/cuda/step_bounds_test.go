@@ -4,10 +4,8 @@ package cuda_test
 
 import (
 	"encoding/binary"
-	"maps"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"sort"
 	"testing"
 
@@ -20,7 +18,7 @@ import (
 	"github.com/draftgate/draftgate/kernels"
 )
 
-// The streamed kernels save work by bounds on a row's total and on its edited values. These tests stand at their edges.
+// The streamed kernels save work by estimating a row's total, or by counting its values. These tests stand at the edges of both.
 
 // verifyZeros verifies a chain of so many drafts of token 0, on float32 logits. It returns the tokens, and then their
 // ranks and log-probabilities.
@@ -96,81 +94,6 @@ func TestCloseNucleiGiveTheCPUsResults(t *testing.T) {
 	}
 }
 
-// A block that streams looks at an edited chunk only if its unedited values say that it may hold the best token.
-func TestAnEditThatRaisesAValueCanMakeItTheBest(t *testing.T) {
-	cudatest.Use(t)
-	cuda.UseTeams(t, cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4})
-	const vocab = 20_480
-	const seen = 3
-	gpu := newStepper(t, "cuda:0", step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 1})
-	for name, c := range map[string]struct {
-		own, others float64
-		edit        func(*kernels.Settings)
-	}{
-		"bias":       {-3, -1, func(s *kernels.Settings) { s.LogitBias = []kernels.TokenBias{{Token: seen, Bias: 9}} }},
-		"repetition": {-3, -1, func(s *kernels.Settings) { s.RepetitionPenalty = 0.1 }},
-		"frequency":  {-2, -1, func(s *kernels.Settings) { s.FrequencyPenalty = -2 }},
-		"presence":   {-2, -1, func(s *kernels.Settings) { s.PresencePenalty = -2 }},
-		// The penalty flushes this value to 0, and the lowest id wins the tie.
-		"the least float": {-0x1p-126, 0, func(s *kernels.Settings) { s.PresencePenalty = 1e-60 }},
-	} {
-		var logits []byte
-		for token := range vocab {
-			switch {
-			case token == seen:
-				logits = appendFloat(logits, step.Float32, c.own)
-			case token < 8:
-				logits = appendFloat(logits, step.Float32, -50)
-			default:
-				logits = appendFloat(logits, step.Float32, c.others)
-			}
-		}
-		request := kernels.NewRequest(1)
-		request.Settings.Temperature = 0
-		c.edit(&request.Settings)
-		request.Append([]int32{seen})
-		assert.Equal(t, []int32{seen}, verifyZeros(gpu, request, 0, logits)[0], name)
-	}
-}
-
-// An edited chunk that is left unsettled keeps the peak of its unedited values. Here those of the best tokens are all too high.
-func TestEditsThatLowerTheBestTokensGiveTheCPUsResults(t *testing.T) {
-	cudatest.Use(t)
-	const vocab = 8200
-	cpu, gpu := newSteppers(t, vocab, 6)
-	random := rand.New(rand.NewPCG(13, 1))
-	for i, choose := range []func(*kernels.Settings){
-		func(s *kernels.Settings) { s.Temperature = 0 },
-		func(s *kernels.Settings) { s.TopK = 20 },
-		func(s *kernels.Settings) { s.TopP = 0.9 },
-		func(s *kernels.Settings) { s.Logprobs = kernels.MaxLogprobs },
-	} {
-		for _, bias := range []float32{-0.5, -8, float32(math.Inf(-1))} {
-			cuda.UseTeams(t, cuda.Teams{Blocks: pick(random, 1, 1, 2), WindowJobs: 1, CountingBlocks: 4})
-			// If the best token is spared, a bound from it alone would leave all the others unsettled.
-			firstLowered := pick(random, 1, 2)
-			lowered := map[int32]bool{}
-			written := 0
-			logit := func(rank int, _ *rand.Rand) float64 {
-				if rank >= firstLowered && rank <= 30 {
-					lowered[int32(written%vocab)] = true
-				}
-				written++
-				return 20 - 2.5*math.Log(float64(rank))
-			}
-			round := newHardRound(random, logit, vocab, pick(random, step.BFloat16, step.Float32))
-			round.request = kernels.NewRequest(random.Uint64())
-			settings := &round.request.Settings
-			settings.LogprobsMode = kernels.ProcessedLogprobs
-			choose(settings)
-			for _, token := range slices.Sorted(maps.Keys(lowered)) {
-				settings.LogitBias = append(settings.LogitBias, kernels.TokenBias{Token: token, Bias: bias})
-			}
-			assert.Equal(t, round.play(cpu), round.play(gpu), "settings %d, bias %v", i, bias)
-		}
-	}
-}
-
 // Each of these rounds has no q, and misses one condition for an estimate of its total or for a draw from its shortlist.
 func TestRoundsThatMissAShortCutGiveTheCPUsResults(t *testing.T) {
 	cudatest.Use(t)
@@ -208,5 +131,23 @@ func TestRoundsThatMissAShortCutGiveTheCPUsResults(t *testing.T) {
 			c.choose(&round.request.Settings)
 			assert.Equal(t, round.play(cpu), round.play(gpu), c.name)
 		}
+	}
+}
+
+// Counting rounds the second and third best values to 0, and top-k cuts between them. Some blocks of the crew hold neither.
+func TestACutOffAmongRoundedCountsGivesTheCPUsResults(t *testing.T) {
+	cudatest.Use(t)
+	const vocab = 6144
+	cpu, gpu := newSteppers(t, vocab, 6)
+	random := rand.New(rand.NewPCG(15, 1))
+	logit := func(rank int, _ *rand.Rand) float64 { return []float64{4, 2e-11, 1e-11, -5}[min(rank, 4)-1] }
+	for _, blocks := range []int{1, 3} {
+		cuda.UseTeams(t, cuda.Teams{Blocks: blocks, WindowJobs: 1, CountingBlocks: 4})
+		round := newHardRound(random, logit, vocab, step.BFloat16)
+		round.request = kernels.NewRequest(random.Uint64())
+		round.request.Settings.TopK = 2
+		round.request.Settings.Logprobs = 3
+		round.request.Settings.LogprobsMode = kernels.ProcessedLogprobs
+		assert.Equal(t, round.play(cpu), round.play(gpu), "%d blocks", blocks)
 	}
 }
