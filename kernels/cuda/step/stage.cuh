@@ -12,7 +12,6 @@ INLINE u16* own_peaks() { return reinterpret_cast<u16*>(&node_at(grid().max_draf
 
 INLINE Span staged_chunks() { return chunks_of(crew().tiles); }
 INLINE Values* staged_values() { return reinterpret_cast<Values*>(own_peaks() + Threads); }
-INLINE Weights* staged_weights() { return work_area<Weights>(); }
 
 // edit_stage changes the tokens that have edits, one by one. It begins and ends with a barrier.
 OUTLINE void edit_stage() {
@@ -78,13 +77,6 @@ INLINE void stage_values() {
 INLINE u64 add_up_strips() {
   __syncthreads();
   return warp_sum(lane() < staged_chunks().size() / 32 ? strip_weights()[lane()] : 0);
-}
-
-// stage_weights is for a whole warp.
-INLINE void stage_weights(u32 index, const Weights& weights) {
-  staged_weights()[index] = weights;
-  const u64 strip = warp_sum(weights.sum());
-  if (lane() == 0) strip_weights()[index / 32] = strip;
 }
 
 // weigh_stage weighs the staged values, and returns their total. It begins with a barrier.

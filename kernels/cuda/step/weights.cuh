@@ -51,6 +51,15 @@ struct alignas(16) Weights {
 // strip_weights are the sums of the weights that a token is about to be taken from.
 SHARED(strip_weights, u64[32])
 
+INLINE Weights* staged_weights() { return work_area<Weights>(); }
+
+// stage_weights is for a whole warp.
+INLINE void stage_weights(u32 index, const Weights& weights) {
+  staged_weights()[index] = weights;
+  const u64 strip = warp_sum(weights.sum());
+  if (lane() == 0) strip_weights()[index / 32] = strip;
+}
+
 INLINE Values unrounded_weights(Values values, const Scales& scales) {
   if (!scales.probs) {
 #pragma unroll

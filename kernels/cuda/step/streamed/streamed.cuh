@@ -131,14 +131,9 @@ struct Streamed {
 
   static INLINE const Weights* stage_tile(u32 tile) {
     __syncthreads();
-    if (threadIdx.x < TileChunks) {
-      const Weights own = drawn_weights(tile * TileChunks + threadIdx.x);
-      work_area<Weights>()[threadIdx.x] = own;
-      const u64 strip = warp_sum(own.sum());
-      if (lane() == 0) strip_weights()[warp()] = strip;
-    }
+    if (threadIdx.x < TileChunks) stage_weights(threadIdx.x, drawn_weights(tile * TileChunks + threadIdx.x));
     __syncthreads();
-    return work_area<Weights>();
+    return staged_weights();
   }
 
   // Each lane first stands for a run of tiles, and then for one of that run.
