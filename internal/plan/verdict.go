@@ -74,7 +74,7 @@ func (r *Round) Counter() (counter uint64, tokenPurpose uint32) {
 // finishAfter says whether the output ends if the round emits this many tokens, the last as given.
 func (r *Round) finishAfter(token int32, emitted int) kernels.Finish {
 	switch {
-	case len(r.StopTokens) > 0 && r.IsStop(token):
+	case r.IsStop(token):
 		return kernels.FinishStop
 	case r.spent(emitted):
 		return kernels.FinishLength

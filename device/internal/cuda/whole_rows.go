@@ -106,7 +106,7 @@ func (w *wholeRunner) locateValues(p *part, row *kernels.Row, limit int) tableRo
 		return w.locate(row, limit)
 	}
 	p.readsOverBus = true
-	return tableRow{addr: addr, width: uint32(min(row.Len(), limit)), dtype: uint32(row.Type())}
+	return tableRowAt(addr, row, limit)
 }
 
 // locateMask copies even a pinned mask, which the kernels read a byte at a time.
@@ -124,5 +124,9 @@ func (w *wholeRunner) locateMask(p *part, mask *kernels.Row) tableRow {
 
 // locate describes up to limit elements of a dense row, and starts to copy it if it is on the host.
 func (w *wholeRunner) locate(row *kernels.Row, limit int) tableRow {
-	return tableRow{addr: w.stream.area.Locate(row), width: uint32(min(row.Len(), limit)), dtype: uint32(row.Type())}
+	return tableRowAt(w.stream.area.Locate(row), row, limit)
+}
+
+func tableRowAt(addr uint64, row *kernels.Row, limit int) tableRow {
+	return tableRow{addr: addr, width: uint32(min(row.Len(), limit)), dtype: uint32(row.Type())}
 }
