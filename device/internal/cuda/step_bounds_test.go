@@ -48,7 +48,7 @@ func TestCloseCallsGiveTheCPUsResults(t *testing.T) {
 	cpu, gpu := newSteppers(t, vocab, 1)
 	random := rand.New(rand.NewPCG(11, 1))
 	for seed := range 8 {
-		cuda.UseTeams(t, cuda.Teams{Blocks: 1 + seed%4, WindowJobs: 1, CountingBlocks: 4})
+		cuda.StreamInOneCrew(t, 1+seed%4)
 		var logits []byte
 		for range 2 * vocab {
 			logits = appendFloat(logits, step.Float32, random.NormFloat64()-9)
@@ -73,7 +73,7 @@ func TestCloseNucleiGiveTheCPUsResults(t *testing.T) {
 	cpu, gpu := newSteppers(t, vocab, 1)
 	random := rand.New(rand.NewPCG(12, 1))
 	for seed := range 8 {
-		cuda.UseTeams(t, cuda.Teams{Blocks: 1 + seed%3, WindowJobs: 1, CountingBlocks: 4})
+		cuda.StreamInOneCrew(t, 1+seed%3)
 		var logits []byte
 		for _, rank := range random.Perm(vocab) {
 			logits = appendFloat(logits, step.Float32, -1.6*math.Log(float64(rank+1))+random.NormFloat64()/9)
@@ -97,7 +97,7 @@ func TestCloseNucleiGiveTheCPUsResults(t *testing.T) {
 // Each of these rounds has no q, and misses one condition for an estimate of its total or for a draw from its shortlist.
 func TestRoundsThatMissAShortCutGiveTheCPUsResults(t *testing.T) {
 	cudatest.Use(t)
-	cuda.UseTeams(t, cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4})
+	cuda.StreamInOneCrew(t, 1)
 	const vocab = 4104
 	cpu, gpu := newSteppers(t, vocab, 6)
 	random := rand.New(rand.NewPCG(14, 1))
@@ -142,7 +142,7 @@ func TestACutOffAmongRoundedCountsGivesTheCPUsResults(t *testing.T) {
 	random := rand.New(rand.NewPCG(15, 1))
 	logit := func(rank int, _ *rand.Rand) float64 { return []float64{4, 2e-11, 1e-11, -5}[min(rank, 4)-1] }
 	for _, blocks := range []int{1, 3} {
-		cuda.UseTeams(t, cuda.Teams{Blocks: blocks, WindowJobs: 1, CountingBlocks: 4})
+		cuda.StreamInOneCrew(t, blocks)
 		round := newHardRound(random, logit, vocab, step.BFloat16)
 		round.request = kernels.NewRequest(random.Uint64())
 		round.request.Settings.TopK = 2

@@ -29,6 +29,11 @@ func UseTeams(t *testing.T, teams Teams) {
 	})
 }
 
+// StreamInOneCrew makes each team a crew of so many blocks, which streams one row at a time. Up to four may tally.
+func StreamInOneCrew(t *testing.T, blocks int) {
+	UseTeams(t, Teams{Blocks: blocks, WindowJobs: 1, CountingBlocks: 4})
+}
+
 // StreamAllRows keeps a test's launches from staging rows, however few and narrow those are.
 func StreamAllRows(t *testing.T) { useTeaming(t, streamedTeaming) }
 

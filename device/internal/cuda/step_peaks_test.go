@@ -22,7 +22,7 @@ import (
 // A block that streams looks at an edited chunk only if its unedited values say that it may hold the best token.
 func TestAnEditThatRaisesAValueCanMakeItTheBest(t *testing.T) {
 	cudatest.Use(t)
-	cuda.UseTeams(t, cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4})
+	cuda.StreamInOneCrew(t, 1)
 	const vocab = 20_480
 	const seen = 3
 	gpu := newStepper(t, "cuda:0", step.Config{Slots: 1, Vocab: vocab, MaxDrafts: 1})
@@ -69,7 +69,7 @@ func TestEditsThatLowerTheBestTokensGiveTheCPUsResults(t *testing.T) {
 		func(s *kernels.Settings) { s.Logprobs = kernels.MaxLogprobs },
 	} {
 		for _, bias := range []float32{-0.5, -8, float32(math.Inf(-1))} {
-			cuda.UseTeams(t, cuda.Teams{Blocks: pick(random, 1, 1, 2), WindowJobs: 1, CountingBlocks: 4})
+			cuda.StreamInOneCrew(t, pick(random, 1, 1, 2))
 			// If the best token is spared, a bound from it alone would leave all the others unsettled.
 			firstLowered := pick(random, 1, 2)
 			lowered := map[int32]bool{}

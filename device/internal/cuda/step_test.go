@@ -208,7 +208,7 @@ func TestHardRowsGiveTheCPUsResultsInEveryTeaming(t *testing.T) {
 // Tables serve only a block that has many bfloat16 tokens with weight. Some of these values are too close to 0 for them.
 func TestDenseRowsGiveTheCPUsResults(t *testing.T) {
 	cudatest.Use(t)
-	cuda.UseTeams(t, cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4})
+	cuda.StreamInOneCrew(t, 1)
 	const vocab = 17_001
 	cpu, gpu := newSteppers(t, vocab, 6)
 	random := rand.New(rand.NewPCG(7, 1))
