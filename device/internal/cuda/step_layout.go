@@ -26,7 +26,7 @@ const (
 	nodeBytes         = 192
 	stagedTileBytes   = 4 * stepTileTokens
 	blockScratchBytes = 98944
-	fixedSharedBytes  = 48512
+	fixedSharedBytes  = 48768
 	// A stage has a peak for each thread, before its tiles.
 	stagedPeaksBytes = peakBytes * stepThreads
 )

@@ -58,7 +58,9 @@ const (
 	// leastAloneBlocks is the smallest team that does not gain from twice the blocks on the same multiprocessors.
 	leastAloneBlocks = 4
 	// leastStagedJobs is the smallest window that is worth staging, if a round has more laws than that.
-	leastStagedJobs = 3
+	leastStagedJobs = 5
+	// leastStagedTiles gives each thread of a block a chunk. More blocks would only lengthen the exchanges.
+	leastStagedTiles = 2
 )
 
 // loneBlocks is the teaming of launches that overlap.
@@ -86,7 +88,7 @@ func stagedTeaming(sizes stepSizes, card room) (teaming, bool) {
 	// Crews grow as long as each block has a multiprocessor to itself.
 	mostCrew := min(tiles, maxCrewBlocks)
 	spare := min(card.multiprocessors/sizes.rounds, maxTeamBlocks) / jobs
-	tilesEach := ceilDiv(tiles, max(leastCrew, min(spare, mostCrew)))
+	tilesEach := max(ceilDiv(tiles, max(leastCrew, min(spare, mostCrew))), min(tiles, leastStagedTiles))
 	return teaming{
 		teamBlocks:  jobs * ceilDiv(tiles, tilesEach),
 		stagedTiles: tilesEach,

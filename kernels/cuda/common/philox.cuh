@@ -10,7 +10,7 @@ enum Purpose : u32 { ForAcceptance, ForToken, ForPlainToken, ForDraft };
 INLINE uint4 philox(u64 key, uint4 counter) {
   u32 key_low = u32(key);
   u32 key_high = u32(key >> 32);
-#pragma unroll 1
+#pragma unroll
   for (int round = 0; round < 10; round++) {
     const u64 first = u64(0xD2511F53) * counter.x;
     const u64 second = u64(0xCD9E8D57) * counter.z;

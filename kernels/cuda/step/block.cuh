@@ -36,6 +36,23 @@ INLINE u32 uniform_warp() { return __shfl_sync(AllLanes, warp(), 0); }
 // The first warp has the most to do, so side jobs go to the last threads.
 INLINE u32 thread_from_last() { return Threads - 1 - threadIdx.x; }
 
+// leading_lanes returns how many lanes hold before the first that does not.
+INLINE u32 leading_lanes(bool holds) {
+  const u32 lanes = __ballot_sync(AllLanes, holds);
+  return __popc(lanes & ~(lanes + 1));
+}
+
+// sum_of_parts is for a warp. It adds up the numbers in each run of 1, 2, 4 or 8 lanes.
+template <class T>
+INLINE T sum_of_parts(T part, u32 parts) {
+#pragma unroll
+  for (u32 distance = 1; distance < 8; distance *= 2) {
+    const T other = __shfl_xor_sync(AllLanes, part, distance);
+    part += distance < parts ? other : 0;
+  }
+  return part;
+}
+
 INLINE u32 block_max_of_words(u32 word) {
   return __reduce_max_sync(AllLanes, u32(warp_results(__reduce_max_sync(AllLanes, word))));
 }

@@ -35,6 +35,7 @@ constexpr u32 MaxListedTopK = Threads / 4;
 
 // contenders has each warp's highest peaks, the first of all warps before the second.
 SHARED(contenders, uint4[(MaxListedTopK + Threads / 32) / 8])
+SHARED(bounding_peak, u32)
 
 // bound_of_best takes from each thread the peak of tokens that are its alone. It returns a value that at least count
 // tokens reach, and as a rule few more, or else the floor: if count threads each reach a value, so do count tokens.
@@ -49,13 +50,20 @@ INLINE float bound_of_best(u32 count, u32 own_peak, float floor) {
     if (own == best) own = 0;
     if (lane() == 0) peaks[found + warp()] = best / 32;
   }
+  if (threadIdx.x == 0) bounding_peak() = 0;
   __syncthreads();
-  // Two threads count the contenders that reach one of them.
-  const u32 peak = threadIdx.x < 2 * found ? peaks[threadIdx.x / 2] : 0;
-  u32 reaching = 0;
-  ROLLED for (u32 i = threadIdx.x % 2; i < found / 8 && peak != 0; i += 2) {
-    reaching += __popc(peaks_reaching(contenders()[i], peak));
+  // Some threads count the contenders that reach one of them.
+  const u32 part_bits = found <= Threads / 8 ? 3 : 1;
+  const u32 parts = 1 << part_bits;
+  if (32 * warp() >> part_bits < found) {
+    const u32 peak = peaks[threadIdx.x >> part_bits];
+    u32 reaching = 0;
+    ROLLED for (u32 i = threadIdx.x & (parts - 1); i < found / 8; i += parts) {
+      reaching += __popc(peaks_reaching(contenders()[i], max(peak, 1u)));
+    }
+    const u32 bounding = __reduce_max_sync(AllLanes, sum_of_parts(reaching, parts) >= count ? peak : 0);
+    if (lane() == 0) atomicMax(&bounding_peak(), bounding);
   }
-  reaching += __shfl_xor_sync(AllLanes, reaching, 1);
-  return least_with_peak(block_max_of_words(reaching >= count ? peak : 0), floor);
+  __syncthreads();
+  return least_with_peak(bounding_peak(), floor);
 }

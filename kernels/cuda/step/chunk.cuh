@@ -38,6 +38,13 @@ struct Validity {
   }
 };
 
+// checked_logits is Validity::checked for logits that are not lenient.
+INLINE Values checked_logits(Values values) {
+#pragma unroll
+  for (float& value : values.of) value = nan_to_infinity(value);
+  return values;
+}
+
 OUTLINE float edited_value(const Law& law, u32 token, float value) {
   if (bans_in(law, token / ChunkTokens) >> token % ChunkTokens & 1) return Absent;
   return law.has_edits ? changed(law, token, value, seen_count(token)) : value;
@@ -165,26 +172,52 @@ struct Reader {
   }
 };
 
-// elementwise_values reads any chunk of the row, without its edits. An invalid value is +∞.
-OUTLINE Values elementwise_values(const Law& described, u32 chunk) {
+// kept_values takes a chunk's elements, of which those whose bit is clear are absent. An invalid value becomes +∞.
+INLINE Values kept_values(const Law& law, const u32 (&elements)[ChunkTokens], u32 kept) {
+  Values values;
+#pragma unroll
+  for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = widen_element(law.type, elements[i]);
+  values = law.probs | law.lenient ? Validity::of(law).checked(values) : checked_logits(values);
+  values.set(~kept, Absent);
+  return values;
+}
+
+// mapped_values reads a chunk of a mapped row, without its edits.
+OUTLINE Values mapped_values(const Law& described, u32 chunk) {
   const Law law = described;
-  const u32 allowed = allowed_bits(law, chunk);
+  u32 kept = allowed_bits(law, chunk);
   // Each loop's loads are independent, so they wait for memory together.
   int columns[ChunkTokens];
 #pragma unroll
   for (u32 i = 0; i < ChunkTokens; i++) columns[i] = column_of(law, chunk * ChunkTokens + i);
-  Values values;
-  if (law.type == Float32) {
+  u32 elements[ChunkTokens];
 #pragma unroll
-    for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = __uint_as_float(element_at(law.values, Float32, columns[i]));
-  } else {
-#pragma unroll
-    for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = widen(law.type, element_at(law.values, BFloat16, columns[i]));
+  for (u32 i = 0; i < ChunkTokens; i++) {
+    elements[i] = element_at(law.values, law.type, columns[i]);
+    kept &= ~(u32(columns[i] < 0) << i);
   }
-  values = Validity::of(law).checked(values);
+  return kept_values(law, elements, kept);
+}
+
+// load_elements loads the first few of a chunk's elements. The others are 0.
+template <class Element>
+INLINE void load_elements(const u8* values, u32 chunk, u32 count, u32 (&elements)[ChunkTokens]) {
+  const Element* first = reinterpret_cast<const Element*>(values) + chunk * ChunkTokens;
 #pragma unroll
-  for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = columns[i] >= 0 && (allowed >> i & 1) ? values.of[i] : Absent;
-  return values;
+  for (u32 i = 0; i < ChunkTokens; i++) elements[i] = i < count ? __ldg(first + i) : 0;
+}
+
+// elementwise_values reads any chunk of the row, without its edits.
+OUTLINE Values elementwise_values(const Law& law, u32 chunk) {
+  if (law.columns != nullptr) return mapped_values(law, chunk);
+  const u32 count = min(law.width - chunk * ChunkTokens, ChunkTokens);
+  u32 elements[ChunkTokens];
+  if (law.type == Float32) {
+    load_elements<u32>(law.values, chunk, count, elements);
+  } else {
+    load_elements<u16>(law.values, chunk, count, elements);
+  }
+  return kept_values(law, elements, allowed_bits(law, chunk) & ((1 << count) - 1));
 }
 
 INLINE void prefetch_chunk(const Law& law, u32 chunk) {
@@ -199,9 +232,7 @@ OUTLINE Values special_values(const Law& law, u32 chunk) {
   const List<TokenCount> seen = law.has_edits && slot().penalizes ? seen_from(chunk * ChunkTokens) : List<TokenCount>{nullptr, 0};
   const u32 bans = bans_in(law, chunk);
   u32 places = law.has_edits ? changed_places(law, chunk) : 0;
-  Values values = law.plain.holds(chunk) ? Reader(law).plain_values(law, chunk) : elementwise_values(law, chunk);
-#pragma unroll
-  for (float& value : values.of) value = nan_to_infinity(value);
+  Values values = checked_logits(law.plain.holds(chunk) ? Reader(law).plain_values(law, chunk) : elementwise_values(law, chunk));
   if (bans != 0) values.set(bans, Absent);
   // The seen tokens go first, as they have their counts.
   ROLLED for (u32 i = 0;; i++) {

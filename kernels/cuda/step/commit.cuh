@@ -80,11 +80,14 @@ OUTLINE void shift_recent(Emitted emitted) {
 INLINE void commit(const Emitted& emitted) {
   const u32 seen_count = slot().penalizes ? count_tokens(emitted) : 0;
   if (slot().words.count > 0) shift_recent(emitted);
-  Slot& stored = *current().stored;
   if (threadIdx.x != 32) return;
+  Slot& stored = *current().stored;
+  const bool has_drafts = current().node_count > 1;
+  const bool has_drawn = (current().method != Method::Greedy) & (current().method != Method::Race);
+  const u64 counter = round_counter(has_drafts) + has_drawn;
+  const u32 length = slot().length + emitted.count;
   stored.seen.count = seen_count;
-  stored.length = slot().length + emitted.count;
+  stored.length = length;
   stored.finish = emitted.finish;
-  if (current().method == Method::Greedy || current().method == Method::Race) return;
-  (has_drafts() ? stored.draft_rounds : stored.plain_rounds) = round_counter() + 1;
+  (has_drafts ? stored.draft_rounds : stored.plain_rounds) = counter;
 }

@@ -59,12 +59,10 @@ INLINE void read_earlier(const DraftCall& call, u32 round, u32 row, u32 earlier)
 }
 
 // begin_drafting is for one thread.
-INLINE void begin_drafting(u32 round, u32 rows) {
+INLINE void begin_drafting(u32 rows) {
   const Method method = drafting_method();
-  current().index = round;
   current().method = method;
   current().node_count = rows;
-  current().next_job = 1;
   current().drafting = true;
   current().is_chain = true;
   current().reads_q = false;
@@ -85,9 +83,9 @@ INLINE NewDraft open_drafting(const DraftCall& call, u32 round) {
   const bool is_in_array = earlier <= call.earlier.width;
   const bool is_in_limit = earlier < call.grid.draft_limit(has_parents);
   if (has_slot && is_in_array && is_in_limit && threadIdx.x <= earlier + 1) read_earlier(call, round, threadIdx.x, earlier);
-  if (has_slot) load_slot(call.grid.slots + slot_number);
+  load_slot(call.grid, slot_number);
   __syncthreads();
-  if (!has_slot || slot().vocab == 0) return {slot_number == NoSlot ? OK : UnknownRequest};
+  if (slot().vocab == 0) return {slot_number == NoSlot ? OK : UnknownRequest};
   if (!is_in_array) return {BadShape};
   if (!is_in_limit) return {TooLarge};
   if (!fits_map(node_at(0).rows[DraftRows])) return {BadShape};
@@ -95,7 +93,7 @@ INLINE NewDraft open_drafting(const DraftCall& call, u32 round) {
   const u32 rows = earlier + 1;
   const u32 parent = node_at(rows).parent;
   if (threadIdx.x == 0) draft_path() = follow_path(parent);
-  if (threadIdx.x == 32) begin_drafting(round, rows);
+  if (threadIdx.x == 32) begin_drafting(rows);
   __syncthreads();
   const Path path = draft_path();
   if (path.code != OK || !path.is_made) return {path.code};
@@ -113,16 +111,16 @@ struct Made {
 template <class Rows>
 INLINE Made make_draft(u32 parent) {
   Node& node = node_at(parent);
-  if (slot().penalizes && slot().filters_drafts) index_seen();
+  if (slot().penalizes && slot().filters_drafts && thread_from_last() < Indexers) index_seen();
   // The draw has the number of the row after the new draft.
   if (threadIdx.x == Threads - 1) node.token_bits = random_bits(slot().seed, slot().draft_rounds, current().node_count, ForDraft);
-  if (warp() == 0) list_summaries<Rows>(parent, 1);
+  if (warp() == 0) list_summaries<Rows>(Outline(current()), parent, 0, 1, 1);
   __syncthreads();
-  run_window<Rows>();
+  run_window<Rows>(Role::Drafter);
   if (!has_mass(node.p.top, false)) return {team_rank() == 0, NoToken};
   if (current().method != Method::TargetOnly) return {team_rank() == 0, node.winner};
   if (!has_job()) return {false, NoToken};
-  if (warp() == 0) begin_draw<Rows>(node, node.totalled == Totalled::ByList, node.first_child);
+  if (warp() == 0 && node.totalled == Totalled::ByTile) begin_draw<Rows>(node, node.first_child);
   __syncthreads();
   return drawing().is_drawer ? Made{true, end_draw<Rows>()} : Made{false, NoToken};
 }
@@ -146,7 +144,8 @@ INLINE void draft_round(const DraftCall& call, u32 round) {
 
 template <class Rows>
 INLINE void draft_step(const DraftCall& call) {
-  join_team(call, drafting());
+  if (threadIdx.x >= Threads / 2) copy_parameter(call, drafting());
+  if (warp() - JoiningWarp < 2) join_team(call.grid);
   draft_round<Rows>(call, own_round());
-  leave_team(call.grid);
+  leave_team(grid());
 }

@@ -6,11 +6,14 @@
 #include "../common/race.cuh"
 #include "shortlist.cuh"
 
-// without_siblings takes from the weight of some tokens that of a draft and of its later siblings, if they are among them.
+// without_draft takes from the weight of some tokens that of a draft, if it is among them.
+INLINE u64 without_draft(u64 weight, const Node& draft, Span tokens) {
+  return weight - min(weight, u64(tokens.holds(draft.token) ? draft.target_weight : 0));
+}
+
+// without_siblings does that for a draft and its later siblings.
 INLINE u64 without_siblings(u64 weight, u32 first_sibling, Span tokens) {
-  ROLLED for (u32 row = first_sibling; row != 0; row = node_at(row).sibling) {
-    if (tokens.holds(node_at(row).token)) weight -= min(weight, u64(node_at(row).target_weight));
-  }
+  ROLLED for (u32 row = first_sibling; row != 0; row = node_at(row).sibling) weight = without_draft(weight, node_at(row), tokens);
   return weight;
 }
 
@@ -23,27 +26,28 @@ struct Descent {
   Span tokens;
 };
 
-// descend cuts the tokens into parts of a size, and goes on to the part that holds the point. Each lane has the weight of
-// one part. In the first step, the point is still the random bits that it is made from.
-OUTLINE Descent descend(Descent descent, u64 weight, u32 part_tokens, bool is_first = false) {
-  const u32 begin = min(descent.tokens.begin + lane() * part_tokens, descent.tokens.end);
-  const Span part = {begin, min(begin + part_tokens, descent.tokens.end)};
-  weight = without_siblings(weight, descent.without, part);
-  const u64 through = running_sum(weight);
-  if (is_first) descent.point = draw_point(__shfl_sync(AllLanes, through, 31), descent.point);
-  const u32 passed = __popc(__ballot_sync(AllLanes, through <= descent.point));
-  const u32 first_token = descent.tokens.begin + passed % 32 * part_tokens;
-  const u32 end_token = passed == 32 ? first_token : min(first_token + part_tokens, descent.tokens.end);
-  return {descent.point - __shfl_sync(AllLanes, through - weight, passed % 32), descent.without, {first_token, end_token}};
+// part_of cuts some tokens into parts of a size, and returns one of those.
+INLINE Span part_of(Span tokens, u32 part_tokens, u32 index) {
+  const u32 begin = min(tokens.begin + index * part_tokens, tokens.end);
+  return {begin, min(begin + part_tokens, tokens.end)};
 }
 
-// descend_stage takes the weights of the staged tokens, which are those that are left. It returns the token, or NoToken.
-INLINE int descend_stage(Descent descent, const Weights* chunks) {
-  const u32 first_token = descent.tokens.begin;
-  descent = descend(descent, lane() * StripTokens < descent.tokens.size() ? strip_weights()[lane()] : 0, StripTokens);
-  // In a strip, each lane has a chunk. The one that holds the point looks through its own weights.
+// descend goes on to the part that holds the point. Each lane has the weight of one part, without the siblings.
+INLINE Descent descend(Descent descent, u64 weight, u32 part_tokens) {
+  const u64 through = running_sum(weight);
+  const u32 passed = __popc(__ballot_sync(AllLanes, through <= descent.point));
+  const u64 before = __shfl_sync(AllLanes, through - weight, passed % 32);
+  return {descent.point - before, descent.without, part_of(descent.tokens, part_tokens, passed)};
+}
+
+INLINE u64 own_strip_weight(Span staged_tokens) { return lane() * StripTokens < staged_tokens.size() ? strip_weights()[lane()] : 0; }
+
+// descend_strip takes the weights of the strip that is left. It returns the token, or NoToken.
+INLINE int descend_strip(Descent descent, const Weights* chunks) {
+  if (descent.tokens.size() == 0) return NoToken;
+  // Each lane has a chunk. The one that holds the point looks through its own weights.
   const u32 own_chunk = descent.tokens.begin / ChunkTokens + lane();
-  Weights weights = chunks[own_chunk - first_token / ChunkTokens];
+  Weights weights = chunks[lane()];
   ROLLED for (u32 row = descent.without; row != 0; row = node_at(row).sibling) {
     const u32 place = node_at(row).token - own_chunk * ChunkTokens;
 #pragma unroll
@@ -58,7 +62,7 @@ INLINE int descend_stage(Descent descent, const Weights* chunks) {
     through += weight;
     token += through <= rest;
   }
-  return int(__reduce_max_sync(AllLanes, rest < own_sum && descent.tokens.size() > 0 ? token + 1 : 0)) - 1;
+  return int(__reduce_max_sync(AllLanes, rest < own_sum ? token + 1 : 0)) - 1;
 }
 
 // Drawing is how far a block has come with a draw from its crew's last job.
@@ -72,69 +76,66 @@ struct Drawing {
 
 SHARED(drawing, Drawing)
 
-// Few is a lane's part of the first tokens of the sorted list. Those below the cut-off weigh 0.
-struct Few {
-  u32 tokens[FewListed / 32], weights[FewListed / 32];
-
-  INLINE explicit Few(const Scales& scales) {
-#pragma unroll
-    for (u32 i = 0; i < FewListed / 32; i++) {
-      const u32 place = 32 * i + lane();
-      const u64 rank = place < shortlist().count ? shortlist().ranks[place] : rank_of(Absent, 0);
-      tokens[i] = ranked_token(rank);
-      weights[i] = Measure{scales, true}.of(ranked_value(rank));
-    }
-  }
-
-  INLINE u64 total() const { return warp_sum(weights[0] + weights[1]); }
-};
-
-// draw_from_few is for one warp. It returns the token of a law that was totalled by its list, or NoToken.
-OUTLINE int draw_from_few(Summary summary, u64 random, u32 without) {
-  Few few(scales_of(main_law(), summary.top, summary.cutoff));
-  ROLLED for (u32 row = without; row != 0; row = node_at(row).sibling) {
-#pragma unroll
-    for (u32 i = 0; i < FewListed / 32; i++) few.weights[i] = few.tokens[i] == u32(node_at(row).token) ? 0 : few.weights[i];
-  }
-  const u64 point = draw_point(few.total(), random);
-  // The list is by value, so each token adds up the weights of those with lower ids.
-  u64 before[FewListed / 32] = {};
-#pragma unroll
-  for (u32 i = 0; i < FewListed / 32; i++) {
-    const u32 lanes = 32 - __clz(__ballot_sync(AllLanes, few.weights[i] != 0));
-#pragma unroll 4
-    for (u32 from = 0; from < lanes; from++) {
-      const u32 token = __shfl_sync(AllLanes, few.tokens[i], from);
-      const u32 weight = __shfl_sync(AllLanes, few.weights[i], from);
-#pragma unroll
-      for (u32 k = 0; k < FewListed / 32; k++) before[k] += token < few.tokens[k] ? weight : 0;
-    }
-  }
-  u32 found = 0;
-#pragma unroll
-  for (u32 i = 0; i < FewListed / 32; i++) found = point - before[i] < few.weights[i] ? few.tokens[i] + 1 : found;
-  return int(__reduce_max_sync(AllLanes, found)) - 1;
-}
-
-// begin_draw is for one warp, if its crew totalled its tiles or its list for the team's last exchange. It only reads
-// what that left, so it can run beside the rule, before anyone knows whether the token is wanted.
-template <class Rows>
-INLINE void begin_draw(const Node& node, bool is_by_list, u32 without) {
-  const u64 random = node.token_bits;
-  if (is_by_list) {
-    const int token = draw_from_few(node.p, random, without);
-    if (lane() == 0) drawing() = {crew().rank == 0, {0, 0, {0, 0}}, token};
+// draw_from_list is for one warp, if the main law was totalled by its list. It draws as target-only does, from what the
+// row's drafts leave. Every block of the crew has the list, and the first is the drawer.
+INLINE void draw_from_list(float cutoff) {
+  if (crew().rank != 0) {
+    if (lane() == 0) drawing().is_drawer = false;
     return;
   }
-  const u64 weight = lane() < crew().size ? team_words()[crew().index * crew().size + lane()] : 0;
-  Descent descent = descend({random, without, {0, grid().tiles * TileTokens}}, weight, crew().tiles_each * TileTokens, true);
-  const bool is_drawer = descent.tokens.begin == crew().rank * crew().tiles_each * TileTokens;
+  const Node& node = node_at(main_law().row);
+  const bool has_token = lane() < shortlist().count;
+  const u64 rank = has_token ? shortlist().ranks[lane()] : rank_of(Absent, 0);
+  const u32 token = ranked_token(rank);
+  u32 weight = has_token & (ranked_value(rank) >= cutoff) ? u32(sorted_weight(lane() + 1) - sorted_weight(lane())) : 0;
+  ROLLED for (u32 row = node.first_child; row != 0; row = node_at(row).sibling) {
+    weight = token == u32(node_at(row).token) ? 0 : weight;
+  }
+  const u64 point = draw_point(warp_sum(weight), node.token_bits);
+  // The list is by value, so each token adds up the weights of those with lower ids.
+  constexpr u32 AtOnce = 8;
+  const u32 lanes = 32 - __clz(__ballot_sync(AllLanes, weight != 0));
+  u64 before = 0;
+  ROLLED for (u32 first = 0; first < lanes; first += AtOnce) {
+#pragma unroll
+    for (u32 i = 0; i < AtOnce; i++) {
+      const u32 other_token = __shfl_sync(AllLanes, token, first + i);
+      const u32 other_weight = __shfl_sync(AllLanes, weight, first + i);
+      before += other_token < token ? other_weight : 0;
+    }
+  }
+  const int drawn = int(__reduce_max_sync(AllLanes, point - before < weight ? token + 1 : 0)) - 1;
+  if (lane() == 0) drawing() = {true, {0, 0, {0, 0}}, drawn};
+}
+
+// begin_draw is for one warp, if its crew totalled its tiles for the team's last exchange. It only reads
+// what that left, so it can run beside the rule, before anyone knows whether the token is wanted.
+template <class Rows>
+INLINE void begin_draw(const Node& node, u32 without) {
+  const u64 random = node.token_bits;
+  // The first two steps, to this block and to a part of its share, are taken together.
+  const Crew own = crew();
+  const Span share = {own.tiles.begin * TileTokens, own.tiles.end * TileTokens};
+  const u32 part_tokens = Rows::part_tokens();
+  const Span of_block = part_of({0, MaxVocab}, own.tiles_each * TileTokens, lane());
+  const Span of_part = part_of(share, part_tokens, lane());
+  u64 block_weight = lane() < own.size ? team_words()[own.index * own.size + lane()] : 0;
+  u64 part_weight = Rows::own_part_weight();
+  ROLLED for (u32 row = without; row != 0; row = node_at(row).sibling) {
+    block_weight = without_draft(block_weight, node_at(row), of_block);
+    part_weight = without_draft(part_weight, node_at(row), of_part);
+  }
+  const u64 total = warp_sum(block_weight);
+  const u64 point = draw_point(total, random) - warp_sum(lane() < own.rank ? block_weight : 0);
+  // The point has wrapped round in the blocks after the drawer.
+  const bool is_drawer = total == 0 ? own.rank == 0 : point < __shfl_sync(AllLanes, block_weight, own.rank);
+  Descent descent = descend({point, without, share}, part_weight, part_tokens);
   int token = NoToken;
-  if (is_drawer && descent.tokens.size() > 0) {
+  if (is_drawer) {
     if constexpr (Rows::Streams) {
       descent = Rows::descend_to_tile(descent);
     } else {
-      token = descend_stage(descent, Rows::stage_tile(crew().tiles.begin));
+      token = descend_strip(descent, staged_weights() + (descent.tokens.begin - share.begin) / ChunkTokens);
     }
   }
   if (lane() == 0) drawing() = {is_drawer, descent, token};
@@ -144,9 +145,13 @@ INLINE void begin_draw(const Node& node, bool is_by_list, u32 without) {
 template <class Rows>
 INLINE int end_draw() {
   if (Rows::Streams && drawing().descent.tokens.size() > 0) {
-    const Weights* weights = Rows::stage_tile(drawing().descent.tokens.begin / TileTokens);
+    const Span tile = drawing().descent.tokens;
+    const Weights* weights = Rows::stage_tile(tile.begin / TileTokens);
     if (warp() == 0) {
-      const int token = descend_stage(drawing().descent, weights);
+      Descent descent = drawing().descent;
+      const u64 weight = without_siblings(own_strip_weight(tile), descent.without, part_of(tile, StripTokens, lane()));
+      descent = descend(descent, weight, StripTokens);
+      const int token = descend_strip(descent, weights + (descent.tokens.begin - tile.begin) / ChunkTokens);
       if (lane() == 0) drawing().token = token;
     }
     __syncthreads();

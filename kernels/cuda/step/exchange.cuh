@@ -11,6 +11,10 @@
 
 #include "team.cuh"
 
+struct WordPair {
+  u64 first, second;
+};
+
 struct Exchange {
   // notes are those of the first block. The other blocks' follow, a BlockScratch apart.
   Note* notes;
@@ -19,13 +23,23 @@ struct Exchange {
   INLINE Note* place(u32 rank, u32 index) const { return notes + rank * u32(sizeof(BlockScratch) / sizeof(Note)) + index; }
   INLINE void post(Note* at, u64 word) const { store_note(at, {word, tag}); }
 
-  INLINE u64 fetch(const Note* at, bool acquires = false) const {
+  // Wanted is a note that a lane waits for. If it does not, it gets the word 0.
+  struct Wanted {
+    bool waits;
+    const Note* at;
+  };
+
+  // Fetching is for a whole warp. Lanes that left the loop one by one would stay apart, and run all that follows slowly.
+  INLINE WordPair fetch_pair(Wanted first, Wanted second, bool acquires = false) const {
     for (;;) {
-      const Note note = load_note(at, acquires);
-      if (note.tag == tag) return note.word;
+      const Note one = first.waits ? load_note(first.at, acquires) : Note{0, tag};
+      const Note other = second.waits ? load_note(second.at, false) : Note{0, tag};
+      if (__all_sync(AllLanes, (one.tag == tag) & (other.tag == tag))) return {one.word, other.word};
       let_others_run();
     }
   }
+
+  INLINE u64 fetch(Wanted wanted, bool acquires = false) const { return fetch_pair(wanted, {false, nullptr}, acquires).first; }
 };
 
 INLINE u32 team_turn() { return team().tag / TeamTagStep % 2; }
@@ -42,15 +56,15 @@ INLINE void end_team_exchange() {
 // team_words has a word from each block of the team, as of its last exchange.
 SHARED(team_words, u64[MaxTeamBlocks])
 
-// meet_team fills team_words from the first thread of each block. If it releases, each sees what the others wrote before.
-OUTLINE void meet_team(u64 word, bool releases) {
+// meet_team is an exchange after which each block sees what the others wrote before it.
+OUTLINE void meet_team() {
   __syncthreads();
   const Exchange exchange = team_exchange();
   if (threadIdx.x == 0) {
-    if (releases) release_writes();
-    exchange.post(exchange.place(team_rank(), 0), word);
+    release_writes();
+    exchange.post(exchange.place(team_rank(), 0), 0);
   }
-  if (threadIdx.x < team_size()) team_words()[threadIdx.x] = exchange.fetch(exchange.place(threadIdx.x, 0), true);
+  exchange.fetch({threadIdx.x < team_size(), exchange.place(threadIdx.x, 0)}, true);
   end_team_exchange();
 }
 
@@ -63,22 +77,17 @@ INLINE Exchange open_crew_exchange() {
 
 INLINE Mail& mail_of(const Exchange& exchange, u32 rank) { return *reinterpret_cast<Mail*>(exchange.place(rank, 0)); }
 
-// crew_words has a word from each block of the crew, and then zeros. It has room for two such lists.
-SHARED(crew_words, u64[2][MaxCrewBlocks])
+// crew_words has a word from each block of the crew, and then zeros.
+SHARED(crew_words, u64[MaxCrewBlocks])
 
-// fetch_words is for one warp. It fills a list with a note of each block.
-INLINE void fetch_words(const Exchange& exchange, u32 index, bool acquires) {
-  crew_words()[index][lane()] = lane() < crew().size ? exchange.fetch(exchange.place(lane(), index), acquires) : 0;
-}
-
-// gather_words is for one warp. It posts the word of its first lane, and fills the first list.
+// gather_words is for one warp. It posts the word of its first lane, and fills crew_words.
 // If it releases, each block sees what the others wrote before their last barrier.
 INLINE void gather_words(const Exchange& exchange, u64 word, bool releases) {
   if (lane() == 0) {
     if (releases) release_writes();
     exchange.post(exchange.place(crew().rank, 0), word);
   }
-  fetch_words(exchange, 0, releases);
+  crew_words()[lane()] = exchange.fetch({lane() < crew().size, exchange.place(lane(), 0)}, releases);
 }
 
 // meet_crew ends an exchange that has released the block's writes. Lane i gets the first thread's word of block i, or 0.
@@ -86,7 +95,7 @@ INLINE u64 meet_crew(const Exchange& exchange, u64 word) {
   __syncthreads();
   if (warp() == 0) gather_words(exchange, word, true);
   __syncthreads();
-  return crew_words()[0][lane()];
+  return crew_words()[lane()];
 }
 
 // crew_sum is an exchange that returns the sum of a number from each block.
@@ -95,5 +104,5 @@ OUTLINE u64 crew_sum(u64 number) {
   const Exchange exchange = open_crew_exchange();
   if (warp() == 0) gather_words(exchange, number, false);
   __syncthreads();
-  return warp_sum(crew_words()[0][lane()]);
+  return warp_sum(crew_words()[lane()]);
 }

@@ -23,9 +23,13 @@ template <class Rows>
 INLINE u64 sum_bins(Measure measure, Range range, u32 shift) {
   clear_bins();
   __syncthreads();
-  Rows::for_each_value_from(value_of(range.low), [&](float value, u32) {
-    const int key = key_of(value);
-    if (key >= range.low && key <= range.high) add_to(bins() + ((u32(range.high) - u32(key)) >> shift), measure.of(value));
+  const float least = value_of(range.low);
+  Rows::for_each_chunk_from(least, [&](const Values& values, u32) {
+    ROLLED for (u32 places = places_from(values, least); places != 0; places &= places - 1) {
+      const float value = flush(values.at(places & -places));
+      const int key = key_of(value);
+      if (key >= range.low && key <= range.high) add_to(bins() + ((u32(range.high) - u32(key)) >> shift), measure.of(value));
+    }
   });
   __syncthreads();
   if (crew().size == 1) return bins()[threadIdx.x];
@@ -89,10 +93,9 @@ constexpr float GuessedHalvings = 13;
 template <class Rows>
 OUTLINE float find_nucleus(Scales scales, u64 fraction, u64 total, float least) {
   __syncthreads();
-  const bool has_room = shortlist().count <= Threads;
   if (total == 0) total = crew_sum(Rows::own_total(scales));
   const u64 point = top_p_point(total, fraction);
-  if (has_room && listed_weight(scales) > point) {
+  if (has_room() && listed_weight(scales) > point) {
     sort_shortlist(scales);
     return listed_at(point);
   }
@@ -120,7 +123,8 @@ struct Passes {
     } else {
       bound = bound_of_best(min(sampling.top_k, MaxListedTopK), Rows::own_peak(), least);
     }
-    list_tokens_from<Rows>(least_rank_of(bound));
+    const u64 least_rank = least_rank_of(bound);
+    Rows::for_each_chunk_from(bound, [&](const Values& values, u32 chunk) { list_tokens_from(least_rank, values, chunk); });
     const float min_p = sampling.order == TopPLast ? min_p_cutoff(top, sampling.floor) : Absent;
     const bool totals = sampling.top_k == 0 && bound > fmaxf(min_p, least) && estimate == 0;
     const Scales before_top_p = {top, sampling.filter_scale, min_p, false};
@@ -130,13 +134,11 @@ struct Passes {
     if (is_sorted) sort_shortlist({top, sampling.filter_scale, Absent, false});
   }
 
-  static INLINE bool has_room() { return shortlist().count <= Threads; }
   INLINE bool lists_all_from(float value) const { return has_room() && bound <= fmaxf(value, least); }
 
   // weight_from returns that of the sorted tokens from a value up.
   static INLINE u64 weight_from(float value) {
-    const u32 count = count_leading([&](u32 place) { return listed_value(place) >= value; });
-    return count > 0 ? bins()[count - 1] : 0;
+    return sorted_weight(__syncthreads_count(is_listed() && listed_value() >= value));
   }
 
   INLINE float top_k_cutoff(u32 k) {
@@ -149,7 +151,7 @@ struct Passes {
   INLINE float top_p_cutoff(Scales scales, u64 fraction) {
     const bool lists_all = lists_all_from(scales.cutoff);
     if (is_sorted && (lists_all || early_total != 0)) {
-      const u64 listed = weight_from(scales.cutoff);
+      const u64 listed = scales.cutoff == Absent ? sorted_weight(shortlist().count) : weight_from(scales.cutoff);
       const u64 point = top_p_point(lists_all ? listed : early_total + slack, fraction);
       if (listed > point) {
         const float cutoff = listed_at(point);

@@ -73,8 +73,9 @@ INLINE uint4 load_now(const uint4* at) {
 // prefetch starts to bring a byte's line into the card's cache.
 INLINE void prefetch(const u8* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
-// prefetch_bytes is for a whole warp. It may leave out a few bytes at either end.
+// prefetch_bytes is for a whole warp.
 INLINE void prefetch_bytes(const u8* at, u32 bytes) {
+  prefetch(at + threadIdx.x % 2 * (bytes - 1));
 #if __CUDA_ARCH__ >= 900
   if (threadIdx.x % 32 != 0 || bytes < 32) return;
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((u64(at) + 15) & ~15ull), "r"((bytes - 16) & ~15u));

@@ -126,7 +126,14 @@ struct Array {
     return reinterpret_cast<T*>(at + row * row_bytes)[column];
   }
 
-  INLINE i64 integer(u32 row, u32 column = 0) const { return element == Int64 ? cell<i64>(row, column) : cell<int>(row, column); }
+  // integer has no branch, so that the loads of several calls wait for memory together.
+  INLINE i64 integer(u32 row, u32 column = 0) const {
+    const bool is_wide = element == Int64;
+    const int* words = &cell<int>(row, column << is_wide);
+    const int low = words[0];
+    const int high = words[is_wide];
+    return i64(u64(is_wide ? high : low >> 31) << 32 | u32(low));
+  }
 
   INLINE void set_integer(u32 row, u32 column, int value) const {
     if (element == Int64) {

@@ -1,155 +1,97 @@
-// Finds a verifying round in the call's arrays, and checks it. After that, no pass can be sent out of bounds.
+// Opens a verifying round: checks it against its slot, links its drafts, and lists its first window.
 #pragma once
 
-#include "team.cuh"
-#include "tree.cuh"
+#include "place.cuh"
+#include "window.cuh"
 
-// Entries are a round's numbers in the call's vectors.
-struct alignas(16) Entries {
-  // Each of the last warps adds up some of the earlier rounds' drafts.
-  static constexpr u32 Adders = 4;
-  u32 earlier_drafts[Adders];
-  // The last is the next round's entry of the RowStarts.
-  int of[RoundVectors + 1];
-};
-
-SHARED(round_entries, Entries)
-
-// read_entries has a warp for each load, so that they all wait together. It ends with a barrier.
-INLINE void read_entries(const VerifyCall& call, u32 round) {
-  if (warp() <= RoundVectors) {
-    const int number = call.vectors[min(warp(), u32(RowStarts))].number(round + warp() / RoundVectors, 1);
-    if (lane() == 0) round_entries().of[warp()] = number;
-  } else if (thread_from_last() < 32 * Entries::Adders) {
-    u64 drafts = 0;
-    ROLLED for (u32 earlier = thread_from_last(); earlier < round; earlier += 32 * Entries::Adders) {
-      drafts += max(call.vectors[DraftCounts].number(earlier, 0), 0);
-    }
-    drafts = min(warp_sum(drafts), u64(MaxNumber / Entries::Adders));
-    if (lane() == 0) round_entries().earlier_drafts[thread_from_last() / 32] = u32(drafts);
-  }
-  __syncthreads();
-}
-
-// Place is where a round lies in the call.
-struct Place {
-  int slot, first_row, drafts;
-  // These two are the indices of its first draft, and of its first draft row.
-  int first_draft;
-  i64 first_draft_row;
-  bool has_draft_rows;
-};
-
-INLINE Place find_place(const VerifyCall& call, u32 round) {
-  const Entries read = round_entries();
-  const bool has_counts = call.vectors[DraftCounts].present();
-  const u32 earlier_drafts = read.earlier_drafts[0] + read.earlier_drafts[1] + read.earlier_drafts[2] + read.earlier_drafts[3];
-  Place place = {};
-  place.slot = read.of[Slots];
-  place.first_row = has_counts ? round + earlier_drafts : read.of[RowStarts];
-  place.drafts = has_counts ? read.of[DraftCounts] : read.of[RoundVectors] - place.first_row - 1;
-  const int by_draft = place.first_row - round;
-  place.first_draft = call.draft_layout == ByDraft ? by_draft : place.first_row + 1;
-  place.first_draft_row = call.draft_row_layout == ByDraft ? by_draft : place.first_row;
-  if (call.draft_row_layout == BySlot) place.first_draft_row = i64(place.slot) * call.draft_rows_per_slot;
-  place.has_draft_rows = call.matrices[DraftRows].present() && read.of[HasDraftRows] != 0;
-  return place;
-}
-
-INLINE bool holds(const Array& array, i64 first, int count) {
-  return (count == 0) | ((first >= 0) & (first + count <= array.rows));
-}
-
-// The host has checked that the mask has the rows of the logits, and the parents those of the drafts.
-// Each check is made whatever the others say, which is quicker than branching.
-INLINE Code check_place(const VerifyCall& call, const Place& place) {
-  const u32 max_drafts = call.grid.draft_limit(call.parents.present());
-  const bool fits_slot = (call.draft_row_layout != BySlot) | (u32(place.drafts) <= call.draft_rows_per_slot);
-  const bool fits_matrix = holds(call.matrices[DraftRows], place.first_draft_row, place.drafts);
-  const bool holds_draft_rows = !place.has_draft_rows | (fits_slot & fits_matrix);
-  const bool holds_logits = holds(call.matrices[Logits], place.first_row, place.drafts + 1);
-  const bool holds_drafts = holds(call.drafts, place.first_draft, place.drafts);
-  if (place.drafts > int(max_drafts)) return TooLarge;
-  return (place.drafts >= 0) & holds_logits & holds_drafts & holds_draft_rows ? OK : BadShape;
-}
-
-// read_nodes has warps for each matrix, and others for the drafts. It leaves out the last four, which load the slot.
-INLINE void read_nodes(const VerifyCall& call, const Place& place) {
-  constexpr u32 Parts = RowMatrices + 1;
-  constexpr u32 RowsAtOnce = (Threads - 128) / Parts;
-  const u32 part = warp() % Parts;
-  const u32 first_of_warp = warp() / Parts * 32;
-  ROLLED for (u32 row = first_of_warp + lane(); row <= u32(place.drafts) && first_of_warp < RowsAtOnce; row += RowsAtOnce) {
-    if (part < RowMatrices) {
-      const Array& matrix = call.matrices[part];
-      const bool exists = part == DraftRows ? place.has_draft_rows && row < u32(place.drafts) : matrix.present();
-      const u32 first_row = part == DraftRows ? u32(place.first_draft_row) : place.first_row;
-      node_at(row).rows[part] = exists ? matrix.row(first_row + row) : Row{};
-      continue;
-    }
-    Node& node = new_node(row);
-    if (row == 0) continue;
-    const u32 entry = place.first_draft + row - 1;
-    node.parent = call.parents.present() ? parent_row(call.parents.integer(entry), row - 1) : row - 1;
-    node.token = narrow_token(call.drafts.integer(entry));
-  }
-}
-
-// repeats_slot is set in the threads that find an earlier round with the same slot.
-INLINE bool repeats_slot(const VerifyCall& call, u32 round, int slot_number) {
-  bool repeats = false;
-  ROLLED for (u32 earlier = (threadIdx.x + 128) % Threads; earlier < round; earlier += Threads) {
-    repeats |= call.vectors[Slots].integer(earlier) == slot_number;
-  }
-  return repeats;
+// may_read_q reports whether the method reads draft rows, if any draft stands.
+INLINE bool may_read_q(const VerifyCall& call) {
+  const bool were_sampled = placed().has_draft_rows & (call.draft_rows_are_probs | !slot().draft.greedy);
+  return were_sampled & !slot().target.greedy & (slot().rule != InvariantRule);
 }
 
 INLINE bool has_room_for_reports(const VerifyCall& call) {
-  if (!call.logprobs.present() || slot().report_mode == NoReport) return true;
-  return slot().alternatives <= call.top_tokens.width && slot().chosen.count <= call.chosen_logprobs.width;
+  const bool reports = call.logprobs.present() & (slot().report_mode != NoReport);
+  return !reports | ((slot().alternatives <= call.top_tokens.width) & (slot().chosen.count <= call.chosen_logprobs.width));
 }
 
-INLINE Method method_of(bool reads_q, bool is_chain) {
-  if (root_finish() != NotFinished) return Method::Nothing;
-  if (slot().target.greedy) return Method::Greedy;
-  if (slot().rule == InvariantRule) return Method::Race;
-  if (!reads_q) return Method::TargetOnly;
-  if (slot().rule == TokenRule) return Method::Rejection;
-  return is_chain ? Method::Block : Method::Traversal;
+INLINE bool has_room_for_tree(const VerifyCall& call, const Tree& tree) {
+  const bool checks_draft_rows = placed().has_draft_rows & (tree.last_row > 0) & (slot().rule != InvariantRule);
+  return (tree.depth < call.tokens.width) & (!checks_draft_rows | fits_map(node_at(0).rows[DraftRows]));
 }
 
-// load_round loads the slot and the nodes, and makes the checks that need no tree. It is a barrier.
-INLINE Code load_round(const VerifyCall& call, u32 round, const Place& place) {
-  const bool has_slot = u32(place.slot) < call.grid.slot_count;
-  if (has_slot) load_slot(call.grid.slots + place.slot);
-  const Code placed = check_place(call, place);
-  if (placed == OK) read_nodes(call, place);
-  if (threadIdx.x == 0) clear_tree();
-  const bool is_repeat = __syncthreads_or(repeats_slot(call, round, place.slot));
-  if (!has_slot || slot().vocab == 0) return UnknownRequest;
-  if (is_repeat) return OutOfOrder;
-  if (placed != OK) return placed;
-  return has_room_for_reports(call) ? OK : BadShape;
+// check_round makes every check, from the last that counts to the first.
+INLINE Code check_round(const VerifyCall& call, const Tree& tree) {
+  const Code of_place = placed().code;
+  Code code = has_room_for_tree(call, tree) ? OK : BadShape;
+  code = tree.code() != OK ? tree.code() : code;
+  code = has_room_for_reports(call) ? code : BadShape;
+  code = of_place != OK ? of_place : code;
+  return slot().vocab == 0 ? UnknownRequest : code;
 }
 
-INLINE Code check_tree(const VerifyCall& call, const Place& place, const Tree& tree) {
-  if (tree.code() != OK) return tree.code();
-  const bool checks_draft_rows = place.has_draft_rows && tree.last_row > 0 && slot().rule != InvariantRule;
-  return tree.depth >= call.tokens.width || (checks_draft_rows && !fits_map(node_at(0).rows[DraftRows])) ? BadShape : OK;
+INLINE Outline outline_of(const VerifyCall& call, const Tree& tree) {
+  return {tree.last_row + 1, tree.is_chain(), bool(may_read_q(call) & (tree.last_row > 0))};
 }
 
-// begin_round is for one thread. It fills in the rest of current.
-INLINE void begin_round(const VerifyCall& call, const Place& place, const Tree& tree, bool reads_q) {
-  const Method method = method_of(reads_q, tree.is_chain());
-  current().stored = round_entries().of[Commits] != 0 ? call.grid.slots + place.slot : nullptr;
-  current().method = method;
-  current().node_count = tree.last_row + 1;
-  current().next_job = 1;
-  current().drafting = false;
-  current().is_chain = tree.is_chain();
-  current().reads_q = reads_q;
-  current().weighs_drafts = method != Method::Greedy && method != Method::Race;
-  current().draft_rows_are_probs = call.draft_rows_are_probs;
+INLINE Method method_of(const Outline& outline) {
+  const Rule rule = slot().rule;
+  Method method = outline.is_chain ? Method::Block : Method::Traversal;
+  method = rule == TokenRule ? Method::Rejection : method;
+  method = outline.reads_q ? method : Method::TargetOnly;
+  method = rule == InvariantRule ? Method::Race : method;
+  method = slot().target.greedy ? Method::Greedy : method;
+  return root_finish() == NotFinished ? method : Method::Nothing;
+}
+
+// round_of gives a round that has an error, or the slot -1, the method Nothing and no nodes.
+INLINE Round round_of(const VerifyCall& call, const Tree& tree) {
+  const int slot_number = round_entries().of[Slots];
+  const Code code = check_round(call, tree);
+  const Outline outline = outline_of(call, tree);
+  const Method method = method_of(outline);
+  Slot* stored = call.grid.slots + slot_number;
+  Round round = {};
+  round.stored = round_entries().of[Commits] != 0 ? stored : nullptr;
+  round.code = slot_number == NoSlot ? OK : code;
+  round.method = code == OK ? method : Method::Nothing;
+  round.node_count = code == OK ? outline.node_count : 0;
+  round.is_chain = outline.is_chain;
+  round.reads_q = outline.reads_q;
+  round.weighs_drafts = (method != Method::Greedy) & (method != Method::Race);
+  round.draft_rows_are_probs = call.draft_rows_are_probs;
+  return round;
+}
+
+// placed_tree is for a whole warp. Any tree but a short chain has been grown.
+INLINE Tree placed_tree() {
+  const Placed place = placed();
+  return place.is_short_chain ? short_chain(place.rows, place.padded_width) : grown();
+}
+
+// list_first_window is for the first warp. Every rule begins by asking for the root's summaries.
+template <class Rows>
+INLINE void list_first_window(const VerifyCall& call) {
+  const Tree tree = placed_tree();
+  if (placed().is_short_chain) link_short_chain(tree.last_row);
+  if (root_finish() == NotFinished) list_summaries<Rows>(outline_of(call, tree), 0, 0, 1, grid().window_jobs);
+}
+
+// draw_randoms gives each node its two draws. It is for some whole warps, whose threads have the numbers from 0 up to a count.
+INLINE void draw_randoms(u32 thread, u32 threads) {
+  const u32 rows = placed().rows;
+  if ((thread - lane() >= 2 * rows) | slot().target.greedy) return;
+  const bool has_drafts = placed_tree().last_row > 0;
+  ROLLED for (u32 i = thread; i < 2 * rows; i += threads) {
+    const bool is_for_token = i % 2 == 1;
+    const Purpose purpose = !is_for_token ? ForAcceptance : has_drafts ? ForToken : ForPlainToken;
+    const u64 bits = random_bits(slot().seed, round_counter(has_drafts), i / 2, purpose);
+    if (is_for_token) {
+      node_at(i / 2).token_bits = bits;
+    } else {
+      node_at(i / 2).uniform = uniform(bits);
+    }
+  }
 }
 
 // ForeseenBytes is about what memory can deliver to each block while a round is being opened.
@@ -158,42 +100,37 @@ constexpr u32 ForeseenBytes = 48 << 10;
 // foresee_first_job is for one warp. It asks for the start of the block's share of its first row, or of that row's mask.
 // It takes the number of rows that are known to form a chain.
 INLINE void foresee_first_job(u32 rows, bool reads_q, bool of_mask) {
-  const u32 row = crew().index >> reads_q;
-  const bool is_q = (crew().index & reads_q) != 0;
+  const Crew own = foreseen_crew();
+  const u32 row = own.index >> reads_q;
+  const bool is_q = (own.index & reads_q) != 0;
   if ((row >= rows) | (is_q & of_mask)) return;
   const Row ahead = node_at(row).rows[of_mask ? Masks : is_q ? DraftRows : Logits];
   const u32 shift = of_mask ? 2 : element_shift(Type(ahead.type));
   const u32 tile_bytes = of_mask ? TileTokens / 8 : TileTokens << shift;
-  const u32 first = crew().tiles.begin * tile_bytes;
-  const u32 end = min(crew().tiles.end * tile_bytes, min(ahead.width, MaxVocab) << shift);
+  const u32 first = own.tiles.begin * tile_bytes;
+  const u32 end = min(own.tiles.end * tile_bytes, min(ahead.width, MaxVocab) << shift);
   if (first < end) prefetch_bytes(ahead.at + first, min(end - first, of_mask ? ForeseenBytes / 16 : ForeseenBytes));
 }
 
-// open_round sets current, the slot and the nodes. It ends with a barrier. If there is an error or no round, current has
-// just an index, a code, the method Nothing and no nodes.
-INLINE void open_round(const VerifyCall& call, u32 round) {
-  // One thread fills in current, while the first warp links the nodes.
-  const bool is_opener = threadIdx.x == 96;
-  read_entries(call, round);
-  const Place place = find_place(call, round);
-  Code code = load_round(call, round, place);
-  if (is_opener) {
-    current().index = round;
-    current().method = Method::Nothing;
-    current().node_count = 0;
+// open_round sets current, the slot, the nodes and the first window. Its last jobs each have a warp. It ends with a barrier.
+template <class Rows>
+INLINE void open_round(const VerifyCall& parameter, VerifyCall& call) {
+  load_round(parameter, call, own_round());
+  if (!placed().is_short_chain) {
+    if (warp() < 2) foresee_first_job(1, may_read_q(call), warp() == 1);
+    grow_tree(placed().rows, placed().padded_width, may_read_q(call));
   }
-  if (code == OK) {
-    const bool were_sampled = place.has_draft_rows && (call.draft_rows_are_probs || !slot().draft.greedy);
-    const bool may_read_q = were_sampled && !slot().target.greedy && slot().rule != InvariantRule;
-    const u32 padded_width = max(call.matrices[Logits].width, place.has_draft_rows ? call.matrices[DraftRows].width : 0);
-    const u32 rows = u32(place.drafts) + 1;
-    if (thread_from_last() < 64) foresee_first_job(call.parents.present() ? 1 : rows, may_read_q, warp() % 2 == 0);
-    const Tree tree = call.parents.present() ? grow_tree(rows, padded_width, may_read_q) : grow_chain(rows, padded_width);
-    if (is_opener) {
-      code = check_tree(call, place, tree);
-      if (code == OK) begin_round(call, place, tree, may_read_q && tree.last_row > 0);
-    }
+  if (warp() == 0) {
+    list_first_window<Rows>(call);
+  } else if (warp() == 1) {
+    const Round round = round_of(call, placed_tree());
+    if (lane() == 0) current() = round;
+  } else if (thread_from_last() >= Indexers) {
+    if (placed().is_short_chain & (placed().code == OK)) foresee_first_job(placed().rows, may_read_q(call), warp() == 3);
+    if (threadIdx.x == 32 * 3) decision() = {};
+  } else {
+    if (slot().penalizes) index_seen();
+    draw_randoms(threadIdx.x - (Threads - Indexers), Indexers);
   }
-  if (is_opener) current().code = place.slot == NoSlot ? OK : code;
   __syncthreads();
 }

@@ -69,19 +69,22 @@ struct alignas(16) Node {
 
 static_assert(sizeof(Node) == 192, "step_layout.go must follow");
 
-struct Round {
-  // index is the round's in the call. stored is its slot, or null if it is not to be committed.
-  Slot* stored;
-  u32 index;
-  Code code;
-  Method method;
+// Outline is all that a window needs to know of a round to list its jobs.
+struct Outline {
   // node_count covers the rows up to the last that can be reached.
   u32 node_count;
-  // next_job is the number of the next law that the team summarises.
-  u32 next_job;
-  bool drafting, is_chain;
-  // reads_q is set if the method reads draft rows, and weighs_drafts if it needs the weights of drafts.
-  bool reads_q, weighs_drafts;
+  // reads_q is set if the method reads draft rows.
+  bool is_chain, reads_q;
+};
+
+struct alignas(16) Round : Outline {
+  // stored is the round's slot, or null if it is not to be committed.
+  Slot* stored;
+  Code code;
+  Method method;
+  bool drafting;
+  // weighs_drafts is set if the method needs the weights of drafts.
+  bool weighs_drafts;
   bool draft_rows_are_probs;
 };
 
@@ -90,8 +93,7 @@ SHARED(current, Round)
 
 INLINE Node& node_at(u32 row) { return reinterpret_cast<Node*>(own_shared() + FixedSharedBytes)[row]; }
 
-INLINE bool has_drafts() { return current().node_count > 1; }
-INLINE u64 round_counter() { return has_drafts() ? slot().draft_rounds : slot().plain_rounds; }
+INLINE u64 round_counter(bool has_drafts) { return has_drafts ? slot().draft_rounds : slot().plain_rounds; }
 
 // is_early reports whether the output is shorter than min_tokens after so many drafts.
 INLINE bool is_early(u32 depth) { return slot().length + depth < slot().min_tokens; }
@@ -100,8 +102,8 @@ OUTLINE bool is_stop(int token) { return find(slot().stops, token) != nullptr; }
 
 // finish_after says whether the output ends if the round emits this many tokens, the last as given.
 INLINE Finish finish_after(int token, u32 emitted) {
-  if (slot().stops.count > 0 && is_stop(token)) return FinishStop;
-  return slot().length + emitted >= slot().max_tokens ? FinishLength : NotFinished;
+  const Finish unless_stop = slot().length + emitted >= slot().max_tokens ? FinishLength : NotFinished;
+  return slot().stops.count > 0 && is_stop(token) ? FinishStop : unless_stop;
 }
 
 // descends_from reports whether a rule can come to a row by going down from another.
@@ -110,7 +112,7 @@ INLINE bool descends_from(u32 row, u32 ancestor) {
   return row == ancestor;
 }
 
-INLINE bool lacks_q(const Node& node) { return current().reads_q && node.first_child != 0 && node.q_job == 0; }
+INLINE bool lacks_q(const Node& node) { return current().reads_q & (node.first_child != 0) & (node.q_job == 0); }
 
 // has_summaries reports whether a row's laws have all had their jobs.
-INLINE bool has_summaries(const Node& node) { return node.p_job != 0 && !lacks_q(node); }
+INLINE bool has_summaries(const Node& node) { return (node.p_job != 0) & !lacks_q(node); }

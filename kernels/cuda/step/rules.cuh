@@ -4,7 +4,7 @@
 // rule is entered again from the top, so it keeps its place in the Decision and in the nodes.
 #pragma once
 
-#include "round.cuh"
+#include "law.cuh"
 
 enum class Request : u32 {
   // The rule waits for the summaries of its row, or for the total of its row's residual.
@@ -40,47 +40,66 @@ OUTLINE u32 first_child_if_kept(const Node& node) {
 // CloseCall stands for a draft that may or may not be taken, as far as an estimated total can tell.
 constexpr u32 CloseCall = 0xffff;
 
-// taken_child returns the draft that stands after a summarised row, or 0, under the rules that need no more than that
-// row. Greedy and invariant take the one that equals the winner. Target-only, for drafts that have no law, takes the
-// first at which the running sum of p passes one draw.
-INLINE u32 taken_child(const Node& node) {
-  const double total = double(node.p.total);
-  const bool is_rough = node.totalled == Totalled::Roughly;
-  const double slack = double(estimate_slack(node.p.total, slot().vocab));
-  u64 running = 0;
-  for (u32 child = node.first_child; child != 0; child = node_at(child).sibling) {
-    if (current().method == Method::TargetOnly) {
-      running += node_at(child).target_weight;
-      if (is_rough && fabs(node.uniform * total - double(running)) <= node.uniform * slack) return CloseCall;
-      // The division is slow, and only its last bit is ever in doubt.
-      const double point = node.uniform * total;
-      if (fabs(point - double(running)) > 1 ? point < double(running) : node.uniform < double(running) / total) return child;
-    } else if (node_at(child).token == node.winner) {
-      return child;
-    }
-  }
-  return 0;
+// winning_child returns the draft that equals a row's winner, or 0.
+INLINE u32 winning_child(const Node& node) {
+  u32 child = node.first_child;
+  while ((child != 0) & (node_at(child).token != node.winner)) child = node_at(child).sibling;
+  return child;
 }
 
-// prepare follows a row's summaries. It needs no other row, so a thread for each row of a window runs it at once.
-INLINE void prepare(Node& node) {
+// passes_narrowly decides what passing_child cannot tell at a glance. The division is slow.
+OUTLINE bool passes_narrowly(double uniform, double running, double total) { return uniform < running / total; }
+
+// passing_child is for drafts that have no law. It returns the first at which the running sum of p passes one draw, or 0.
+INLINE u32 passing_child(const Node& node) {
+  const double total = double(node.p.total);
+  const double point = node.uniform * total;
+  const bool is_rough = node.totalled == Totalled::Roughly;
+  const double doubt = is_rough ? node.uniform * double(estimate_slack(node.p.total, slot().vocab)) : 1;
+  double running = 0;
+  u32 child = node.first_child;
+  for (; child != 0; child = node_at(child).sibling) {
+    running += double(node_at(child).target_weight);
+    if (fabs(point - running) > doubt) {
+      if (point < running) break;
+    } else if (is_rough) {
+      return CloseCall;
+    } else if (passes_narrowly(node.uniform, running, total)) {
+      break;
+    }
+  }
+  return child;
+}
+
+// prepare follows a row's summaries, and returns its taken. It needs no other row, so a thread for each row of a window
+// runs it at once. The rules that read no q need no more than that row to take one of its drafts.
+INLINE u32 prepare(Node& node) {
   // A row that is valid already was read again.
-  if (node.is_valid || !has_summaries(node)) return;
-  const float top = node.p.top;
+  if (node.is_valid | !has_summaries(node)) return node.taken;
+  const Method method = current().method;
+  const Summary p = node.p;
+  const u64 q_total = node.q.total;
   // A sampled law without mass has the total 0, and so may one whose row changed while it was read.
-  const bool is_p_valid = current().method == Method::Greedy ? (top != Infinity) & (top != Absent) : node.p.total != 0;
-  const bool is_valid = is_p_valid & ((node.q_job == 0) | (node.q.total != 0));
-  const u32 taken = is_valid && !current().reads_q ? taken_child(node) : 0;
+  const bool is_p_valid = method == Method::Greedy ? has_mass(p.top, false) : p.total != 0;
+  if (!is_p_valid | ((node.q_job != 0) & (q_total == 0))) return 0;
+  node.left_total = p.total;
+  node.draft_total = q_total;
+  u32 taken = 0;
+  if (method == Method::TargetOnly) {
+    taken = passing_child(node);
+  } else if (!current().reads_q) {
+    taken = winning_child(node);
+  } else if (method == Method::Rejection) {
+    taken = first_child_if_kept(node);
+  }
   if (taken == CloseCall) {
     node.is_close_call = true;
     node.p_job = 0;
-    return;
+    return 0;
   }
-  node.is_valid = is_valid;
+  node.is_valid = true;
   node.taken = taken;
-  node.left_total = node.p.total;
-  node.draft_total = node.q.total;
-  if (is_valid && current().method == Method::Rejection) node.taken = first_child_if_kept(node);
+  return taken;
 }
 
 struct Decision {
@@ -161,7 +180,7 @@ struct Decision {
     return ask(Request::Draw);
   }
 
-  // follow is the greedy, invariant and target-only rules, each of whose steps needs only one row. See taken_child.
+  // follow is the greedy, invariant and target-only rules, each of whose steps needs only one row. See prepare.
   INLINE bool follow() {
     for (; here().finish == NotFinished; row = here().taken) {
       if (!has_laws()) return false;

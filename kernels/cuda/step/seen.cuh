@@ -2,6 +2,7 @@
 // that cuts the vocabulary into ranges, and says where each range begins in the list.
 #pragma once
 
+#include "block.cuh"
 #include "round.cuh"
 
 constexpr u32 SeenRangeBits = 8;
@@ -14,16 +15,32 @@ struct SeenIndex {
 
 SHARED(seen_index, SeenIndex)
 
-// index_seen is for a whole block. The index is there after the next barrier.
+// Indexers are the last threads of a block. The others are busy while a round is being opened.
+constexpr u32 Indexers = Threads - 128;
+
+// index_seen is for them. The index is there after the next barrier.
 OUTLINE void index_seen() {
+  constexpr u32 AtOnce = 3;
   const u32 shift = max(32 - __clz(slot().vocab) - int(SeenRangeBits), 3);
-  if (threadIdx.x == 0) seen_index().shift = shift;
+  if (thread_from_last() == 0) seen_index().shift = shift;
   // Each entry begins the ranges after that of the entry before it, up to its own. The list's end begins the rest.
   const List<TokenCount> seen = slot().seen;
-  ROLLED for (u32 i = threadIdx.x; i <= seen.count; i += Threads) {
-    const u32 first = i == 0 ? 0 : (seen.at[i - 1].token >> shift) + 1;
-    const u32 last = i == seen.count ? (slot().vocab >> shift) + 1 : seen.at[i].token >> shift;
-    ROLLED for (u32 range = first; range <= last; range++) seen_index().firsts[range] = i;
+  const u32 last_range = (slot().vocab >> shift) + 1;
+  ROLLED for (u32 first = thread_from_last(); first <= seen.count; first += AtOnce * Indexers) {
+    int earlier[AtOnce];
+    int own[AtOnce];
+#pragma unroll
+    for (u32 k = 0; k < AtOnce; k++) {
+      const u32 i = first + k * Indexers;
+      earlier[k] = i - 1 < seen.count ? seen.at[i - 1].token : NoToken;
+      own[k] = i < seen.count ? seen.at[i].token : last_range << shift;
+    }
+#pragma unroll
+    for (u32 k = 0; k < AtOnce; k++) {
+      const u32 i = first + k * Indexers;
+      if (i > seen.count) break;
+      ROLLED for (int range = (earlier[k] >> shift) + 1; range <= own[k] >> shift; range++) seen_index().firsts[range] = i;
+    }
   }
 }
 

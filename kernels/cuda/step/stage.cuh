@@ -13,6 +13,10 @@ INLINE u16* own_peaks() { return reinterpret_cast<u16*>(&node_at(grid().max_draf
 INLINE Span staged_chunks() { return chunks_of(crew().tiles); }
 INLINE Values* staged_values() { return reinterpret_cast<Values*>(own_peaks() + Threads); }
 
+// These two take a token of the block's share.
+INLINE u32 staged_place(int token) { return token - crew().tiles.begin * TileTokens; }
+INLINE float staged_value(int token) { return reinterpret_cast<float*>(staged_values())[staged_place(token)]; }
+
 // edit_stage changes the tokens that have edits, one by one. It begins and ends with a barrier.
 OUTLINE void edit_stage() {
   const Law& law = main_law();
@@ -44,32 +48,54 @@ OUTLINE void edit_stage() {
   __syncthreads();
 }
 
+// stage_plain stages some plain chunks. In place of one that is not among them, a thread loads one that is.
+// An ordinary law has aligned bfloat16 logits, and is not lenient.
+template <bool is_ordinary>
+INLINE void stage_plain(Span plain) {
+  const Law& law = main_law();
+  const u32 first = staged_chunks().begin + threadIdx.x;
+  Values* staged = staged_values() + threadIdx.x;
+  Reader reader(law);
+  if (is_ordinary) {
+    reader.type = BFloat16;
+    reader.aligned = true;
+  }
+  const Validity validity = Validity::of(law);
+  Reader::Loaded next = reader.load(law, max(first, plain.begin));
+  const Reader::Loaded after_next = reader.load(law, min(first + Threads, plain.end - 1));
+  ROLLED for (u32 chunk = first; chunk < plain.end; chunk += Threads) {
+    const Values values = reader.unpack(next);
+    if (is_ordinary || chunk >= plain.begin) staged[chunk - first] = is_ordinary ? checked_logits(values) : validity.checked(values);
+    next = after_next;
+  }
+}
+
+// stage_edges stages the chunks that are not plain. The last threads take them, as they have the fewest plain ones.
+// It ends with a barrier.
+INLINE void stage_edges(Span plain) {
+  const Span chunks = staged_chunks();
+  const u32 row_chunks = chunks_in(main_law().width);
+  for_each_outside(plain, chunks, [&](u32 chunk) {
+    staged_values()[chunk - chunks.begin] = chunk < row_chunks ? elementwise_values(main_law(), chunk) : absent_values();
+  });
+  __syncthreads();
+}
+
 // stage_values stages the main law. Until the next barrier, a thread may read only its own chunks: every Threads-th.
 // The values may be -0 or subnormal, and an invalid one is +∞.
 INLINE void stage_values() {
   const Law& law = main_law();
   const Span chunks = staged_chunks();
-  const Reader reader(law);
-  const Validity validity = Validity::of(law);
   const Span plain = within(chunks, law.plain);
-  const u32 row_chunks = chunks_in(law.width);
-  const u32 first = chunks.begin + threadIdx.x;
-  Values* staged = staged_values();
-  // In place of a chunk that is not plain, a thread loads one that is.
-  if (plain.size() > 0) {
-    Reader::Loaded next = reader.load(law, min(max(first, plain.begin), plain.end - 1));
-    const Reader::Loaded after_next = reader.load(law, min(first + Threads, plain.end - 1));
-    ROLLED for (u32 chunk = first; chunk < plain.end; chunk += Threads) {
-      staged[chunk - chunks.begin] = validity.checked(reader.unpack(next));
-      next = after_next;
+  const bool is_ordinary = (law.type == BFloat16) & Reader(law).aligned & !law.probs & !law.lenient;
+  if (max(chunks.begin + threadIdx.x, plain.begin) < plain.end) {
+    if (is_ordinary) {
+      stage_plain<true>(plain);
+    } else {
+      stage_plain<false>(plain);
     }
   }
-  if (plain.size() < chunks.size()) {
-    ROLLED for (u32 chunk = first; chunk < chunks.end; chunk += Threads) {
-      if (plain.holds(chunk)) continue;
-      staged[chunk - chunks.begin] = chunk < row_chunks ? elementwise_values(law, chunk) : absent_values();
-    }
-  }
+  if (plain.size() < chunks.size()) stage_edges(plain);
   if (is_edited(law)) edit_stage();
 }
 

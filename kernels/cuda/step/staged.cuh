@@ -15,18 +15,20 @@ INLINE u64 higher_peaks(u64 a, u64 b) { return u64(__vmaxu2(u32(a >> 32), u32(b 
 INLINE u64* fetched_hands() { return work_area<u64>() + Threads; }
 
 // fetch_hands is for all warps but the first, in an exchange. Between them they post the block's hands, and fetch all.
-OUTLINE void fetch_hands(Exchange exchange) {
+INLINE void fetch_hands(Exchange exchange) {
   constexpr u32 Fetchers = Threads / 32 - 1;
   const u64* own = work_area<u64>() + lane();
   if (warp() == 1) {
     const u64 own_hands = higher_peaks(higher_peaks(own[0], own[32]), higher_peaks(own[64], own[96]));
     exchange.post(exchange.place(crew().rank, 1 + lane()), own_hands);
   }
-  u64 hands = 0;
-  ROLLED for (u32 rank = Fetchers - warp(); rank < crew().size; rank += Fetchers) {
-    hands = higher_peaks(hands, exchange.fetch(exchange.place(rank, 1 + lane())));
-  }
-  fetched_hands()[threadIdx.x] = hands;
+  const u32 rank = Fetchers - warp();
+  const u32 later = rank + Fetchers;
+  const WordPair pair = exchange.fetch_pair({rank < crew().size, exchange.place(rank, 1 + lane())},
+                                            {later < crew().size, exchange.place(later, 1 + lane())});
+  const u32 last = later + Fetchers;
+  const u64 third = exchange.fetch({last < crew().size, exchange.place(last, 1 + lane())});
+  fetched_hands()[threadIdx.x] = higher_peaks(higher_peaks(pair.first, pair.second), third);
 }
 
 // deal_hands fills own_peaks, after the exchange. A real vocabulary has most of its likely tokens in the first block,
@@ -56,9 +58,8 @@ SHARED(stage_state, StageState)
 struct Staged {
   static constexpr bool Streams = false;
 
-  static INLINE void open_share() {}
-  static INLINE void plan_summary(Aim) { clear_shortlist(); }
-  static INLINE void clear() {}
+  static INLINE void open_share(const Law&) {}
+  static INLINE void plan_summary(const Law&, Aim) { clear_shortlist(); }
   static INLINE bool has_left_peaks() { return false; }
 
   static INLINE void open_job(u32 job, bool is_residual) {
@@ -76,10 +77,13 @@ struct Staged {
   static INLINE bool can_report(const Node& node) { return stage_state().job == node.p_job; }
   static INLINE u32 reporting_crew(u32 row, u32) { return node_at(row).crew; }
 
+  static INLINE float value_at_hand(int token) {
+    return crew().tiles.holds(u32(token) / TileTokens) ? flush(staged_value(token)) : Infinity;
+  }
+
   static INLINE u32 weight_of(const Node& child, const Findings& findings) {
-    const u32 place = child.token - crew().tiles.begin * TileTokens;
-    if (findings.totalled == Totalled::ByTile) return reinterpret_cast<u32*>(staged_weights())[place];
-    return scales_of(main_law(), findings.top, findings.cutoff).weight(reinterpret_cast<float*>(staged_values())[place]);
+    if (findings.totalled == Totalled::ByTile) return reinterpret_cast<u32*>(staged_weights())[staged_place(child.token)];
+    return scales_of(main_law(), findings.top, findings.cutoff).weight(staged_value(child.token));
   }
 
   static INLINE Findings summarize() {
@@ -104,6 +108,8 @@ struct Staged {
   }
 
   static INLINE const Weights* stage_tile(u32 tile) { return staged_weights() + (tile - crew().tiles.begin) * TileChunks; }
+  static INLINE u32 part_tokens() { return StripTokens; }
+  static INLINE u64 own_part_weight() { return own_strip_weight({0, crew().tiles.size() * TileTokens}); }
   static INLINE u32 own_peak() { return own_peaks()[threadIdx.x]; }
 
   static INLINE u64 tile_weight(u32 index) {
@@ -114,14 +120,9 @@ struct Staged {
   }
 
   template <class Visit>
-  static INLINE void for_each_value_from(float least, Visit visit) {
+  static INLINE void for_each_chunk_from(float, Visit visit) {
     const Span chunks = staged_chunks();
-    ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) {
-      ROLLED for (u32 places = places_from(Values(staged_values()[i]), least); places != 0; places &= places - 1) {
-        const u32 place = __ffs(places) - 1;
-        visit(flush(staged_values()[i].of[place]), (chunks.begin + i) * ChunkTokens + place);
-      }
-    }
+    ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) visit(Values(staged_values()[i]), chunks.begin + i);
   }
 
  private:
@@ -176,6 +177,6 @@ struct Staged {
     }
     __syncthreads();
     if (pools_peaks) deal_hands();
-    return value_of(__reduce_max_sync(AllLanes, u32(crew_words()[0][lane()])) - 0x80000000u);
+    return value_of(__reduce_max_sync(AllLanes, u32(crew_words()[lane()])) - 0x80000000u);
   }
 };

@@ -37,6 +37,8 @@ struct alignas(128) BlockScratch {
   u64 next_tag;
   // lent serves the whole launch, in the first scratch. It has a bit for each that is borrowed.
   u32 lent[MaxScratches / 32];
+  // drawn is the round's last token, for the crew that reports it.
+  Note drawn;
   // Each node's token has a weight in its parent's p, and then one in its q.
   Note draft_weights[2][2 * MaxNodes];
 };
@@ -75,7 +77,7 @@ struct Team {
   u64 tag;
 };
 
-struct Crew {
+struct alignas(16) Crew {
   u64 tag;
   // The team has count crews of size blocks at work. A block that is left over has an index of count or more.
   u32 count, size, index, rank;
@@ -87,6 +89,8 @@ struct Crew {
 SHARED(grid, Grid)
 SHARED(team, Team)
 SHARED(crew, Crew)
+// foreseen_crew is the block's crew in a full window. It can be read while the first window's crews are being formed.
+SHARED(foreseen_crew, Crew)
 
 INLINE u32 team_size() { return gridDim.y; }
 INLINE u32 team_rank() { return blockIdx.y; }
@@ -98,15 +102,15 @@ constexpr u32 TagBlockShift = 54;
 constexpr u64 TeamTagStep = 1 << 16;
 
 // split_team is for one thread. It splits the team into crews of a size, and gives this block its share of a row.
-INLINE void split_team(const Grid& given, u32 size) {
+INLINE void split_team(Crew& own, const Grid& given, u32 size) {
   const u32 index = quotient(team_rank(), size);
   const u32 rank = team_rank() - index * size;
   const u32 each = quotient(given.tiles + size - 1, size);
-  crew().size = size;
-  crew().index = index;
-  crew().rank = rank;
-  crew().tiles_each = each;
-  crew().tiles = {min(rank * each, given.tiles), min(rank * each + each, given.tiles)};
+  own.size = size;
+  own.index = index;
+  own.rank = rank;
+  own.tiles = {min(rank * each, given.tiles), min(rank * each + each, given.tiles)};
+  own.tiles_each = each;
 }
 
 INLINE u32 crew_size_for(u32 crews, u32 most_blocks) { return min(quotient(team_size(), crews), most_blocks); }
@@ -123,28 +127,35 @@ OUTLINE u32 borrow_scratch(u32* lent, u32 scratches) {
   }
 }
 
-// join_team splits the team for a full window. It also copies the kernel's parameter to shared memory, for the functions
-// that are out of line. Each warp takes a part, as a cold parameter is slow to read. It is all there after the next barrier.
+// copy_parameter is for the last half of the warps. It copies the kernel's parameter to shared memory. Each warp takes a
+// part, as a cold parameter is slow to read.
 template <class Call>
-INLINE void join_team(const Call& parameter, Call& call) {
-  constexpr u32 WordsPerWarp = 8;
-  const u32 word = warp() * WordsPerWarp + lane();
-  if (lane() < WordsPerWarp && word < sizeof(Call) / 8) {
-    const u64 value = reinterpret_cast<const u64*>(&parameter)[word];
-    reinterpret_cast<u64*>(&call)[word] = value;
-    if (word < sizeof(Grid) / 8) reinterpret_cast<u64*>(&grid())[word] = value;
-  }
-  // These two warps load nothing else while a round is opened.
-  const Grid& given = parameter.grid;
-  if (warp() == Threads / 64) {
+INLINE void copy_parameter(const Call& parameter, Call& call) {
+  constexpr u32 WordsPerWarp = 12;
+  static_assert(sizeof(Call) <= 8 * WordsPerWarp * Threads / 64);
+  const u32 word = thread_from_last() / 32 * WordsPerWarp + lane();
+  if (lane() >= WordsPerWarp || word >= sizeof(Call) / 8) return;
+  const u64 value = reinterpret_cast<const u64*>(&parameter)[word];
+  reinterpret_cast<u64*>(&call)[word] = value;
+  if (word < sizeof(Grid) / 8) reinterpret_cast<u64*>(&grid())[word] = value;
+}
+
+constexpr u32 JoiningWarp = 6;
+
+// join_team is for the JoiningWarp and the next. It finds the team's scratch, and splits the team for a full window.
+INLINE void join_team(const Grid& given) {
+  if (warp() == JoiningWarp) {
     const u32 number = given.borrows_scratch ? borrow_scratch(given.blocks->lent, given.scratches) : own_round() * team_size();
     BlockScratch* first = given.blocks + number;
     __syncwarp();
     if (lane() == 0) team() = {first, number, __ldcg(&first->next_tag) | u64(number + 1) << TagBlockShift};
+  } else if (lane() == 0) {
+    if (shared_address(own_shared()) != shared_address(dynamic_shared())) __trap();
+    Crew own = {};
+    split_team(own, given, crew_size_for(given.window_jobs, given.crew_blocks));
+    crew() = own;
+    foreseen_crew() = own;
   }
-  if (threadIdx.x != Threads / 2 + 32) return;
-  if (shared_address(own_shared()) != shared_address(dynamic_shared())) __trap();
-  split_team(given, crew_size_for(given.window_jobs, given.crew_blocks));
 }
 
 // leave_team may be too early for a slower block to read the old tag, but only if the team has exchanged nothing.
@@ -168,7 +179,7 @@ INLINE void form_crews(u32 count, u32 most_blocks) {
   crew().tag = team().tag;
   if (!Rows::Streams || team_size() == 1) return;
   const u32 size = crew_size_for(count, most_blocks);
-  if (size != crew().size) split_team(grid(), size);
+  if (size != crew().size) split_team(crew(), grid(), size);
 }
 
 // write_code is the last thing that a round writes for its caller. A whole block calls it, and its first thread has the code.

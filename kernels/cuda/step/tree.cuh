@@ -5,14 +5,17 @@
 #include "block.cuh"
 #include "seen.cuh"
 
-// load_slot starts to copy a slot into shared memory. It is there after the next barrier.
-INLINE void load_slot(const Slot* from) {
+// load_slot is for the last two warps. It starts to copy a slot into shared memory, where it is after the next barrier.
+// A number that is no slot's gives one that was never started.
+INLINE void load_slot(const Grid& given, int number) {
   const u32 vector = thread_from_last();
-  if (vector < sizeof(Slot) / 16) reinterpret_cast<uint4*>(&slot())[vector] = reinterpret_cast<const uint4*>(from)[vector];
+  if (vector >= sizeof(Slot) / 16) return;
+  const uint4* from = reinterpret_cast<const uint4*>(given.slots + number);
+  reinterpret_cast<uint4*>(&slot())[vector] = u32(number) < given.slot_count ? from[vector] : uint4{0, 0, 0, 0};
 }
 
 // fits_map reports whether a draft row has the columns of the slot's draft_id_map, if there is one.
-INLINE bool fits_map(const Row& row) { return slot().columns.at == nullptr || row.width == slot().mapped_columns; }
+INLINE bool fits_map(const Row& row) { return (slot().columns.at == nullptr) | (row.width == slot().mapped_columns); }
 
 // new_node clears all of a node but its rows, which other warps fill in.
 INLINE Node& new_node(u32 row) {
@@ -78,8 +81,8 @@ enum class Fault { None, NotMade, BadParent, BadToken, Repeat };
 
 // Ids from the vocabulary up to padded_width are columns of the rows' padding.
 INLINE Fault fault_of_token(int token, u32 padded_width) {
-  if (u32(token) < slot().vocab) return Fault::None;
-  return token == NoToken || u32(token) < padded_width ? Fault::NotMade : Fault::BadToken;
+  const Fault beyond = (token == NoToken) | (u32(token) < padded_width) ? Fault::NotMade : Fault::BadToken;
+  return u32(token) < slot().vocab ? Fault::None : beyond;
 }
 
 INLINE Fault fault_of(u32 row, u32 padded_width) {
@@ -108,8 +111,7 @@ INLINE Code code_of(Fault fault, bool parent_stands, bool reads_q) {
 
 // Tree is what the threads find out together.
 struct alignas(16) Tree {
-  // first_error has a row in its high half, and that draft's code in its low half. It is the first that has an error,
-  // or in a chain the first that has any fault.
+  // first_error has a row in its high half, and that draft's code in its low half. It is the first that has an error.
   u32 first_error;
   u32 last_row, depth;
 
@@ -128,18 +130,21 @@ INLINE Finish root_finish() {
 
 // settle_node is for a node that stands.
 INLINE void settle_node(Node& node, u32 depth, u32 first_child) {
-  const Finish finish = depth == 0 ? root_finish() : finish_after(node.token, depth);
+  const Finish of_root = root_finish();
+  const Finish of_draft = finish_after(node.token, depth);
+  const Finish finish = depth == 0 ? of_root : of_draft;
   node.depth = depth;
   node.finish = finish;
   // The drafts that lie past the end of the output are cut off.
-  node.first_child = finish == NotFinished ? first_child : 0;
-  node.next_child = node.first_child;
+  const u32 child = finish == NotFinished ? first_child : 0;
+  node.first_child = child;
+  node.next_child = child;
   node.bans_stops = is_early(depth);
 }
 
 // grow_tree takes nodes that have a token and a parent. It drops those that are never taken, and links the others.
-// It ends without a barrier, but every thread has the tree that it returns.
-OUTLINE Tree grow_tree(u32 rows, u32 padded_width, bool reads_q) {
+// It fills in grown, and ends with a barrier.
+OUTLINE void grow_tree(u32 rows, u32 padded_width, bool reads_q) {
   const u32 row = threadIdx.x;
   const bool is_draft = row > 0 && row < rows;
   const bool is_child = is_draft && node_at(row).parent != Dropped;
@@ -157,17 +162,24 @@ OUTLINE Tree grow_tree(u32 rows, u32 padded_width, bool reads_q) {
   }
   link_children(is_child, stands, rows);
   if (stands || row == 0) settle_node(node_at(row), row == 0 ? 0 : parent_depth + 1, node_at(row).first_child);
-  return grown();
+  __syncthreads();
 }
 
-// grow_chain is grow_tree for drafts that each follow the one before. The first fault ends the chain.
-INLINE Tree grow_chain(u32 rows, u32 padded_width) {
-  const u32 row = threadIdx.x;
-  const Fault fault = row > 0 && row < rows ? fault_of_token(node_at(row).token, padded_width) : Fault::None;
-  if (fault != Fault::None) atomicMin(&grown().first_error, row << 16 | code_of(fault, true, false));
-  __syncthreads();
-  const u32 first_error = grown().first_error;
-  const u32 last_row = min(first_error >> 16, rows) - 1;
-  if (row <= last_row) settle_node(node_at(row), row, row < last_row ? row + 1 : 0);
-  return {first_error, last_row, last_row};
+// MaxShortChainRows gives each row a lane.
+constexpr u32 MaxShortChainRows = 32;
+
+// short_chain is for one warp. It returns what grow_tree would find of drafts that each follow the one before, which the
+// first fault ends.
+INLINE Tree short_chain(u32 rows, u32 padded_width) {
+  const u32 row = lane();
+  const Fault fault = fault_of_token(node_at(min(row, rows - 1)).token, padded_width);
+  const u32 last_row = leading_lanes((row == 0) | ((row < rows) & (fault == Fault::None))) - 1;
+  const bool is_bad = __any_sync(AllLanes, (row == last_row + 1) & (row < rows) & (fault == Fault::BadToken));
+  return {is_bad ? BadValue : OK, last_row, last_row};
+}
+
+// link_short_chain is for one warp.
+INLINE void link_short_chain(u32 last_row) {
+  if (lane() <= last_row) settle_node(node_at(lane()), lane(), lane() < last_row ? lane() + 1 : 0);
+  __syncwarp();
 }

@@ -6,21 +6,6 @@
 #include "open.cuh"
 #include "report.cuh"
 
-// draw_randoms is for all warps but the first. It gives each node its two draws.
-// No rule reads them before its first window has ended.
-INLINE void draw_randoms() {
-  ROLLED for (u32 i = thread_from_last(); i < 2 * current().node_count; i += Threads - 32) {
-    const bool is_for_token = i % 2 == 1;
-    const Purpose purpose = !is_for_token ? ForAcceptance : has_drafts() ? ForToken : ForPlainToken;
-    const u64 bits = random_bits(slot().seed, round_counter(), i / 2, purpose);
-    if (is_for_token) {
-      node_at(i / 2).token_bits = bits;
-    } else {
-      node_at(i / 2).uniform = uniform(bits);
-    }
-  }
-}
-
 // NoCrew is the crew of a draw whose tiles none has weighed.
 constexpr u32 NoCrew = ~0u;
 
@@ -47,31 +32,43 @@ struct Progress {
 
 SHARED(progress, Progress)
 
-// consult is for the first warp, after a window. It runs the rule until that asks for something.
-INLINE void consult() {
-  const Request request = decision().request;
-  const u32 jobs = crew().count;
-  if (request == Request::Summarize) {
-    const u32 row = window().jobs[min(lane(), jobs - 1)].row;
-    const u32 next_row = __shfl_down_sync(AllLanes, row, 1);
-    // A row's last job prepares it.
-    if (lane() < jobs && (lane() + 1 == jobs || next_row != row)) prepare(node_at(row));
-    __syncwarp();
-    // The rule would go down the window's rows one by one, for as long as each takes the next.
-    const bool takes_next = lane() + 1 < jobs && (next_row == row || node_at(row).taken == next_row);
-    const u32 reached = __shfl_sync(AllLanes, row, leading_lanes(takes_next));
-    if (lane() == 0) decision().row = reached;
-  }
-  __syncwarp();
-  if (lane() != 0) return;
-  if (request != Request::Draw) {
+// advance is for one thread. It runs the rule until that asks for something.
+INLINE Progress advance() {
+  if (decision().request != Request::Draw) {
     if (window().is_residual()) decision().answer(window().total);
     decide();
   }
   const Request next = decision().request;
   const u32 drawing_crew = next == Request::Draw ? crew_of_draw() : NoCrew;
   const bool is_done = next == Request::Draw ? drawing_crew != NoCrew : next != Request::Summarize && next != Request::Weigh;
-  progress() = {is_done, drawing_crew};
+  return {is_done, drawing_crew};
+}
+
+// end_following is advance for the commonest case: a rule that reads no q has come to a valid row of the window, and
+// takes none of its drafts.
+INLINE Progress end_following(const Node& node) {
+  const bool draws = current().method == Method::TargetOnly;
+  const u32 drawing_crew = draws & can_be_drawn_from(node) ? node.crew : NoCrew;
+  decision().request = draws ? Request::Draw : Request::Emit;
+  decision().token = node.winner;
+  return {bool(!draws | (drawing_crew != NoCrew)), drawing_crew};
+}
+
+// consult is for the first warp, after a window. It fills in progress.
+INLINE void consult() {
+  const u32 jobs = crew().count;
+  const u32 row = window().jobs[min(lane(), jobs - 1)].row;
+  const u32 next_row = window().jobs[min(lane() + 1, jobs - 1)].row;
+  const bool has_summarized = decision().request == Request::Summarize;
+  // A row's last job prepares it.
+  const bool prepares = has_summarized & (lane() < jobs) & ((lane() + 1 == jobs) | (next_row != row));
+  const u32 taken = prepares ? prepare(node_at(row)) : 0;
+  __syncwarp();
+  // The rule would go down the window's rows one by one, for as long as each takes the next.
+  if (lane() != leading_lanes((lane() + 1 < jobs) & ((next_row == row) | (taken == next_row)))) return;
+  if (has_summarized) decision().row = row;
+  const bool ends = has_summarized & !current().reads_q & node_at(row).is_valid & (taken == 0);
+  progress() = ends ? end_following(node_at(row)) : advance();
 }
 
 // draw_ahead is for one warp, after a window. It begins the draw that the rule would make from this block's job.
@@ -80,10 +77,10 @@ INLINE void draw_ahead() {
   if (!has_job() || !current().weighs_drafts) return;
   const Job job = window().job;
   const Node& node = node_at(job.row);
-  if (job.task == Task::Q || (job.task == Task::P && !can_be_drawn_from(node))) return;
+  if (job.task == Task::Q || (job.task == Task::P && node.totalled != Totalled::ByTile)) return;
   // Target-only draws from what its drafts leave.
   const u32 without = current().method == Method::TargetOnly ? node.first_child : 0;
-  begin_draw<Rows>(node, (job.task == Task::P) & (node.totalled == Totalled::ByList), without);
+  begin_draw<Rows>(node, without);
 }
 
 // list_jobs is for the first warp. It fills the window with what the rule's request needs.
@@ -101,51 +98,55 @@ INLINE void list_jobs() {
     if (lane() == 0) node_at(row).p_job = 0;
     __syncwarp();
   }
-  list_summaries<Rows>(row, summarizes ? grid().window_jobs : 1);
+  const u32 most_jobs = summarizes ? grid().window_jobs : 1;
+  list_summaries<Rows>(Outline(current()), row, node_at(row).p_job != 0, window().next_job, most_jobs);
 }
 
 // run_rule runs windows until the rule has decided, and a crew has weighed the tiles that it draws from.
 template <class Rows>
 INLINE void run_rule() {
-  if (slot().penalizes) index_seen();
-  if (warp() != 0 && current().weighs_drafts) draw_randoms();
-  do {
-    if (warp() == 0) list_jobs<Rows>();
-    __syncthreads();
-    run_window<Rows>();
+  for (;;) {
+    run_window<Rows>(Role::Target);
     if (warp() == 0) {
       consult();
     } else if (warp() == 1) {
       draw_ahead<Rows>();
     }
     __syncthreads();
-  } while (!progress().is_done);
-}
-
-// share_token is an exchange that gives every block the token of the one that has it.
-OUTLINE int share_token(bool has_token, int token) {
-  meet_team(has_token ? u32(token) : 0, false);
-  return int(block_max(threadIdx.x < team_size() ? team_words()[threadIdx.x] : 0));
+    if (progress().is_done) return;
+    if (warp() == 0) list_jobs<Rows>();
+    __syncthreads();
+  }
 }
 
 INLINE Emitted failed_with(Code code) { return {code, {}, 0, 0, 0, 0}; }
 
 INLINE Emitted emitted_with(int token) {
-  if (decision().request == Request::Fail) return failed_with(decision().code);
-  // Only a row that changed while it was read has no token to give.
-  if (token == NoToken && decision().request != Request::Keep) return failed_with(BadValue);
+  const Request request = decision().request;
   const Node& last = node_at(decision().row);
   const u32 count = last.depth + (token != NoToken);
-  return {OK, token == NoToken ? last.finish : finish_after(token, count), count, last.depth, decision().row, token};
+  const Finish finish = finish_after(token, count);
+  if (request == Request::Fail) return failed_with(decision().code);
+  // Only a row that changed while it was read has no token to give.
+  if ((token == NoToken) & (request != Request::Keep)) return failed_with(BadValue);
+  return {OK, token == NoToken ? last.finish : finish, count, last.depth, decision().row, token};
 }
 
-INLINE void write_results(const VerifyCall& call, u32 round, const Emitted& emitted) {
-  // Each kind of result has a warp of its own.
-  ROLLED for (u32 i = thread_from_last(); i < call.tokens.width; i += Threads) {
+// write_tokens is for the last threads.
+INLINE void write_tokens(const VerifyCall& call, u32 round, const Emitted& emitted) {
+  const Array tokens = call.tokens;
+  const Array path = call.path;
+  ROLLED for (u32 i = thread_from_last(); i < tokens.width; i += Threads) {
     const u32 row = i < emitted.accepted ? emitted.row_at(i + 1) : 0;
-    call.tokens.set_integer(round, i, row != 0 ? node_at(row).token : i < emitted.count ? emitted.last_token : NoToken);
-    if (call.path.present()) call.path.cell<int>(round, i) = row - 1;
+    const int draft = node_at(row).token;
+    if (path.present()) path.cell<int>(round, i) = row - 1;
+    tokens.set_integer(round, i, row != 0 ? draft : i < emitted.count ? emitted.last_token : NoToken);
   }
+}
+
+// write_results gives each kind of result a warp of its own.
+INLINE void write_results(const VerifyCall& call, u32 round, const Emitted& emitted) {
+  write_tokens(call, round, emitted);
   if (threadIdx.x == 64) {
     call.counts.cell<int>(round) = emitted.count;
     if (call.finish.present()) call.finish.cell<int>(round) = emitted.finish;
@@ -166,20 +167,27 @@ OUTLINE void end_without_rule() {
   end_round(verifying(), {current().code, current().node_count > 0 ? node_at(0).finish : NotFinished, 0, 0, 0, NoToken}, 0);
 }
 
-// end_with_reports is for the whole team.
+// end_with_reports is for the whole team. Only the drawer has a token that was drawn.
 template <class Rows>
-OUTLINE void end_with_reports(bool writes, int token) {
-  if (decision().request == Request::Draw && team_size() > 1) token = share_token(writes, token);
-  if (const Emitted emitted = emitted_with(token); emitted.count > 0) report_tokens<Rows>(emitted);
+OUTLINE void end_with_reports(bool is_drawer, int token) {
+  const bool shares_token = (decision().request == Request::Draw) & (team_size() > 1);
+  if (shares_token & is_drawer & (threadIdx.x == 0)) post_drawn<Rows>(decision().row, token);
+  const Emitted reported = emitted_with(shares_token ? Undrawn : token);
+  if (reported.count > 0) report_tokens<Rows>(reported);
+  // The last block writes the results, since it has the least to do for the reports.
+  const bool writes = team_rank() + 1 == team_size();
+  if (writes & shares_token) token = fetch_drawn().token;
+  // A host that polls must see the code last, and a commit changes the list of seen tokens, which the reports read.
+  if ((team_size() > 1) & (grid().host_polls | slot().penalizes)) meet_team();
+  if (!writes) return;
   const Emitted emitted = emitted_with(token);
-  if (writes) end_round(verifying(), emitted, emitted.count);
+  end_round(verifying(), emitted, emitted.count);
 }
 
 template <class Rows>
-INLINE void verify_round(const VerifyCall& call) {
-  // Every rule begins by asking for the root's summaries.
-  if (threadIdx.x == 0) decision() = {};
-  open_round(call, own_round());
+INLINE void verify_round(const VerifyCall& parameter) {
+  VerifyCall& call = verifying();
+  open_round<Rows>(parameter, call);
   if (current().method == Method::Nothing) {
     if (team_rank() == 0) end_without_rule();
     return;
@@ -187,7 +195,7 @@ INLINE void verify_round(const VerifyCall& call) {
   run_rule<Rows>();
   const bool draws = decision().request == Request::Draw;
   // The block that has the last token writes the results.
-  const bool writes = draws ? crew().index == progress().crew_of_draw && drawing().is_drawer : team_rank() == 0;
+  const bool writes = draws ? (crew().index == progress().crew_of_draw) && drawing().is_drawer : team_rank() == 0;
   const int token = draws && writes ? end_draw<Rows>() : decision().request == Request::Emit ? decision().token : NoToken;
   if (call.logprobs.present() && slot().report_mode != NoReport) {
     end_with_reports<Rows>(writes, token);
@@ -198,7 +206,6 @@ INLINE void verify_round(const VerifyCall& call) {
 
 template <class Rows>
 INLINE void verify_step(const VerifyCall& call) {
-  join_team(call, verifying());
   verify_round<Rows>(call);
-  leave_team(call.grid);
+  leave_team(grid());
 }

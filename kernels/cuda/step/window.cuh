@@ -19,6 +19,8 @@ struct Window {
   // There is a job for each crew from first_crew on. Those that summarise have the numbers from first_job on.
   Job jobs[MaxWindowJobs];
   u32 first_crew, first_job;
+  // next_job is the number of the next law that the team summarises.
+  u32 next_job;
   // job is this block's.
   Job job;
   // The beta and the total of a residual.
@@ -31,54 +33,45 @@ struct Window {
 
 SHARED(window, Window)
 
-INLINE Role role_of_p() { return current().drafting ? Role::Drafter : Role::Target; }
-
 INLINE bool has_job() { return crew().index - window().first_crew < crew().count; }
 
-INLINE Aim aim_of(Job job) {
+INLINE Aim aim_of(Job job, Role role) {
   const Node& node = node_at(job.row);
-  if (job.task == Task::Q) return Aim::Total;
+  const Method method = current().method;
   // A rule that has come to a row without children nearly always draws from it.
   const bool is_at_leaf = (crew().count == 1) & (node.first_child == 0);
-  if (current().drafting | (current().method == Method::Race) | is_at_leaf) return Aim::Tiles;
-  const bool needs_total = node.is_close_call | (current().method != Method::TargetOnly) | (slot().report_mode != NoReport);
-  return needs_total ? Aim::Peaks : Aim::Estimate;
+  const bool takes_token = (role == Role::Drafter) | (method == Method::Race) | is_at_leaf;
+  const bool needs_total = node.is_close_call | (method != Method::TargetOnly) | (slot().report_mode != NoReport);
+  return role == Role::Draft ? Aim::Total : takes_token ? Aim::Tiles : needs_total ? Aim::Peaks : Aim::Estimate;
 }
 
-// first_descendant returns the row that so many first children lead to, or node_count if there is none.
+// first_descendant returns the row that so many first children lead to, or MaxNodes if there is none.
 OUTLINE u32 first_descendant(u32 row, u32 steps) {
-  ROLLED for (; steps > 0 && row != current().node_count; steps--) {
-    row = node_at(row).first_child != 0 ? node_at(row).first_child : current().node_count;
+  ROLLED for (; steps > 0 && row != MaxNodes; steps--) {
+    row = node_at(row).first_child != 0 ? node_at(row).first_child : MaxNodes;
   }
   return row;
 }
 
 // job_after returns a job of the path from a row down. The path has each row's p, and then its q if the method reads that.
 // The job's row is node_count or more if the path is shorter.
-INLINE Job job_after(u32 row, u32 laws) {
-  const u32 steps = laws >> current().reads_q;
-  const u32 reached = current().is_chain ? row + steps : first_descendant(row, steps);
-  return {u16(reached), (laws & current().reads_q) != 0 ? Task::Q : Task::P};
+INLINE Job job_after(const Outline& round, u32 row, u32 laws) {
+  const u32 steps = laws >> round.reads_q;
+  const u32 reached = round.is_chain ? row + steps : first_descendant(row, steps);
+  return {u16(reached), (laws & round.reads_q) != 0 ? Task::Q : Task::P};
 }
 
-INLINE bool is_needed(Job job) {
-  const Node& node = node_at(min(u32(job.row), current().node_count - 1));
-  return (job.row < current().node_count) & (node.finish == NotFinished) & ((job.task == Task::P) | (node.first_child != 0));
+INLINE bool is_needed(const Outline& round, Job job) {
+  const Node& node = node_at(min(u32(job.row), round.node_count - 1));
+  return (job.row < round.node_count) & (node.finish == NotFinished) & ((job.task == Task::P) | (node.first_child != 0));
 }
 
-// leading_lanes returns how many lanes hold before the first that does not.
-INLINE u32 leading_lanes(bool holds) {
-  const u32 lanes = __ballot_sync(AllLanes, holds);
-  return __popc(lanes & ~(lanes + 1));
-}
-
-// list_summaries is for the first warp. It fills the window with the jobs from a row down, and forms their crews.
+// list_summaries is for the first warp. It fills the window with the jobs from a row down, but for that row's first few,
+// and forms their crews. It takes the number of the first job.
 template <class Rows>
-INLINE void list_summaries(u32 row, u32 most_jobs) {
-  const u32 first_job = current().next_job;
-  const u32 laws_done = node_at(row).p_job != 0;
-  const Job listed = job_after(row, laws_done + min(lane(), most_jobs - 1));
-  const u32 jobs = min(leading_lanes(is_needed(listed)), most_jobs);
+INLINE void list_summaries(const Outline& round, u32 row, u32 laws_done, u32 first_job, u32 most_jobs) {
+  const Job listed = job_after(round, row, laws_done + min(lane(), most_jobs - 1));
+  const u32 jobs = min(leading_lanes(is_needed(round, listed)), most_jobs);
   __syncwarp();
   if (lane() < jobs) {
     Node& node = node_at(listed.row);
@@ -89,7 +82,7 @@ INLINE void list_summaries(u32 row, u32 most_jobs) {
   if (lane() != 0) return;
   window().first_crew = 0;
   window().first_job = first_job;
-  current().next_job = first_job + jobs;
+  window().next_job = first_job + jobs;
   form_crews<Rows>(jobs, grid().crew_blocks);
 }
 
@@ -99,7 +92,7 @@ template <class Rows>
 INLINE void list_residual(u32 row, double beta) {
   window().jobs[0] = {u16(row), Task::Residual};
   window().first_crew = Rows::Streams ? 0 : node_at(row).crew;
-  window().first_job = current().next_job;
+  window().first_job = window().next_job;
   window().beta = beta;
   form_crews<Rows>(1, MaxCrewBlocks);
 }
@@ -108,24 +101,27 @@ OUTLINE void open_draw(u32 row) {
   const Node& node = node_at(row);
   draw() = {{node.p.top, slot().target.scale, node.p.cutoff, false}, {}, 0};
   if (window().beta == 0) return;
-  describe(subtracted_law(), row, Role::Draft);
+  subtracted_law() = law_of(row, Role::Draft);
   draw().q = scales_of(subtracted_law(), node.q.top, node.q.cutoff);
   draw().beta = saturate(window().beta);
 }
 
 // open_job is for a whole block that has a job, between two barriers. Its parts each have a warp.
 template <class Rows>
-INLINE void open_job() {
+INLINE void open_job(Role role_of_p) {
+  if (warp() > LawOpeners + 1) return;
   const Job job = window().jobs[crew().index - window().first_crew];
-  if (threadIdx.x == 0) {
-    describe(main_law(), job.row, job.task == Task::Q ? Role::Draft : role_of_p());
-    Rows::open_share();
-    if (job.task != Task::Residual) Rows::plan_summary(aim_of(job));
-  } else if (threadIdx.x == 32) {
+  const Role role = (role_of_p == Role::Target) & (job.task == Task::Q) ? Role::Draft : role_of_p;
+  if (warp() < LawOpeners) {
+    open_law<Rows>(job.row, role);
+  } else if (threadIdx.x == 32 * LawOpeners) {
+    if (job.task == Task::Residual) {
+      open_draw(job.row);
+    } else {
+      Rows::plan_summary(law_of(job.row, role), aim_of(job, role));
+    }
+  } else if (threadIdx.x == 32 * (LawOpeners + 1)) {
     window().job = job;
     Rows::open_job(job.task == Task::Q ? node_at(job.row).q_job : node_at(job.row).p_job, job.task == Task::Residual);
-  } else if (threadIdx.x == 64 && job.task == Task::Residual) {
-    open_draw(job.row);
   }
-  if (job.task != Task::Residual) Rows::clear();
 }

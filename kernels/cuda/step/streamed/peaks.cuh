@@ -74,11 +74,11 @@ OUTLINE u32 fill_queue(float least, Span chunks, bool may_give_up) {
   return queue_length();
 }
 
-// for_each_chunk_from is for a whole block. It visits those of its chunks that may hold a value of at least least, and
+// for_each_queued_chunk is for a whole block. It visits those of its chunks that may hold a value of at least least, and
 // says which are special. If it subtracts, the visits read the subtracted law too. If it may give up and does, it has
 // visited none, and reports false.
 template <class Visit>
-INLINE bool for_each_chunk_from(float least, bool subtracts, bool may_give_up, Visit visit) {
+INLINE bool for_each_queued_chunk(float least, bool subtracts, bool may_give_up, Visit visit) {
   const Span chunks = own_chunks();
   for (u32 first = chunks.begin, batch = PeakBatch; first < chunks.end;) {
     const u16* queue = work_area<u16>();

@@ -88,7 +88,7 @@ OUTLINE Scanned scan_plain() {
   constexpr u32 Depth = type != Float32 && aligned ? MaxDepth : type != Float32 || aligned ? 3 : 2;
   constexpr u32 BatchChunks = 32 * Depth;
   __syncthreads();
-  const Span span = scanning().plain;
+  const Span span = course().plain;
   u16* peaks = kept_peaks();
   Reader reader(main_law());
   reader.type = type;
@@ -162,7 +162,7 @@ INLINE Scanned scan_plain_with_tally() {
 }
 
 INLINE Scanned scan_plain_of_shape() {
-  if (scanning().shape == Shape::Bare) return scan_plain_with_tally<Shape::Bare>();
-  if (scanning().shape == Shape::Aligned) return scan_plain_with_tally<Shape::Aligned>();
+  if (course().shape == Shape::Bare) return scan_plain_with_tally<Shape::Bare>();
+  if (course().shape == Shape::Aligned) return scan_plain_with_tally<Shape::Aligned>();
   return scan_plain_with_tally<Shape::Any>();
 }

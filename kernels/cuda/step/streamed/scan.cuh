@@ -18,10 +18,16 @@ OUTLINE u64 best_after_settling(u32 chunk, u64 best) {
   return best;
 }
 
-// mark_edited_chunks takes a cleared work area.
+INLINE void clear_work_area() {
+#pragma unroll
+  for (u32 first = 0; first < WorkBytes / 16; first += Threads) work_area<uint4>()[first + threadIdx.x] = {0, 0, 0, 0};
+}
+
 OUTLINE void mark_edited_chunks() {
+  clear_work_area();
+  __syncthreads();
   u32* marks = work_area<u32>();
-  const Span chunks = scanning().plain;
+  const Span chunks = course().plain;
   for_each_edited_token(main_law(), [&](u32 token) {
     const u32 chunk = token / ChunkTokens;
     if (chunks.holds(chunk)) atomicOr(marks + chunk / 32, 1u << chunk % 32);
@@ -30,7 +36,7 @@ OUTLINE void mark_edited_chunks() {
 
 // settle_edges adds the block's chunks that are not plain to what this thread has found.
 OUTLINE Scanned settle_edges(Scanned scanned) {
-  for_each_outside(scanning().plain, own_chunks(), [&](u32 chunk) {
+  for_each_outside(course().plain, own_chunks(), [&](u32 chunk) {
     const Values values = settle(chunk, scanned.best);
     if (scanning().tally == Tally::Counts && ranked_value(scanned.best) <= CountLimit) {
       Counter counter;
@@ -46,7 +52,7 @@ OUTLINE Scanned settle_edges(Scanned scanned) {
 
 // settle_plain takes the rank of this thread's best plain chunk, and settles those that turned out to be special.
 OUTLINE u64 settle_plain(u64 best) {
-  const Span plain = scanning().plain;
+  const Span plain = course().plain;
   // In other laws, what needs a second look is simply invalid.
   if ((main_law().lenient || main_law().probs) && __syncthreads_or(ranked_value(best) == Infinity)) {
     best = rank_of(Absent, 0);
@@ -68,14 +74,16 @@ OUTLINE u64 settle_plain(u64 best) {
 }
 
 // scan scans this block's share of the main law. It returns the block's best, and this thread's estimate.
+// The last warps have the fewest batches, so the side jobs are theirs.
 INLINE Scanned scan() {
+  if (scanning().tally == Tally::Counts) clear_work_area();
   if (is_edited(main_law())) mark_edited_chunks();
   // The last vector of peaks is filled up with 0, which no value has.
   if (scanning().keeps_peaks && threadIdx.x < -own_chunks().end % VectorPeaks) main_peaks()[own_chunks().end + threadIdx.x] = 0;
   Scanned scanned = scan_plain_of_shape();
-  if (scanning().may_settle_plain) scanned.best = settle_plain(scanned.best);
-  // The last warp has the fewest batches.
-  if (thread_from_last() < scanning().edges) scanned = settle_edges(scanned);
+  if (course().may_settle_plain) scanned.best = settle_plain(scanned.best);
+  if (thread_from_last() < course().edges) scanned = settle_edges(scanned);
+  if (weighs_own_draft()) node_at(own_draft()).value = value_of_token(node_at(own_draft()).token);
   scanned.best = block_max(scanned.best);
   return scanned;
 }

@@ -3,15 +3,16 @@
 #pragma once
 
 #include "../draw.cuh"
+#include "../window.cuh"
 #include "counted.cuh"
 #include "scan.cuh"
 #include "tiles.cuh"
 
-// best_token returns the rank of the best token in the block's share, in the first warp.
+// best_token returns the rank of the best token in the block's share, in the last warp.
 OUTLINE u64 best_token() {
   const u64 rank = scan().best;
   const float top = ranked_value(rank);
-  if (warp() != 0 || !has_mass(top, false)) return rank;
+  if (thread_from_last() >= 32 || !has_mass(top, false)) return rank;
   const u32 first_token = ranked_token(rank) * ChunkTokens;
   const u32 places = __ballot_sync(AllLanes, value_of_token(first_token + lane() % ChunkTokens) == top);
   // A row that no longer holds the value is invalid.
@@ -34,29 +35,23 @@ SHARED(wants_tiles, bool)
 struct Streamed {
   static constexpr bool Streams = true;
 
-  static INLINE void open_share() {
-    const u32 chunks = chunks_in(main_law().width);
+  static INLINE void open_share(const Law& law) {
+    const u32 chunks = chunks_in(law.width);
     const Span share = chunks_of(crew().tiles);
-    own_chunks() = {min(share.begin, chunks), min(share.end, chunks)};
+    const Span own = {min(share.begin, chunks), min(share.end, chunks)};
+    own_chunks() = own;
+    course() = course_for(law, own);
   }
 
-  static INLINE void plan_summary(Aim aim) {
-    const Tally tally = tally_for(aim);
-    // A large crew weighs its tiles in less time than a later draw from this row would take to ask for that.
-    const bool is_large_crew = crew().size > grid().counting_blocks;
+  static INLINE void plan_summary(const Law& law, Aim aim) {
+    // A later draw from this row would need a window of its own. That takes longer than weighing the tiles now, if the
+    // crew is large, or if a filter leaves few chunks and the team's other crews are doing the same.
+    const bool is_quick = (crew().size > grid().counting_blocks) | ((crew().count > 1) & has_search(law.sampling));
+    const bool weighs_tiles = (aim == Aim::Tiles) | ((aim != Aim::Total) & !current().reads_q & is_quick);
+    scanning() = scanning_for(law, aim);
+    wants_tiles() = weighs_tiles;
     counting() = {0, key_of(Absent)};
     clear_shortlist();
-    wants_tiles() = (aim == Aim::Tiles) | ((aim != Aim::Total) & !current().reads_q & is_large_crew);
-    plan_scan(own_chunks(), tally, needs_peaks(aim, tally));
-  }
-
-  // The counts, and the marks of edits, start as zeros. The first warps are busy with the plan.
-  static INLINE void clear() {
-    if (threadIdx.x < Threads / 2) return;
-#pragma unroll
-    for (u32 first = 0; first < WorkBytes / 16; first += Threads / 2) {
-      work_area<uint4>()[first + thread_from_last()] = {0, 0, 0, 0};
-    }
   }
 
   static INLINE void open_job(u32 job, bool) { main_peaks() = peak_row(job - quotient(job, ring_rows()) * ring_rows()); }
@@ -69,9 +64,11 @@ struct Streamed {
     }
   }
 
-  static INLINE bool can_weigh(const Node& node) { return current().next_job - node.p_job <= ring_rows(); }
+  static INLINE bool can_weigh(const Node& node) { return window().next_job - node.p_job <= ring_rows(); }
   static INLINE bool can_report(const Node& node) { return can_weigh(node); }
   static INLINE u32 reporting_crew(u32, u32 position) { return position - quotient(position, crew().count) * crew().count; }
+
+  static INLINE float value_at_hand(int) { return Infinity; }
 
   static INLINE u32 weight_of(const Node& child, const Findings& findings) {
     return scales_of(main_law(), findings.top, findings.cutoff).weight(child.value);
@@ -112,7 +109,7 @@ struct Streamed {
   // scan_for_peaks scans a row again, and returns its top.
   static OUTLINE float scan_for_peaks() {
     __syncthreads();
-    if (threadIdx.x == 0) plan_scan(own_chunks(), Tally::Nothing, true);
+    if (threadIdx.x == 0) scanning() = {Tally::Nothing, true, 0};
     __syncthreads();
     return pool_top(scan().best);
   }
@@ -136,24 +133,28 @@ struct Streamed {
     return staged_weights();
   }
 
-  // Each lane first stands for a run of tiles, and then for one of that run.
-  static INLINE Descent descend_to_tile(Descent descent) {
-    const u32 run = (crew().tiles.size() + 31) / 32;
+  // A part is a run of tiles.
+  static INLINE u32 part_tiles() { return (crew().tiles.size() + 31) / 32; }
+  static INLINE u32 part_tokens() { return part_tiles() * TileTokens; }
+
+  static INLINE u64 own_part_weight() {
     u64 weight = 0;
-    ROLLED for (u32 i = 0; i < run; i++) weight += tile_weight(lane() * run + i);
-    descent = descend(descent, weight, run * TileTokens);
-    const u32 first = descent.tokens.begin / TileTokens - crew().tiles.begin;
-    return run == 1 ? descent : descend(descent, lane() < run ? tile_weight(first + lane()) : 0, TileTokens);
+    ROLLED for (u32 i = 0; i < part_tiles(); i++) weight += tile_weight(lane() * part_tiles() + i);
+    return weight;
+  }
+
+  static INLINE Descent descend_to_tile(Descent descent) {
+    if (descent.tokens.size() <= TileTokens) return descent;
+    const Span tile = part_of(descent.tokens, TileTokens, lane());
+    const u64 weight = tile.size() > 0 ? tile_weight(tile.begin / TileTokens - crew().tiles.begin) : 0;
+    return descend(descent, without_siblings(weight, descent.without, tile), TileTokens);
   }
 
   template <class Visit>
-  static INLINE void for_each_value_from(float least, Visit visit) {
+  static INLINE void for_each_chunk_from(float least, Visit visit) {
     const Reader reader(main_law());
-    for_each_chunk_from(least, false, false, [&](u32 chunk, bool special) {
-      const Values values = values_of(main_law(), reader, chunk, special);
-      ROLLED for (u32 places = places_from(values, least); places != 0; places &= places - 1) {
-        visit(flush(values.at(places & -places)), chunk * ChunkTokens + __ffs(places) - 1);
-      }
+    for_each_queued_chunk(least, false, false, [&](u32 chunk, bool special) {
+      visit(values_of(main_law(), reader, chunk, special), chunk);
     });
   }
 };

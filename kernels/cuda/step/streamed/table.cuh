@@ -18,13 +18,25 @@ INLINE bool fits_table(const Law& law, const Scales& scales) {
 
 // fill_table is for a whole block, between two barriers. The entries are whole numbers, as integers or as floats.
 OUTLINE void fill_table(u32* table, Scales scales, bool as_floats) {
-#pragma unroll 2
-  for (u32 index = threadIdx.x; index < TableEntries; index += Threads) {
-    const u32 size = LeastTableBits + (index - LeastTableBits) % (TableEntries / 2);
-    const float value = widen(BFloat16, index < TableEntries / 2 ? size : size | 0x8000);
-    const float weight = scales.logit(fminf(value, scales.top));
-    table[index] = as_floats ? __float_as_uint(rintf(weight)) : __float2uint_rn(weight);
+  static_assert(TableEntries == Threads * ChunkTokens, "each thread fills the entries of eight values of one binade");
+  const u32 first = threadIdx.x * ChunkTokens;
+  const u32 size = LeastTableBits + (first - LeastTableBits) % (TableEntries / 2);
+  const u32 bits = first < TableEntries / 2 ? size : size | 0x8000;
+  Values values;
+#pragma unroll
+  for (u32 i = 0; i < ChunkTokens; i++) values.of[i] = widen(BFloat16, bits + i);
+  // Most warps have only values that are too low to have weight, or too high to be in the row.
+  const float ends[] = {values.of[0], values.of[ChunkTokens - 1]};
+  const bool may_weigh = (fmaxf(ends[0], ends[1]) >= least_weighed(scales)) & (fminf(ends[0], ends[1]) <= scales.top);
+  Weights entries = {};
+  if (__any_sync(AllLanes, may_weigh)) {
+#pragma unroll
+    for (u32 i = 0; i < ChunkTokens; i++) {
+      const float weight = scales.logit(fminf(values.of[i], scales.top));
+      entries.of[i] = as_floats ? __float_as_uint(rintf(weight)) : __float2uint_rn(weight);
+    }
   }
+  reinterpret_cast<Weights*>(table)[threadIdx.x] = entries;
 }
 
 // look_up takes the pairs of a plain chunk. It reports false if the table lacks one of their values.
@@ -46,7 +58,7 @@ INLINE bool look_up(const u32* table, uint4 pairs, Weights& weights) {
 }
 
 // A table pays for itself on so many chunks, if at least half of them have weight.
-constexpr u32 LeastTableChunks = 4 * Threads;
+constexpr u32 LeastTableChunks = 2 * Threads;
 
 INLINE bool may_use_table(const Scales& scales) {
   return (own_chunks().size() >= LeastTableChunks) & fits_table(main_law(), scales);

@@ -16,7 +16,7 @@ OUTLINE u64 weigh_tiles(Scales scales) {
   const TileBins tile_bins;
   clear_bins();
   if (threadIdx.x == 0) draw() = {scales, {}, 0};
-  const bool is_sparse = for_each_chunk_from(least_weighed(scales), false, may_use_table(scales), [&](u32 chunk, bool special) {
+  const bool is_sparse = for_each_queued_chunk(least_weighed(scales), false, may_use_table(scales), [&](u32 chunk, bool special) {
     tile_bins.add(chunk, weights_of(values_of(main_law(), reader, chunk, special), scales).sum());
   });
   if (!is_sparse) add_from_tables<false>();
@@ -31,7 +31,7 @@ OUTLINE u64 weigh_residual_tiles() {
   const TileBins tile_bins;
   const bool may_use_tables = may_use_table(draw().p) & fits_table(subtracted_law(), draw().q);
   clear_bins();
-  const bool is_sparse = for_each_chunk_from(least_weighed(draw().p), true, may_use_tables, [&](u32 chunk, bool special) {
+  const bool is_sparse = for_each_queued_chunk(least_weighed(draw().p), true, may_use_tables, [&](u32 chunk, bool special) {
     const Values p = values_of(main_law(), p_reader, chunk, special);
     const Values q = values_of(subtracted_law(), q_reader, chunk, special || !subtracted_law().plain.holds(chunk));
     tile_bins.add(chunk, residual_weights(p, q).sum());
