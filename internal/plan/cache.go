@@ -8,6 +8,17 @@ import (
 	"github.com/draftgate/draftgate/kernels"
 )
 
+// compileAlike reports whether Compile is sure to make the same of two rounds of one call. It compares the bytes of
+// their settings, so that no field can be forgotten. Lists that are equal but lie apart then count as different.
+func compileAlike(a, b *kernels.Round) bool {
+	_, aHasCounts := a.Request.History.Counts()
+	_, bHasCounts := b.Request.History.Counts()
+	type settingsBytes = [unsafe.Sizeof(kernels.Settings{})]byte
+	aBytes := (*settingsBytes)(unsafe.Pointer(&a.Request.Settings))
+	bBytes := (*settingsBytes)(unsafe.Pointer(&b.Request.Settings))
+	return *aBytes == *bBytes && a.DraftTemperature == b.DraftTemperature && aHasCounts == bHasCounts
+}
+
 var noLists Lists
 
 // listsOf returns the request's lists, which it compiles only if they differ from last time.

@@ -49,6 +49,8 @@ const (
 	SparseRows
 	// PaddingRows is the check of [Round.PaddingRows].
 	PaddingRows
+
+	shapeFeatures = Trees | SparseRows | PaddingRows
 )
 
 // Covers reports whether a device with the features f can run what needs those given.

@@ -51,26 +51,43 @@ type Round struct {
 
 // Open checks a round and overwrites r with its plan. The device is the one that will read the rows.
 func (r *Round) Open(input *kernels.Round, device string) *kernels.Error {
+	if err := r.Begin(input, nil); err != nil {
+		return err
+	}
+	return r.Complete(device)
+}
+
+// Begin is the first half of [Round.Open]. It gives r its Input, Settings and Vocab.
+//
+// Earlier may be nil, or another round of the same call that has begun and is not closed.
+// The rounds of a call often have the same settings, which are then compiled only once.
+func (r *Round) Begin(input *kernels.Round, earlier *Round) *kernels.Error {
 	r.Input = input
 	r.Method = Nothing
 	r.DraftRows = nil
+	r.DraftsAreProbs = len(input.DraftProbs) > 0
 	r.PaddingRows = r.PaddingRows[:0]
 	if input.Request == nil {
 		return kernels.Errorf(kernels.BadValue, "the round has no request")
 	}
-	if err := r.Compile(input.Request, input.DraftTemperature); err != nil {
+	if earlier != nil && compileAlike(input, earlier.Input) {
+		r.Settings = earlier.Settings
+		r.Needs &^= shapeFeatures
+	} else if err := r.Compile(input.Request, input.DraftTemperature); err != nil {
 		return err
 	}
-	if err := r.findVocab(); err != nil {
-		return err
-	}
+	return r.findVocab()
+}
+
+// Complete is the second half of [Round.Open], for a round that has begun.
+func (r *Round) Complete(device string) *kernels.Error {
 	if err := r.growTree(); err != nil {
 		return err
 	}
 	if err := r.checkTargetRows(device); err != nil {
 		return err
 	}
-	if err := r.CheckTokens(input.Request, r.Vocab); err != nil {
+	if err := r.CheckTokens(r.Input.Request, r.Vocab); err != nil {
 		return err
 	}
 	if err := r.checkDraftRows(device); err != nil {

@@ -198,8 +198,10 @@ func (r *Round) wereSampled() bool {
 	return hasQ && r.Rule != kernels.Invariant
 }
 
+// MayReadDraftRows reports whether a round that has begun will have DraftRows, if any of its drafts can be verified.
+func (r *Round) MayReadDraftRows() bool { return !r.Target.Greedy && r.wereSampled() }
+
 func (r *Round) checkDraftRows(device string) *kernels.Error {
-	r.DraftsAreProbs = len(r.Input.DraftProbs) > 0
 	if r.DraftsAreProbs && len(r.Input.DraftLogits) > 0 {
 		return kernels.Errorf(kernels.BadShape, "the round has both draft_probs and draft_logits, expected at most one of them")
 	}

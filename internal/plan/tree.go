@@ -120,7 +120,7 @@ func (r *Round) inPadding(token int32) bool {
 // checkRepeat lets a sibling repeat an earlier one only where q is not read. Engines
 // pad their trees so, and beside a q the first of the two would be taken for a sample.
 func (r *Round) checkRepeat(earlier, later int) *kernels.Error {
-	if r.Target.Greedy || !r.wereSampled() {
+	if !r.MayReadDraftRows() {
 		return nil
 	}
 	return kernels.Errorf(kernels.BadShape, "draft_tokens[%d] and [%d] are both %d, expected siblings to differ",

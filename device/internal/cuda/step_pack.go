@@ -1,7 +1,6 @@
 package cuda
 
 import (
-	"cmp"
 	"math"
 	"slices"
 	"sort"
@@ -91,7 +90,10 @@ func saturatedCount(count int) uint32 { return uint32(min(uint64(count), math.Ma
 func (s *slotSampling) set(from *plan.Sampling, vocab int) {
 	s.topP = from.TopP
 	s.scale = from.Scale
-	s.filterScale = cmp.Or(from.FilterScale, from.Scale)
+	s.filterScale = from.FilterScale
+	if s.filterScale == 0 {
+		s.filterScale = from.Scale
+	}
 	s.floor = from.Floor
 	s.order = uint32(from.Order)
 	if from.Greedy {

@@ -91,13 +91,6 @@ func (w *wholeRunner) addSlot(in *inputs, request *kernels.Request, settings *pl
 	}
 }
 
-// extend lengthens a slice by so many zeros, and returns those.
-func extend[T any](entries *[]T, count int) []T {
-	length := len(*entries)
-	*entries = append(*entries, make([]T, count)...)
-	return (*entries)[length:]
-}
-
 // launch sends the inputs on a stream, and enqueues a kernel whose parameter starts with this grid.
 func (w *wholeRunner) launch(kernel stepKernel, grid *stepGrid, in *inputs, sizes stepSizes, maxDrafts int, stream uintptr) error {
 	s := w.stream

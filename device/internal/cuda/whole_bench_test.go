@@ -30,12 +30,18 @@ func standardRound(g *gpu, seed int) kernels.Round {
 	}
 }
 
-// BenchmarkPacking times the checking and packing of a full part, without its copy to the card. It needs no card.
+// BenchmarkPacking times what the host does for a full part before it can launch that. It needs no card.
 func BenchmarkPacking(b *testing.B) {
+	b.Run("equal settings", func(b *testing.B) { benchmarkPacking(b, 1) })
+	b.Run("mixed settings", func(b *testing.B) { benchmarkPacking(b, partRounds) })
+}
+
+func benchmarkPacking(b *testing.B, kinds int) {
 	g := openGPU(b)
 	rounds := make([]kernels.Round, partRounds)
 	for i := range rounds {
 		rounds[i] = standardRound(g, i)
+		rounds[i].Request.Settings.MaxTokens = 100 + i%kinds
 	}
 	w := &g.whole
 	p := &w.verifying.parts[0]

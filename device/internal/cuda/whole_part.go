@@ -11,6 +11,9 @@ type part struct {
 	plans   [partRounds]plan.Round
 	indices [partRounds]int
 	count   int
+	// incomplete lists the rounds whose plans have only begun. isRefused marks those that then proved to be for the rules.
+	incomplete []int
+	isRefused  [partRounds]bool
 	partShape
 	inputs inputs
 	// stream is the main stream or a lane. waiting lists the rounds whose results have not come.
@@ -33,22 +36,30 @@ type partShape struct {
 	hasDraftRows, draftRowsAreProbs bool
 }
 
-func (s *partShape) admits(round *plan.Round) bool {
-	return !s.hasDraftRows || len(round.DraftRows) == 0 || s.draftRowsAreProbs == round.DraftsAreProbs
+func (p *part) reset() {
+	p.count = 0
+	p.partShape = partShape{}
+	p.inputs.reset()
+	p.incomplete = p.incomplete[:0]
+	p.waiting = p.waiting[:0]
 }
 
-func (s *partShape) cover(round *plan.Round) {
-	s.vocab = max(s.vocab, round.Vocab)
-	s.maxDrafts = max(s.maxDrafts, len(round.Nodes)-1)
-	for i := range round.Nodes {
-		s.depth = max(s.depth, int(round.Nodes[i].Depth))
-	}
-	s.hasTrees = s.hasTrees || !round.IsChain
+func (s *partShape) admits(round *plan.Round) bool {
+	return !s.hasDraftRows || s.draftRowsAreProbs == round.DraftsAreProbs || !round.MayReadDraftRows()
+}
+
+func (s *partShape) coverRows(round *plan.Round, drafts, depth int, hasDraftRows bool) {
+	s.maxDrafts = max(s.maxDrafts, drafts)
+	s.depth = max(s.depth, depth)
 	s.hasMasks = s.hasMasks || len(round.Input.Mask) > 0
-	if len(round.DraftRows) > 0 {
+	if hasDraftRows {
 		s.hasDraftRows = true
 		s.draftRowsAreProbs = round.DraftsAreProbs
 	}
+}
+
+func (s *partShape) coverSettings(round *plan.Round) {
+	s.vocab = max(s.vocab, round.Vocab)
 	if round.Needs&plan.Logprobs != 0 {
 		s.hasReports = true
 		s.alternatives = max(s.alternatives, round.Report.Alternatives)

@@ -92,7 +92,7 @@ func (w *wholeRunner) collectReady(p *part, verdicts []kernels.Verdict) {
 			waiting = append(waiting, i)
 			continue
 		}
-		if succeeded(code) {
+		if succeeded(code) && !p.isRefused[i] {
 			p.conclude(i, &verdicts[p.indices[i]])
 		} else {
 			w.left = append(w.left, p.indices[i])

@@ -2,90 +2,49 @@ package cuda
 
 import (
 	"github.com/draftgate/draftgate/internal/plan"
-	"github.com/draftgate/draftgate/internal/step"
 	"github.com/draftgate/draftgate/kernels"
 )
 
 const maxMaskWords = kernels.MaxVocab / 32
 
-// rowTable is the element type of an array whose rows lie anywhere, each described by a tableRow.
-const rowTable = step.Int64 + 1
-
-// tableRow is Row in kernels/cuda/step/launch.cuh.
-type tableRow struct {
-	addr  uint64
-	width uint32
-	dtype uint32
-}
-
-// addRows gives each node an entry in each array. A dropped one is a draft of -1, whose rows no kernel looks at.
-func (w *wholeRunner) addRows(p *part, round *plan.Round) {
-	v := &w.verifying
-	nodes := round.Nodes
-	drafts := extend(&v.drafts, len(nodes))
-	parents := extend(&v.parents, len(nodes))
-	for i := range nodes {
-		drafts[i] = nodes[i].Token
-		parents[i] = nodes[i].Parent - 1
-		if nodes[i].Parent == plan.Dropped {
-			drafts[i] = kernels.Padding
-			parents[i] = -1
+// addNodes gives the vectors a round whose plan is complete. A dropped node is a draft of -1, whose rows no kernel looks at.
+func (w *wholeRunner) addNodes(p *part, round *plan.Round) {
+	v := &w.verifying.vectors
+	input := round.Input
+	hasDraftRows := len(round.DraftRows) > 0
+	depth := 0
+	for i := range round.Nodes {
+		node := &round.Nodes[i]
+		row := v.rows() + i
+		v.drafts[row] = kernels.Padding
+		v.parents[row] = -1
+		v.logits[row] = tableRow{}
+		v.masks[row] = tableRow{}
+		v.draftRows[row] = tableRow{}
+		if node.Parent == plan.Dropped {
+			continue
+		}
+		depth = max(depth, int(node.Depth))
+		v.drafts[row] = node.Token
+		v.parents[row] = node.Parent - 1
+		v.logits[row] = w.locateValues(p, &input.Logits[i], round.Vocab)
+		if len(input.Mask) > 0 {
+			v.masks[row] = w.locateMask(p, &input.Mask[i])
+		}
+		if hasDraftRows && node.FirstChild != 0 {
+			v.draftRows[row] = w.locateValues(p, &round.DraftRows[i], round.Vocab)
 		}
 	}
-	logits := extend(&v.logits, len(nodes))
-	if !w.describeAlike(logits, round.Input.Logits, round.Vocab) {
-		for i := range nodes {
-			if nodes[i].Parent != plan.Dropped {
-				logits[i] = w.locateValues(p, &round.Input.Logits[i], round.Vocab)
-			}
-		}
-	}
-	masks := extend(&v.masks, len(nodes))
-	if !w.describeAlike(masks, round.Input.Mask, maxMaskWords) {
-		for i := range nodes {
-			if nodes[i].Parent != plan.Dropped {
-				masks[i] = w.locateMask(p, &round.Input.Mask[i])
-			}
-		}
-	}
-	// The last node has no children.
-	draftRows := extend(&v.draftRows, len(nodes))
-	if !w.describeAlike(draftRows[:len(nodes)-1], round.DraftRows, round.Vocab) {
-		for i := range nodes {
-			if nodes[i].FirstChild != 0 {
-				draftRows[i] = w.locateValues(p, &round.DraftRows[i], round.Vocab)
-			}
-		}
-	}
-	v.rowStarts = append(v.rowStarts, int32(len(v.logits)))
-	v.hasDraftRows = append(v.hasDraftRows, int32(len(round.DraftRows)))
-}
-
-// describeAlike is the quick way to fill in the entries of some rows. It reports false, and leaves them all zero, unless
-// the rows are on the card, and have one type. If there are no rows, there is nothing to fill in.
-func (w *wholeRunner) describeAlike(entries []tableRow, rows []kernels.Row, limit int) bool {
-	if len(rows) == 0 {
-		return true
-	}
-	if len(rows) < len(entries) {
-		return false
-	}
-	dtype := rows[0].Type()
-	for i := range entries {
-		addr, length := rows[i].AddrOn(w.stream.name, dtype)
-		if length <= 0 {
-			clear(entries)
-			return false
-		}
-		entries[i].addr = addr
-		entries[i].width = uint32(min(length, limit))
-		entries[i].dtype = uint32(dtype)
-	}
-	return true
+	v.add(len(round.Nodes), hasDraftRows)
+	p.hasTrees = p.hasTrees || !round.IsChain
+	p.coverRows(round, len(round.Nodes)-1, depth, hasDraftRows)
 }
 
 // inPlace returns the address at which the card can read a row in pinned host memory.
 func (w *wholeRunner) inPlace(row *kernels.Row) (addr uint64, ok bool) {
+	if row.Device() != "" {
+		return 0, false
+	}
 	addr, ok = w.stream.Pinned(row.Bytes())
 	return addr, ok && addr%uint64(row.Type().Size()) == 0
 }

@@ -124,17 +124,63 @@ func TestRoundsThatRunWholeGetTheVerdictsOfTheRules(t *testing.T) {
 			}
 			want := make([]kernels.Verdict, c.rounds)
 			require.NoError(t, rules.NewVerifier(g.name, new(rowop.Plain)).Verify(rounds, want))
-			for i, got := range verified(t, g, rounds...) {
-				require.Equal(t, want[i], got, "round %d: %+v", i, rounds[i].Request.Settings)
-				var planned plan.Round
-				whole := planned.Open(&rounds[i], g.name) == nil && g.whole.runsWhole(&planned, len(rounds)) && got.Err == nil
-				require.Equal(t, whole, !slices.Contains(g.whole.left, i), "whether round %d ran whole", i)
-			}
-			if c.drafts <= step.MaxTreeDrafts {
-				assert.LessOrEqual(t, len(g.whole.left), c.rounds*2/3, "rounds left to the rules")
+			for _, placed := range [][]kernels.Round{rounds, onCard(t, g, rounds)} {
+				requireVerdicts(t, g, placed, want)
+				if c.drafts <= step.MaxTreeDrafts {
+					assert.LessOrEqual(t, len(g.whole.left), c.rounds*2/3, "rounds left to the rules")
+				}
 			}
 		})
 	}
+}
+
+// onCard returns copies of rounds whose dense host rows have been uploaded. Masks that are all null are left out.
+func onCard(t *testing.T, g *gpu, rounds []kernels.Round) []kernels.Round {
+	copies := slices.Clone(rounds)
+	for i := range copies {
+		round := &copies[i]
+		if len(round.Mask) == len(round.Drafts)+1 && !slices.ContainsFunc(round.Mask, func(row kernels.Row) bool { return !row.IsNull() }) {
+			round.Mask = nil
+		}
+		for _, rows := range []*[]kernels.Row{&round.Logits, &round.Mask, &round.DraftLogits, &round.DraftProbs} {
+			*rows = slices.Clone(*rows)
+			for k, row := range *rows {
+				if len(row.Bytes()) > 0 && !row.IsSparse() {
+					(*rows)[k] = resident(t, g, row, 0)
+				}
+			}
+		}
+	}
+	return copies
+}
+
+func requireVerdicts(t *testing.T, g *gpu, rounds []kernels.Round, want []kernels.Verdict) {
+	t.Helper()
+	for i, got := range verified(t, g, rounds...) {
+		require.Equal(t, want[i], got, "round %d: %+v", i, rounds[i].Request.Settings)
+		var planned plan.Round
+		whole := planned.Begin(&rounds[i], nil) == nil && g.whole.completesWhole(&planned, len(rounds)) && got.Err == nil
+		require.Equal(t, whole, !slices.Contains(g.whole.left, i), "whether round %d ran whole", i)
+	}
+}
+
+// The card gives each of these chains a token before the host has seen what is wrong with it.
+func TestAChainThatIsRefusedAfterItsLaunchGetsTheVerdictOfTheRules(t *testing.T) {
+	g := openGPU(t)
+	row := kernels.Float32Row([]float32{0, 2, 1, 3})
+	rounds := make([]kernels.Round, 5)
+	for i := range rounds {
+		rounds[i] = kernels.Round{Request: kernels.NewRequest(uint64(i)), Drafts: []int32{3}, Logits: []kernels.Row{row, row}}
+	}
+	rounds[1].Logits[1] = row.Slice(0, 3)
+	rounds[2].DraftLogits = []kernels.Row{kernels.Float32Row(make([]float32, 5))}
+	rounds[3].DraftLogits = []kernels.Row{row, row, row}
+	want := make([]kernels.Verdict, len(rounds))
+	require.NoError(t, rules.NewVerifier(g.name, new(rowop.Plain)).Verify(rounds, want))
+
+	requireVerdicts(t, g, onCard(t, g, rounds), want)
+	assert.Len(t, g.whole.verifying.parts[0].incomplete, len(rounds))
+	assert.ElementsMatch(t, []int{1, 2, 3}, g.whole.left)
 }
 
 func TestAnOrdinaryCallIsOneLaunch(t *testing.T) {

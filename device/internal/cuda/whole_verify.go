@@ -27,22 +27,24 @@ type wholeVerifying struct {
 	lanes lanes
 	call  verifyCall
 
-	// These describe the part that is being filled. The first five have an entry for each of its rows.
-	logits, masks, draftRows []tableRow
-	drafts, parents          []int32
-	rowStarts, hasDraftRows  []int32
+	// vectors describe the part that is being filled.
+	vectors vectors
 }
 
-// runsWhole takes the number of rounds in the call.
-func (w *wholeRunner) runsWhole(round *plan.Round, rounds int) bool {
-	if !wholeFeatures.Covers(round.Needs) || round.Method == plan.Nothing {
+// completesWhole completes the plan of a round, and reports whether that runs whole. It takes the number of rounds in the call.
+func (w *wholeRunner) completesWhole(round *plan.Round, rounds int) bool {
+	if round.Complete(w.stream.name) != nil || !suitsKernels(round) {
 		return false
 	}
-	if round.Vocab > stepMaxVocab || len(round.Nodes)-1 > step.MaxTreeDrafts {
+	if round.Method == plan.Nothing || len(round.Nodes)-1 > step.MaxTreeDrafts {
 		return false
 	}
 	isPageable := w.isPageable(round.Input.Logits) || w.isPageable(round.DraftRows)
 	return !isPageable || len(round.Nodes) <= fewNodes || staging.RoundBytes(round.Input) <= fewPageableBytes/rounds
+}
+
+func suitsKernels(round *plan.Round) bool {
+	return wholeFeatures.Covers(round.Needs) && round.Vocab <= stepMaxVocab
 }
 
 // verify writes the verdicts of the rounds that run whole, and returns the indices of the others.
@@ -85,6 +87,9 @@ func (w *wholeRunner) verifyTurn(rounds []kernels.Round, verdicts []kernels.Verd
 			return next, err
 		}
 	}
+	for i := range used {
+		w.completeChains(&v.parts[i], len(rounds))
+	}
 	err = w.collect(v.parts[:used], verdicts)
 	collected = err == nil
 	return next, err
@@ -110,63 +115,71 @@ func (w *wholeRunner) hasRoomForRows() bool { return w.stream.area.Placed() < st
 
 // fill puts up to share rounds in a part, from the next on, and returns where it stopped.
 func (w *wholeRunner) fill(p *part, rounds []kernels.Round, next, share int) int {
-	v := &w.verifying
-	p.count = 0
-	p.partShape = partShape{}
-	p.inputs.reset()
-	p.waiting = p.waiting[:0]
-	v.logits = v.logits[:0]
-	v.masks = v.masks[:0]
-	v.draftRows = v.draftRows[:0]
-	v.drafts = v.drafts[:0]
-	v.parents = v.parents[:0]
-	v.hasDraftRows = v.hasDraftRows[:0]
-	v.rowStarts = append(v.rowStarts[:0], 0)
-	for ; next < len(rounds) && p.count < share && p.hasRoom(len(v.logits)) && w.hasRoomForRows(); next++ {
+	v := &w.verifying.vectors
+	p.reset()
+	v.rounds = 0
+	var earlier *plan.Round
+	for ; next < len(rounds) && p.count < share && p.hasRoom(v.rows()) && w.hasRoomForRows(); next++ {
 		round := &p.plans[p.count]
-		if round.Open(&rounds[next], w.stream.name) != nil || !w.runsWhole(round, len(rounds)) {
+		hasBegun := round.Begin(&rounds[next], earlier) == nil
+		if hasBegun && !p.admits(round) {
+			round.Close()
+			break
+		}
+		if !hasBegun || !w.addRound(p, round, len(rounds)) {
 			round.Close()
 			w.left = append(w.left, next)
 			continue
 		}
-		if !p.admits(round) {
-			round.Close()
-			break
-		}
-		p.cover(round)
+		w.addSlot(&p.inputs, round.Input.Request, &round.Settings, round.Vocab)
+		p.coverSettings(round)
 		p.indices[p.count] = next
 		p.waiting = append(p.waiting, p.count)
 		p.count++
-		w.addSlot(&p.inputs, round.Input.Request, &round.Settings, round.Vocab)
-		w.addRows(p, round)
+		earlier = round
 	}
 	return next
 }
 
+// addRound gives the vectors the drafts and rows of a round that has begun, unless it is one for the rules.
+func (w *wholeRunner) addRound(p *part, round *plan.Round, rounds int) bool {
+	p.isRefused[p.count] = false
+	if w.addChain(p, round) {
+		p.incomplete = append(p.incomplete, p.count)
+		return true
+	}
+	if !w.completesWhole(round, rounds) {
+		return false
+	}
+	w.addNodes(p, round)
+	return true
+}
+
 func (w *wholeRunner) submit(p *part, overlaps bool) error {
-	v := &w.verifying
-	call := &v.call
+	v := &w.verifying.vectors
+	rows := v.rows()
+	call := &w.verifying.call
 	*call = verifyCall{
 		draftLayout:       step.ByRow,
 		draftRowLayout:    step.ByRow,
 		draftRowsAreProbs: p.draftRowsAreProbs,
 		slots:             addVector(&p.inputs, step.Int32, w.slotNumbers[:p.count]),
-		rowStarts:         addVector(&p.inputs, step.Int32, v.rowStarts),
-		drafts:            addVector(&p.inputs, step.Int32, v.drafts),
-		logits:            addVector(&p.inputs, rowTable, v.logits),
+		rowStarts:         addVector(&p.inputs, step.Int32, v.rowStarts[:p.count+1]),
+		drafts:            addVector(&p.inputs, step.Int32, v.drafts[:rows]),
+		logits:            addVector(&p.inputs, rowTable, v.logits[:rows]),
 	}
 	// With a stride of 0, every round reads the first slot number, 0, which says not to commit.
 	call.commit = call.slots
 	call.commit.rowBytes = 0
 	if p.hasTrees || p.maxDrafts > step.MaxChainDrafts {
-		call.parents = addVector(&p.inputs, step.Int32, v.parents)
+		call.parents = addVector(&p.inputs, step.Int32, v.parents[:rows])
 	}
 	if p.hasMasks {
-		call.mask = addVector(&p.inputs, rowTable, v.masks)
+		call.mask = addVector(&p.inputs, rowTable, v.masks[:rows])
 	}
 	if p.hasDraftRows {
-		call.draftRows = addVector(&p.inputs, rowTable, v.draftRows)
-		call.hasDraftRows = addVector(&p.inputs, step.Int32, v.hasDraftRows)
+		call.draftRows = addVector(&p.inputs, rowTable, v.draftRows[:rows])
+		call.hasDraftRows = addVector(&p.inputs, step.Int32, v.hasDraftRows[:p.count])
 	}
 	if err := p.placeResults(w.stream.gpu, call); err != nil {
 		return err
@@ -174,7 +187,7 @@ func (w *wholeRunner) submit(p *part, overlaps bool) error {
 	sizes := stepSizes{
 		rounds:       p.count,
 		vocab:        p.vocab,
-		rows:         ceilDiv(len(v.logits), p.count),
+		rows:         ceilDiv(rows, p.count),
 		hasDraftRows: p.hasDraftRows,
 		hasTrees:     p.hasTrees,
 		readsOverBus: p.readsOverBus,
