@@ -13,8 +13,10 @@ import (
 const (
 	// partsInFlight is how many launches are enqueued before the host waits for the first.
 	partsInFlight = 4
+	// leastParts is how many launches share a large call. A launch costs the host as much as packing 40 rounds.
+	leastParts = 2
 	// leastLaneRounds is the smallest part that is worth a launch of its own.
-	leastLaneRounds = 32
+	leastLaneRounds = 64
 	// All the pageable rows of a round that runs whole are copied, while the rules copy only those that they come to.
 	// The rules are quicker if a round has more than fewNodes, and a call of such rounds more than fewPageableBytes.
 	fewNodes         = 2
@@ -57,10 +59,10 @@ func (w *wholeRunner) verifyTurn(rounds []kernels.Round, verdicts []kernels.Verd
 	v := &w.verifying
 	// With so many rounds each gets one block in any case, and such blocks need not start together.
 	remaining := len(rounds) - next
-	overlaps := remaining > max(w.stream.card.multiprocessors, partsInFlight*leastLaneRounds)
+	overlaps := remaining > max(w.stream.card.multiprocessors, leastParts*leastLaneRounds)
 	share := partRounds
 	if overlaps {
-		share = min(ceilDiv(remaining, partsInFlight), partRounds)
+		share = min(ceilDiv(remaining, leastParts), partRounds)
 	}
 	collected := false
 	// After an error or a fault, the lanes may still be reading what the next turn overwrites.

@@ -35,6 +35,7 @@ INLINE u32 uniform_warp() { return __shfl_sync(AllLanes, warp(), 0); }
 
 // The first warp has the most to do, so side jobs go to the last threads.
 INLINE u32 thread_from_last() { return Threads - 1 - threadIdx.x; }
+constexpr u32 LastWarp = Threads / 32 - 1;
 
 // leading_lanes returns how many lanes hold before the first that does not.
 INLINE u32 leading_lanes(bool holds) {

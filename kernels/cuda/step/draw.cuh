@@ -40,8 +40,6 @@ INLINE Descent descend(Descent descent, u64 weight, u32 part_tokens) {
   return {descent.point - before, descent.without, part_of(descent.tokens, part_tokens, passed)};
 }
 
-INLINE u64 own_strip_weight(Span staged_tokens) { return lane() * StripTokens < staged_tokens.size() ? strip_weights()[lane()] : 0; }
-
 // descend_strip takes the weights of the strip that is left. It returns the token, or NoToken.
 INLINE int descend_strip(Descent descent, const Weights* chunks) {
   if (descent.tokens.size() == 0) return NoToken;
@@ -149,7 +147,7 @@ INLINE int end_draw() {
     const Weights* weights = Rows::stage_tile(tile.begin / TileTokens);
     if (warp() == 0) {
       Descent descent = drawing().descent;
-      const u64 weight = without_siblings(own_strip_weight(tile), descent.without, part_of(tile, StripTokens, lane()));
+      const u64 weight = without_siblings(own_strip_weight(TileTokens), descent.without, part_of(tile, StripTokens, lane()));
       descent = descend(descent, weight, StripTokens);
       const int token = descend_strip(descent, weights + (descent.tokens.begin - tile.begin) / ChunkTokens);
       if (lane() == 0) drawing().token = token;

@@ -1,7 +1,7 @@
 // Min-p, top-k and top-p, which come down to one cut-off.
 #pragma once
 
-#include "shortlist.cuh"
+#include "pooling.cuh"
 
 // cutoff_of is the cutoff of rowop.List. The search is Counts or Passes.
 template <class Search>

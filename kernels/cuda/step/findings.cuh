@@ -52,8 +52,8 @@ constexpr u32 TotalledBits = 2;
 // leaves_peaks reports whether other blocks may come to read what this one wrote in its job.
 template <class Rows>
 INLINE bool leaves_peaks() {
-  return Rows::Streams && (window().job.task == Task::P) & (main_law().role == Role::Target) &
-                              (current().method != Method::Greedy) & Rows::has_left_peaks();
+  const bool is_target = (window().job.task == Task::P) & (main_law().role == Role::Target);
+  return Rows::Streams && is_target & (current().method != Method::Greedy) & Rows::has_left_peaks();
 }
 
 // share_findings is for the last warp of a block that has a job.
@@ -111,7 +111,8 @@ INLINE void fetch_draft_weights() {
   if (has_q) node.draft_weight = u32(weights.second);
 }
 
-// wait_for_idle_blocks is for one warp. A block without a job posts a note too, so that no other can get two exchanges ahead of it.
+// wait_for_idle_blocks is for one warp. A block without a job posts a note too, so that no other gets two exchanges
+// ahead of it.
 INLINE void wait_for_idle_blocks() {
   const Exchange exchange = team_exchange();
   const u32 first_busy = window().first_crew * crew().size;
@@ -125,18 +126,19 @@ INLINE void wait_for_idle_blocks() {
   }
 }
 
-// The first warps each fetch a crew's findings, and the last ones the rest.
+// After a job, the first warps each fetch a crew's findings. The next may draw from the list, the two after it have the
+// first drafts, and the last shares the block's findings.
 constexpr u32 CrewWarps = Threads / 32 - 4;
+constexpr u32 ListWarp = CrewWarps;
 
 template <class Rows>
 INLINE void fetch_window() {
   const u32 own_warp = uniform_warp();
-  if (own_warp == Threads / 32 - 1) {
+  if (own_warp == LastWarp) {
     wait_for_idle_blocks();
     return;
   }
-  const u32 first_draft_of_warp = Threads - 31 - 32 * (own_warp + 1);
-  const bool has_drafts = current().weighs_drafts & (first_draft_of_warp < current().node_count);
+  const bool has_drafts = __any_sync(AllLanes, has_own_draft());
   const u32 crews = own_warp < CrewWarps ? crew().count : 0;
   ROLLED for (u32 index = own_warp; index < crews; index += CrewWarps) fetch_findings<Rows>(index);
   if (has_drafts) fetch_draft_weights();
@@ -150,9 +152,9 @@ INLINE void run_window(Role role_of_p) {
     __syncthreads();
     open_edits();
     const Findings findings = run_job<Rows>();
-    if (warp() == Threads / 32 - 1) share_findings<Rows>(findings);
+    if (warp() == LastWarp) share_findings<Rows>(findings);
     // This draw needs nothing from other blocks, so it fills the wait for them.
-    if ((warp() == CrewWarps) & (findings.totalled == Totalled::ByList)) draw_from_list(findings.cutoff);
+    if ((warp() == ListWarp) & (findings.totalled == Totalled::ByList)) draw_from_list(findings.cutoff);
   }
   if (team_size() > 1) fetch_window<Rows>();
   end_team_exchange();

@@ -77,12 +77,13 @@ INLINE void list_first_window(const VerifyCall& call) {
   if (root_finish() == NotFinished) list_summaries<Rows>(outline_of(call, tree), 0, 0, 1, grid().window_jobs);
 }
 
-// draw_randoms gives each node its two draws. It is for some whole warps, whose threads have the numbers from 0 up to a count.
-INLINE void draw_randoms(u32 thread, u32 threads) {
+// draw_randoms is for the Indexers. It gives each node its two draws.
+INLINE void draw_randoms() {
+  const u32 thread = threadIdx.x - (Threads - Indexers);
   const u32 rows = placed().rows;
   if ((thread - lane() >= 2 * rows) | slot().target.greedy) return;
   const bool has_drafts = placed_tree().last_row > 0;
-  ROLLED for (u32 i = thread; i < 2 * rows; i += threads) {
+  ROLLED for (u32 i = thread; i < 2 * rows; i += Indexers) {
     const bool is_for_token = i % 2 == 1;
     const Purpose purpose = !is_for_token ? ForAcceptance : has_drafts ? ForToken : ForPlainToken;
     const u64 bits = random_bits(slot().seed, round_counter(has_drafts), i / 2, purpose);
@@ -117,7 +118,7 @@ template <class Rows>
 INLINE void open_round(const VerifyCall& parameter, VerifyCall& call) {
   load_round(parameter, call, own_round());
   if (!placed().is_short_chain) {
-    if (warp() < 2) foresee_first_job(1, may_read_q(call), warp() == 1);
+    if (warp() < 2) foresee_first_job(1, may_read_q(call), warp() % 2 == 1);
     grow_tree(placed().rows, placed().padded_width, may_read_q(call));
   }
   if (warp() == 0) {
@@ -126,11 +127,11 @@ INLINE void open_round(const VerifyCall& parameter, VerifyCall& call) {
     const Round round = round_of(call, placed_tree());
     if (lane() == 0) current() = round;
   } else if (thread_from_last() >= Indexers) {
-    if (placed().is_short_chain & (placed().code == OK)) foresee_first_job(placed().rows, may_read_q(call), warp() == 3);
-    if (threadIdx.x == 32 * 3) decision() = {};
+    if (placed().is_short_chain & (placed().code == OK)) foresee_first_job(placed().rows, may_read_q(call), warp() % 2 == 1);
+    if (threadIdx.x == 64) decision() = {};
   } else {
     if (slot().penalizes) index_seen();
-    draw_randoms(threadIdx.x - (Threads - Indexers), Indexers);
+    draw_randoms();
   }
   __syncthreads();
 }

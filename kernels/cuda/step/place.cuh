@@ -38,6 +38,8 @@ INLINE void foresee_drafts(const Array& drafts, u32 round) {
   if (entry < drafts.rows) prefetch(&drafts.cell<u8>(entry));
 }
 
+static_assert(RoundVectors < JoiningWarp && JoiningWarp + 2 + Entries::Adders == Threads / 32, "each warp has one job");
+
 // read_entries has a warp for each load, so that they all wait together. It also joins the team. It is a barrier, and
 // reports whether an earlier round has the same slot.
 INLINE bool read_entries(const VerifyCall& call, VerifyCall& copy, u32 round) {
@@ -149,15 +151,17 @@ INLINE Placed placed_at(const VerifyCall& call, const Place& place, bool repeats
   return {code, rows, padded_width, place.has_draft_rows, is_short_chain};
 }
 
-// load_round fills in the slot, the nodes and placed. It ends with a barrier.
+// load_round fills in the slot, the nodes and placed, and the call from the kernel's parameter. It ends with a barrier.
 INLINE void load_round(const VerifyCall& parameter, VerifyCall& call, u32 round) {
   const bool repeats_slot = read_entries(parameter, call, round);
   if (warp() > NodeWarps) {
     load_slot(call.grid, round_entries().of[Slots]);
   } else if (warp() == NodeWarps) {
     const Placed found = placed_at(call, find_place(call, round), repeats_slot);
-    if (lane() == 0) placed() = found;
-    if (lane() == 0) clear_tree();
+    if (lane() == 0) {
+      placed() = found;
+      clear_tree();
+    }
   } else if (first_row_of_warp() <= call.grid.max_drafts) {
     read_nodes(call, find_place(call, round));
   }

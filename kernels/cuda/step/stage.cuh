@@ -65,7 +65,7 @@ INLINE void stage_plain(Span plain) {
   const Reader::Loaded after_next = reader.load(law, min(first + Threads, plain.end - 1));
   ROLLED for (u32 chunk = first; chunk < plain.end; chunk += Threads) {
     const Values values = reader.unpack(next);
-    if (is_ordinary || chunk >= plain.begin) staged[chunk - first] = is_ordinary ? checked_logits(values) : validity.checked(values);
+    if (chunk >= plain.begin) staged[chunk - first] = is_ordinary ? checked_logits(values) : validity.checked(values);
     next = after_next;
   }
 }
@@ -102,7 +102,7 @@ INLINE void stage_values() {
 // add_up_strips ends a pass that has changed the staged weights, and returns their total.
 INLINE u64 add_up_strips() {
   __syncthreads();
-  return warp_sum(lane() < staged_chunks().size() / 32 ? strip_weights()[lane()] : 0);
+  return warp_sum(own_strip_weight(staged_chunks().size() * ChunkTokens));
 }
 
 // weigh_stage weighs the staged values, and returns their total. It begins with a barrier.

@@ -22,12 +22,14 @@ INLINE void fetch_hands(Exchange exchange) {
     const u64 own_hands = higher_peaks(higher_peaks(own[0], own[32]), higher_peaks(own[64], own[96]));
     exchange.post(exchange.place(crew().rank, 1 + lane()), own_hands);
   }
-  const u32 rank = Fetchers - warp();
-  const u32 later = rank + Fetchers;
-  const WordPair pair = exchange.fetch_pair({rank < crew().size, exchange.place(rank, 1 + lane())},
-                                            {later < crew().size, exchange.place(later, 1 + lane())});
-  const u32 last = later + Fetchers;
-  const u64 third = exchange.fetch({last < crew().size, exchange.place(last, 1 + lane())});
+  // A warp has the hands of up to three blocks.
+  auto of_block = [&](u32 turn) {
+    const u32 rank = (turn + 1) * Fetchers - warp();
+    return Exchange::Wanted{rank < crew().size, exchange.place(rank, 1 + lane())};
+  };
+  static_assert(3 * Fetchers >= MaxCrewBlocks);
+  const WordPair pair = exchange.fetch_pair(of_block(0), of_block(1));
+  const u64 third = exchange.fetch(of_block(2));
   fetched_hands()[threadIdx.x] = higher_peaks(higher_peaks(pair.first, pair.second), third);
 }
 
@@ -109,7 +111,7 @@ struct Staged {
 
   static INLINE const Weights* stage_tile(u32 tile) { return staged_weights() + (tile - crew().tiles.begin) * TileChunks; }
   static INLINE u32 part_tokens() { return StripTokens; }
-  static INLINE u64 own_part_weight() { return own_strip_weight({0, crew().tiles.size() * TileTokens}); }
+  static INLINE u64 own_part_weight() { return own_strip_weight(crew().tiles.size() * TileTokens); }
   static INLINE u32 own_peak() { return own_peaks()[threadIdx.x]; }
 
   static INLINE u64 tile_weight(u32 index) {

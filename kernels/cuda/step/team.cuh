@@ -101,7 +101,7 @@ INLINE u32 own_round() { return blockIdx.x; }
 constexpr u32 TagBlockShift = 54;
 constexpr u64 TeamTagStep = 1 << 16;
 
-// split_team is for one thread. It splits the team into crews of a size, and gives this block its share of a row.
+// split_team is for one thread. It splits the team into crews of a size, and says which share of a row is this block's.
 INLINE void split_team(Crew& own, const Grid& given, u32 size) {
   const u32 index = quotient(team_rank(), size);
   const u32 rank = team_rank() - index * size;

@@ -51,6 +51,9 @@ struct alignas(16) Weights {
 // strip_weights are the sums of the weights that a token is about to be taken from.
 SHARED(strip_weights, u64[32])
 
+// own_strip_weight gives each lane the weight of a strip, of so many staged tokens.
+INLINE u64 own_strip_weight(u32 tokens) { return lane() * StripTokens < tokens ? strip_weights()[lane()] : 0; }
+
 INLINE Weights* staged_weights() { return work_area<Weights>(); }
 
 // stage_weights is for a whole warp.

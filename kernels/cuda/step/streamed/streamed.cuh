@@ -12,7 +12,7 @@
 OUTLINE u64 best_token() {
   const u64 rank = scan().best;
   const float top = ranked_value(rank);
-  if (thread_from_last() >= 32 || !has_mass(top, false)) return rank;
+  if (warp() != LastWarp || !has_mass(top, false)) return rank;
   const u32 first_token = ranked_token(rank) * ChunkTokens;
   const u32 places = __ballot_sync(AllLanes, value_of_token(first_token + lane() % ChunkTokens) == top);
   // A row that no longer holds the value is invalid.
