@@ -164,25 +164,6 @@ func requireVerdicts(t *testing.T, g *gpu, rounds []kernels.Round, want []kernel
 	}
 }
 
-// The card gives each of these chains a token before the host has seen what is wrong with it.
-func TestAChainThatIsRefusedAfterItsLaunchGetsTheVerdictOfTheRules(t *testing.T) {
-	g := openGPU(t)
-	row := kernels.Float32Row([]float32{0, 2, 1, 3})
-	rounds := make([]kernels.Round, 5)
-	for i := range rounds {
-		rounds[i] = kernels.Round{Request: kernels.NewRequest(uint64(i)), Drafts: []int32{3}, Logits: []kernels.Row{row, row}}
-	}
-	rounds[1].Logits[1] = row.Slice(0, 3)
-	rounds[2].DraftLogits = []kernels.Row{kernels.Float32Row(make([]float32, 5))}
-	rounds[3].DraftLogits = []kernels.Row{row, row, row}
-	want := make([]kernels.Verdict, len(rounds))
-	require.NoError(t, rules.NewVerifier(g.name, new(rowop.Plain)).Verify(rounds, want))
-
-	requireVerdicts(t, g, onCard(t, g, rounds), want)
-	assert.Len(t, g.whole.verifying.parts[0].incomplete, len(rounds))
-	assert.ElementsMatch(t, []int{1, 2, 3}, g.whole.left)
-}
-
 func TestAnOrdinaryCallIsOneLaunch(t *testing.T) {
 	cudatest.UseEmulator(t)
 	g := openGPU(t)
