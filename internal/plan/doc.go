@@ -8,6 +8,8 @@
 //	                                          │
 //	kernels.Verdict ◀─ Round.Conclude   ◀─ the last row kept, and the token after it
 //
+// Open has two halves, Begin and Complete, so that a device can start on a round between them.
+//
 // A device declares the features that it has, and never lists what it lacks. So
 // it cannot ignore a setting that was added after it was written. A field of
 // kernels.Settings that this package has not been taught is refused by name.
