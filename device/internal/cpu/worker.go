@@ -59,12 +59,11 @@ func (w *worker) init(running *sync.WaitGroup) {
 // offer gives an idle worker a job. The client must then retract it, or wait for its result.
 func (w *worker) offer(j job) {
 	w.job = j
-	w.state.Store(offered)
+	w.own.announce(&w.state, offered)
 	if !w.started {
 		w.started = true
 		w.running.Go(w.work)
 	}
-	w.own.wake()
 }
 
 // retract takes back the job on offer, unless the worker has begun it.
@@ -79,10 +78,7 @@ func (w *worker) result() error {
 	return w.err
 }
 
-func (w *worker) stop() {
-	w.state.Store(stopped)
-	w.own.wake()
-}
+func (w *worker) stop() { w.own.announce(&w.state, stopped) }
 
 func (w *worker) work() {
 	for w.own.await(&w.state, offered|stopped) != stopped {
@@ -90,12 +86,15 @@ func (w *worker) work() {
 			continue
 		}
 		w.err = w.job.group.runParts(w.job.do, w.job.first, w.job.end)
-		w.state.Store(idle)
-		w.client.wake()
+		w.client.announce(&w.state, idle)
 	}
 }
 
 // sleeper lets one goroutine at a time wait for a state.
+//
+// The sleeper sets its flag before its last look at the state, and whoever changes the state then looks at the flag.
+// So one of the two always sees the other. Both write by swapping: when QEMU 7.2 runs arm64 code on x86, a load can
+// overtake the atomic store before it, and both would then sleep for ever.
 type sleeper struct {
 	asleep atomic.Bool
 	wakeup chan struct{}
@@ -107,18 +106,22 @@ func (s *sleeper) await(state *atomic.Uint32, awaited uint32) uint32 {
 		if now := spin(state, awaited); now != 0 {
 			return now
 		}
-		// The flag is set before the last look at the state, and a waker changes the
-		// state before it looks at the flag. So one of the two always sees the other.
-		s.asleep.Store(true)
-		if state.Load()&awaited == 0 {
-			<-s.wakeup
-		}
-		s.asleep.Store(false)
+		s.sleep(state, awaited)
 	}
 }
 
-// wake follows each change of state that may be awaited. A wake-up too many only starts another spin.
-func (s *sleeper) wake() {
+// sleep returns at the next announcement, or at once if the state is one of the awaited.
+func (s *sleeper) sleep(state *atomic.Uint32, awaited uint32) {
+	s.asleep.Swap(true)
+	if state.Load()&awaited == 0 {
+		<-s.wakeup
+	}
+	s.asleep.Store(false)
+}
+
+// announce makes each change of state that may be awaited. A wake-up too many only starts another spin.
+func (s *sleeper) announce(state *atomic.Uint32, next uint32) {
+	state.Swap(next)
 	if !s.asleep.Load() {
 		return
 	}
