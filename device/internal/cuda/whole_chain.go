@@ -28,7 +28,7 @@ func (w *wholeRunner) addChain(p *part, round *plan.Round) bool {
 	}
 
 	v := &w.verifying.vectors
-	first := v.rows()
+	first := v.firstRow(p.count)
 	name := w.stream.name
 	isOnCard := describeValues(v.logits[first:], input.Logits, name, round.Vocab) &&
 		describeValues(v.draftRows[first:], draftRows, name, round.Vocab) &&
@@ -44,7 +44,7 @@ func (w *wholeRunner) addChain(p *part, round *plan.Round) bool {
 		v.drafts[first+1+i] = token
 		v.parents[first+1+i] = int32(i - 1)
 	}
-	v.add(drafts+1, len(draftRows) > 0)
+	v.add(p.count, drafts+1, len(draftRows) > 0)
 	p.coverRows(round, drafts, drafts, len(draftRows) > 0)
 	return true
 }

@@ -15,7 +15,7 @@ func (w *wholeRunner) addNodes(p *part, round *plan.Round) {
 	depth := 0
 	for i := range round.Nodes {
 		node := &round.Nodes[i]
-		row := v.rows() + i
+		row := v.firstRow(p.count) + i
 		v.drafts[row] = kernels.Padding
 		v.parents[row] = -1
 		v.logits[row] = tableRow{}
@@ -35,7 +35,7 @@ func (w *wholeRunner) addNodes(p *part, round *plan.Round) {
 			v.draftRows[row] = w.locateValues(p, &round.DraftRows[i], round.Vocab)
 		}
 	}
-	v.add(len(round.Nodes), hasDraftRows)
+	v.add(p.count, len(round.Nodes), hasDraftRows)
 	p.hasTrees = p.hasTrees || !round.IsChain
 	p.coverRows(round, len(round.Nodes)-1, depth, hasDraftRows)
 }

@@ -23,17 +23,15 @@ type vectors struct {
 
 	rowStarts    [partRounds + 1]int32
 	hasDraftRows [partRounds]int32
-	rounds       int
 }
 
-// rows returns how many rows the rounds have, which is where the next one's begin.
-func (v *vectors) rows() int { return int(v.rowStarts[v.rounds]) }
+// firstRow returns where a round's rows begin, which is how many the rounds before it have.
+func (v *vectors) firstRow(round int) int { return int(v.rowStarts[round]) }
 
-func (v *vectors) add(rows int, hasDraftRows bool) {
-	v.hasDraftRows[v.rounds] = 0
+func (v *vectors) add(round, rows int, hasDraftRows bool) {
+	v.hasDraftRows[round] = 0
 	if hasDraftRows {
-		v.hasDraftRows[v.rounds] = 1
+		v.hasDraftRows[round] = 1
 	}
-	v.rowStarts[v.rounds+1] = int32(v.rows() + rows)
-	v.rounds++
+	v.rowStarts[round+1] = v.rowStarts[round] + int32(rows)
 }

@@ -119,9 +119,8 @@ func (w *wholeRunner) hasRoomForRows() bool { return w.stream.area.Placed() < st
 func (w *wholeRunner) fill(p *part, rounds []kernels.Round, next, share int) int {
 	v := &w.verifying.vectors
 	p.reset()
-	v.rounds = 0
 	var earlier *plan.Round
-	for ; next < len(rounds) && p.count < share && p.hasRoom(v.rows()) && w.hasRoomForRows(); next++ {
+	for ; next < len(rounds) && p.count < share && p.hasRoom(v.firstRow(p.count)) && w.hasRoomForRows(); next++ {
 		round := &p.plans[p.count]
 		hasBegun := round.Begin(&rounds[next], earlier) == nil
 		if hasBegun && !p.admits(round) {
@@ -159,7 +158,7 @@ func (w *wholeRunner) addRound(p *part, round *plan.Round, rounds int) bool {
 
 func (w *wholeRunner) submit(p *part, overlaps bool) error {
 	v := &w.verifying.vectors
-	rows := v.rows()
+	rows := v.firstRow(p.count)
 	call := &w.verifying.call
 	*call = verifyCall{
 		draftLayout:       step.ByRow,
