@@ -58,30 +58,6 @@ func isUnbrokenChain(round *plan.Round) bool {
 
 func allOrNone(rows []kernels.Row, all int) bool { return len(rows) == 0 || len(rows) == all }
 
-// describeValues is describeRows for floats of any one type.
-func describeValues(entries []tableRow, rows []kernels.Row, device string, limit int) bool {
-	if len(rows) == 0 {
-		return true
-	}
-	dtype := rows[0].Type()
-	return dtype.IsFloat() && describeRows(entries, rows, device, dtype, limit)
-}
-
-// describeRows fills in an entry for each row. It reports false unless all have the type, and lie aligned on the device.
-func describeRows(entries []tableRow, rows []kernels.Row, device string, dtype kernels.DType, limit int) bool {
-	entries = entries[:len(rows)]
-	var addrBits uint64
-	for i := range rows {
-		addr, length := rows[i].AddrOn(device, dtype)
-		if length <= 0 {
-			return false
-		}
-		addrBits |= addr
-		entries[i] = tableRow{addr: addr, width: uint32(min(length, limit)), dtype: uint32(dtype)}
-	}
-	return addrBits&uint64(dtype.Size()-1) == 0
-}
-
 // completeChains is for a part that has been launched. It takes the number of rounds in the call.
 func (w *wholeRunner) completeChains(p *part, rounds int) {
 	for _, i := range p.incomplete {
