@@ -20,16 +20,15 @@ import (
 
 // The streamed kernels save work by estimating a row's total, or by counting its values. These tests stand at the edges of both.
 
-// verifyZeros verifies a chain of so many drafts of token 0, on float32 logits. It returns the tokens, and then their
-// ranks and log-probabilities.
-func verifyZeros(s *stepper, request *kernels.Request, drafts int, logits []byte) [][]int32 {
+// verifyZeros verifies a chain of so many drafts of token 0. It returns the tokens, and then their ranks and log-probabilities.
+func verifyZeros(s *stepper, request *kernels.Request, drafts int, elements step.Type, logits []byte) [][]int32 {
 	require.NoError(s.t, s.Start(0, request, nil, 0))
 	rows := drafts + 1
 	call := step.Verify{
 		Slots:       s.integers(1, 0),
 		DraftCounts: s.integers(1, int32(drafts)),
 		Drafts:      s.integers(1, make([]int32, max(drafts, 1))...),
-		Logits:      s.array(step.Float32, len(logits)/4/rows, logits),
+		Logits:      s.array(elements, len(logits)/elements.Size()/rows, logits),
 		Tokens:      s.result(step.Int32, 1, rows),
 		Counts:      s.result(step.Int32, 1, 1),
 		Errors:      s.result(step.Int32, 1, 1),
@@ -56,7 +55,7 @@ func TestCloseCallsGiveTheCPUsResults(t *testing.T) {
 		// The draft is token 0, and its logit lies so many tiny steps below 8.
 		verify := func(s *stepper, steps int) []int32 {
 			binary.LittleEndian.PutUint32(logits, math.Float32bits(float32(8-0x1p-26*float64(steps))))
-			return verifyZeros(s, kernels.NewRequest(uint64(seed)), 1, logits)[0]
+			return verifyZeros(s, kernels.NewRequest(uint64(seed)), 1, step.Float32, logits)[0]
 		}
 		rejected := sort.Search(1<<30, func(steps int) bool { return verify(cpu, steps)[0] != 0 })
 		require.Zero(t, verify(cpu, rejected-1)[0])
@@ -83,7 +82,7 @@ func TestCloseNucleiGiveTheCPUsResults(t *testing.T) {
 			request.Settings.TopP = 0.75 + 0x1p-40*float64(steps)
 			request.Settings.Logprobs = 0
 			request.Settings.LogprobsMode = kernels.ProcessedLogprobs
-			return verifyZeros(s, request, 0, logits)
+			return verifyZeros(s, request, 0, step.Float32, logits)
 		}
 		narrow := verify(cpu, 0)
 		wider := sort.Search(1<<37, func(steps int) bool { return !assert.ObjectsAreEqual(narrow, verify(cpu, steps)) })

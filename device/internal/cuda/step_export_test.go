@@ -9,8 +9,8 @@ import (
 
 // Teams is the shape of a test's launches.
 type Teams struct {
-	Blocks, WindowJobs, CountingBlocks int
-	Staged                             bool
+	Blocks, WindowJobs, CountingBlocks, ShortTiles int
+	Staged                                         bool
 }
 
 // UseTeams gives the launches of a test this shape. The card must have the blocks, and a crew must be able to stage a row.
@@ -21,6 +21,7 @@ func UseTeams(t *testing.T, teams Teams) {
 			windowJobs:     teams.WindowJobs,
 			crewBlocks:     maxCrewBlocks,
 			countingBlocks: teams.CountingBlocks,
+			shortTiles:     teams.ShortTiles,
 		}
 		if teams.Staged {
 			chosen.stagedTiles = ceilDiv(ceilDiv(sizes.vocab, stepTileTokens), min(teams.Blocks/teams.WindowJobs, maxCrewBlocks))

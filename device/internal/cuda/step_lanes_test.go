@@ -48,7 +48,7 @@ func TestEveryDraftOfAChainAboutAsLongAsAWarpCanStand(t *testing.T) {
 	request.Settings.Temperature = 0
 	row := float32Row(2, func(token int) float64 { return -float64(token) })
 	for drafts := 30; drafts <= 33; drafts++ {
-		tokens := verifyZeros(gpu, request, drafts, slices.Repeat(row, drafts+1))[0]
+		tokens := verifyZeros(gpu, request, drafts, step.Float32, slices.Repeat(row, drafts+1))[0]
 		assert.Equal(t, make([]int32, drafts+1), tokens, "%d drafts", drafts)
 	}
 }

@@ -153,6 +153,7 @@ func (l *stepLauncher) launch(kernel stepKernel, grid *stepGrid, sizes stepSizes
 	grid.windowJobs = uint32(teams.windowJobs)
 	grid.crewBlocks = uint32(teams.crewBlocks)
 	grid.countingBlocks = uint32(teams.countingBlocks)
+	grid.shortTiles = uint32(teams.shortTiles)
 	shape := launchShape{
 		blocks:      sizes.rounds,
 		blockRows:   teams.teamBlocks,

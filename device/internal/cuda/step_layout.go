@@ -99,6 +99,7 @@ type stepGrid struct {
 	hostPolls, borrowsScratch bool
 	windowJobs, crewBlocks    uint32
 	countingBlocks            uint32
+	shortTiles                uint32
 }
 
 type verifyCall struct {

@@ -52,7 +52,7 @@ func TestAnEditThatRaisesAValueCanMakeItTheBest(t *testing.T) {
 		request.Settings.Temperature = 0
 		c.edit(&request.Settings)
 		request.Append([]int32{seen})
-		assert.Equal(t, []int32{seen}, verifyZeros(gpu, request, 0, logits)[0], name)
+		assert.Equal(t, []int32{seen}, verifyZeros(gpu, request, 0, step.Float32, logits)[0], name)
 	}
 }
 
@@ -114,6 +114,21 @@ func TestAReportAfterAResidualGivesTheCPUsResults(t *testing.T) {
 		round.request.Settings.Temperature = 0.3
 		round.request.Settings.Logprobs = kernels.MaxLogprobs
 		round.request.Settings.LogprobsMode = kernels.ProcessedLogprobs
+		assert.Equal(t, round.play(cpu), round.play(gpu), "round %d", i)
+	}
+}
+
+// The output ends with the first draft, so the last law that the block opened is q, of the row that it must report.
+func TestAReportAfterAKeptDraftIsOfTheTarget(t *testing.T) {
+	cudatest.Use(t)
+	cuda.StreamInOneCrew(t, 1)
+	const vocab = 2048
+	cpu, gpu := newSteppers(t, vocab, 6)
+	random := rand.New(rand.NewPCG(21, 1))
+	for i := range 6 {
+		round := newUnfilteredRound(random, hardRows[0].logit, vocab)
+		round.hasQ = true
+		round.request.Settings.MaxTokens = 1
 		assert.Equal(t, round.play(cpu), round.play(gpu), "round %d", i)
 	}
 }

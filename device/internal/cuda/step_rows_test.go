@@ -11,11 +11,15 @@ import (
 	"github.com/draftgate/draftgate/kernels"
 )
 
-// hardRows are rows that each take the kernels off one of their short cuts. A function gives the logit of a rank.
-var hardRows = []struct {
+type logitOfRank func(rank int, random *rand.Rand) float64
+
+type namedRows struct {
 	name  string
-	logit func(rank int, random *rand.Rand) float64
-}{
+	logit logitOfRank
+}
+
+// hardRows are rows that each take the kernels off one of their short cuts.
+var hardRows = []namedRows{
 	{"peaked", func(rank int, _ *rand.Rand) float64 { return 20 - 2.5*math.Log(float64(rank)) }},
 	{"heavy tail", func(rank int, _ *rand.Rand) float64 { return -1.1 * math.Log(float64(rank)) }},
 	{"around zero", func(_ int, random *rand.Rand) float64 { return random.NormFloat64() }},

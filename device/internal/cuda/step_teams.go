@@ -46,13 +46,15 @@ type teaming struct {
 	// stagedTiles is the size of each block's stage, or 0 if rows are streamed.
 	stagedTiles int
 	// These are the fields of [stepGrid].
-	windowJobs, crewBlocks, countingBlocks int
+	windowJobs, crewBlocks, countingBlocks, shortTiles int
 }
 
 const (
 	// countingBlocks is the largest crew that counts values. Each of its blocks reads the counts of all the others.
 	// The kernels' MaxCountingBlocks bounds it.
 	countingBlocks = 4
+	// shortTiles is the largest share that stays in the cache of a multiprocessor, for the most part, beside another block's.
+	shortTiles = 26
 	// streamingCrewBlocks is the largest crew that streams a row. A larger loses more in its exchanges than it gains.
 	streamingCrewBlocks = 16
 	// leastAloneBlocks is the smallest team that does not gain from twice the blocks on the same multiprocessors.
@@ -106,10 +108,15 @@ func streamedTeaming(sizes stepSizes, card room) teaming {
 		share = alone
 	}
 	teamBlocks := max(1, min(share, crewBlocks*sizes.laws(), maxTeamBlocks))
-	return teaming{
+	teams := teaming{
 		teamBlocks:     teamBlocks,
 		windowJobs:     min(teamBlocks, sizes.laws()),
 		crewBlocks:     crewBlocks,
 		countingBlocks: countingBlocks,
 	}
+	// Reading a share again pays only if that ends the round in its first window, which a residual would follow.
+	if teams.windowJobs > 1 && teams.windowJobs == sizes.laws() && !sizes.hasDraftRows {
+		teams.shortTiles = shortTiles
+	}
+	return teams
 }

@@ -95,7 +95,7 @@ type hardRound struct {
 	hasQ              bool
 }
 
-func newHardRound(random *rand.Rand, logit func(int, *rand.Rand) float64, vocab int, elements step.Type) *hardRound {
+func newHardRound(random *rand.Rand, logit logitOfRank, vocab int, elements step.Type) *hardRound {
 	r := &hardRound{request: hardRequest(random, vocab), elements: elements, vocab: vocab, hasQ: random.IntN(3) > 0}
 	// The long chain makes the block rule come back to rows whose scratch has been used again.
 	r.parents = pick(random, []int32{-1, 0}, []int32{-1, -1, 0, 0, 1}, []int32{-1, 0, 1, 2, 3, 4})
@@ -172,6 +172,7 @@ func TestHardRowsGiveTheCPUsResultsInEveryTeaming(t *testing.T) {
 		{cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4}, 4608},
 		{cuda.Teams{Blocks: 3, WindowJobs: 2, CountingBlocks: 4}, 4608},
 		{cuda.Teams{Blocks: 4, WindowJobs: 2}, 6500},
+		{cuda.Teams{Blocks: 5, WindowJobs: 4, CountingBlocks: 4, ShortTiles: 3}, 4608},
 		{cuda.Teams{Blocks: 7, WindowJobs: 7, CountingBlocks: 4}, 4097},
 		{cuda.Teams{Blocks: 1, WindowJobs: 1, Staged: true}, 6500},
 		{cuda.Teams{Blocks: 7, WindowJobs: 3, Staged: true}, 4608},
@@ -181,6 +182,7 @@ func TestHardRowsGiveTheCPUsResultsInEveryTeaming(t *testing.T) {
 		shapes = append(shapes,
 			shape{cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4}, 151_936},
 			shape{cuda.Teams{Blocks: 4, WindowJobs: 4}, 151_936},
+			shape{cuda.Teams{Blocks: 16, WindowJobs: 4, CountingBlocks: 4, ShortTiles: 26}, 151_936},
 			shape{cuda.Teams{Blocks: 2, WindowJobs: 2, CountingBlocks: 4}, 300_001},
 			shape{cuda.Teams{Blocks: 50, WindowJobs: 3, CountingBlocks: 4}, 50_257},
 			shape{cuda.Teams{Blocks: 40, WindowJobs: 5, Staged: true}, 50_257},
@@ -202,25 +204,5 @@ func TestHardRowsGiveTheCPUsResultsInEveryTeaming(t *testing.T) {
 					rows.name, round.elements, round.parents, round.hasQ, round.mask != nil, round.request.Settings)
 			}
 		})
-	}
-}
-
-// Tables serve only a block that has many bfloat16 tokens with weight. Some of these values are too close to 0 for them.
-func TestDenseRowsGiveTheCPUsResults(t *testing.T) {
-	cudatest.Use(t)
-	cuda.StreamInOneCrew(t, 1)
-	const vocab = 17_001
-	cpu, gpu := newSteppers(t, vocab, 6)
-	random := rand.New(rand.NewPCG(7, 1))
-	for i := range 6 {
-		round := newHardRound(random, func(int, *rand.Rand) float64 { return 2 * random.NormFloat64() }, vocab, step.BFloat16)
-		round.request.Settings = kernels.DefaultSettings()
-		// Without q and logprobs, the table also stands in for the peaks.
-		round.hasQ = i < 4
-		if round.hasQ {
-			round.request.Settings.Logprobs = 0
-		}
-		round.request.Settings.RepetitionPenalty = 1 + float64(i%2)
-		assert.Equal(t, round.play(cpu), round.play(gpu), "round %d", i)
 	}
 }

@@ -15,15 +15,6 @@ INLINE u8* dynamic_shared() {
 // increment adds 1 to the word at a shared_address.
 INLINE void increment(u32 address) { asm volatile("red.shared.add.u32 [%0], 1;" ::"r"(address) : "memory"); }
 
-// load_vector reads 16 aligned bytes that this block will not soon read again.
-INLINE uint4 load_vector(const u8* at) {
-  uint4 v;
-  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-               : "l"(at));
-  return v;
-}
-
 // report writes a word that the host is polling. It orders no other write.
 INLINE void report(u64* at, u64 word) { asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(at), "l"(word) : "memory"); }
 
@@ -69,7 +60,17 @@ INLINE u32 max_bfloat_pair(u32 a, u32 b) {
   return a;
 }
 
-// fma_bfloat_pair keeps subnormals. It only ever scales by powers of two, and computes no weight.
+// min_bfloat_sizes compares values without their signs. Its own signs mean nothing.
+INLINE u32 min_bfloat_sizes(u32 a, u32 b) {
+#if __CUDA_ARCH__ >= 860
+  asm("min.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+#else
+  asm("min.bf16x2 %0, %1, %2;" : "=r"(a) : "r"(a & 0x7fff7fff), "r"(b & 0x7fff7fff));
+#endif
+  return a;
+}
+
+// fma_bfloat_pair keeps subnormals. It only ever scales by powers of two or compares, and computes no weight.
 INLINE u32 fma_bfloat_pair(u32 a, u32 b, u32 c) {
   asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   return a;
@@ -79,7 +80,6 @@ INLINE u32 fma_bfloat_pair(u32 a, u32 b, u32 c) {
 
 INLINE u8* dynamic_shared() { return reinterpret_cast<u8*>(emulator::dynamic_shared()); }
 INLINE void increment(u32 address) { atomicAdd(reinterpret_cast<u32*>(emulator::shared_base() + address), 1); }
-INLINE uint4 load_vector(const u8* at) { return *reinterpret_cast<const uint4*>(at); }
 INLINE void report(u64* at, u64 word) { *at = word; }
 INLINE u32 count_in(u32* counter, u32 last) { return atomicInc(counter, last); }
 
@@ -100,6 +100,8 @@ INLINE u32 max_of_halves(u16 a, u16 b, u16 infinity) {
 
 INLINE u32 max_half_pair(u32 a, u32 b) { return max_of_halves(a >> 16, b >> 16, 0x7c00) << 16 | max_of_halves(a, b, 0x7c00); }
 INLINE u32 max_bfloat_pair(u32 a, u32 b) { return max_of_halves(a >> 16, b >> 16, 0x7f80) << 16 | max_of_halves(a, b, 0x7f80); }
+
+INLINE u32 min_bfloat_sizes(u32 a, u32 b) { return min(a & 0x7fff0000, b & 0x7fff0000) | min(a & 0x7fff, b & 0x7fff); }
 
 INLINE u32 fma_bfloat_pair(u32 a, u32 b, u32 c) {
   auto exact = [](u16 bits) { return exact_value(bits, 8, 7); };

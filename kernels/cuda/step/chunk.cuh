@@ -118,7 +118,7 @@ OUTLINE Values special_values(const Law& law, u32 chunk) {
   const List<TokenCount> seen = law.has_edits && slot().penalizes ? seen_from(chunk * ChunkTokens) : List<TokenCount>{nullptr, 0};
   const u32 bans = bans_in(law, chunk);
   u32 places = law.has_edits ? changed_places(law, chunk) : 0;
-  Values values = checked_logits(law.plain.holds(chunk) ? Reader(law).plain_values(law, chunk) : elementwise_values(law, chunk));
+  Values values = law.plain.holds(chunk) ? checked_logits(Reader(law).plain_values(law, chunk)) : elementwise_values(law, chunk);
   if (bans != 0) values.set(bans, Absent);
   // The seen tokens go first, as they have their counts.
   ROLLED for (u32 i = 0;; i++) {

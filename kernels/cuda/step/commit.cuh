@@ -83,8 +83,7 @@ INLINE void commit(const Emitted& emitted) {
   if (threadIdx.x != 32) return;
   Slot& stored = *current().stored;
   const bool has_drafts = current().node_count > 1;
-  const bool has_drawn = (current().method != Method::Greedy) & (current().method != Method::Race);
-  const u64 counter = round_counter(has_drafts) + has_drawn;
+  const u64 counter = round_counter(has_drafts) + current().weighs_drafts;
   const u32 length = slot().length + emitted.count;
   stored.seen.count = seen_count;
   stored.length = length;

@@ -63,7 +63,6 @@ INLINE void begin_drafting(u32 rows) {
   const Method method = drafting_method();
   current().method = method;
   current().node_count = rows;
-  current().drafting = true;
   current().is_chain = true;
   current().reads_q = false;
   current().weighs_drafts = method != Method::Greedy;

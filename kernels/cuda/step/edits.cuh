@@ -37,6 +37,13 @@ INLINE u32 places_from(const Values& values, float least) {
   return places;
 }
 
+INLINE u32 count_from(const Values& values, float least) {
+  u32 count = 0;
+#pragma unroll
+  for (const float value : values.of) count += value >= least;
+  return count;
+}
+
 // WordBans are the bad words whose prefix ends the text before the open row. Words with equal prefixes lie together
 // in the slot's list, by rising token, so those that match are one span for each length of prefix.
 struct WordBans {

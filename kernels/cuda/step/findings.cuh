@@ -8,7 +8,7 @@ INLINE Note* draft_weight_note(u32 row, bool is_q) { return &team().first->draft
 
 template <class Rows>
 OUTLINE Findings with_winner(Findings findings) {
-  findings.best = race<Rows>(current().drafting ? node_at(main_law().row).first_child : 0);
+  findings.best = race<Rows>(main_law().role == Role::Drafter ? node_at(main_law().row).first_child : 0);
   return findings;
 }
 
@@ -31,7 +31,7 @@ INLINE Findings run_job() {
 }
 
 // record is for one thread. It takes the findings of a whole crew.
-INLINE void record(Job job, const Findings& findings) {
+INLINE void record(Job job, const Findings& findings, bool has_peaks) {
   Node& node = node_at(job.row);
   const float top = current().method == Method::Greedy ? ranked_value(findings.best) : findings.top;
   if (job.task == Task::Residual) {
@@ -41,41 +41,42 @@ INLINE void record(Job job, const Findings& findings) {
   } else {
     node.p = {top, findings.cutoff, findings.weight};
     node.totalled = findings.totalled;
+    node.has_peaks = has_peaks;
     node.winner = ranked_token(findings.best);
   }
 }
 
-// A block's findings take three notes. The weight's also says how it was totalled. All the blocks of a crew have the same range.
+// A block's findings take three notes. The weight's also says how it was totalled, and whether there are peaks.
+// All the blocks of a crew have the same range.
 enum FindingsNote : u32 { WeightNote, BestNote, RangeNote };
-constexpr u32 TotalledBits = 2;
+constexpr u32 PeaksFlag = 4;
+constexpr u32 FlagBits = 3;
 
-// leaves_peaks reports whether other blocks may come to read what this one wrote in its job.
-template <class Rows>
-INLINE bool leaves_peaks() {
-  const bool is_target = (window().job.task == Task::P) & (main_law().role == Role::Target);
-  return Rows::Streams && is_target & (current().method != Method::Greedy) & Rows::has_left_peaks();
+// shares_peaks reports whether other blocks may come to read any peaks that this one wrote in its job.
+INLINE bool shares_peaks() {
+  return (window().job.task == Task::P) & (main_law().role == Role::Target) & (current().method != Method::Greedy);
 }
 
 // share_findings is for the last warp of a block that has a job.
 template <class Rows>
 INLINE void share_findings(const Findings& findings) {
+  const bool has_peaks = Rows::has_left_peaks();
   if (team_size() == 1) {
     if (lane() != 0) return;
     team_words()[0] = findings.weight;
-    record(window().job, findings);
+    record(window().job, findings, has_peaks);
     return;
   }
   const Exchange exchange = team_exchange();
-  const u64 weight = findings.weight << TotalledBits | u32(findings.totalled);
+  const u64 weight = findings.weight << FlagBits | (has_peaks ? PeaksFlag : 0) | u32(findings.totalled);
   const u64 range = u64(__float_as_uint(findings.top)) << 32 | __float_as_uint(findings.cutoff);
   const u64 word = lane() == WeightNote ? weight : lane() == BestNote ? findings.best : range;
-  if (leaves_peaks<Rows>()) release_writes();
+  if (has_peaks & shares_peaks()) release_writes();
   if (lane() <= RangeNote) exchange.post(exchange.place(team_rank(), lane()), word);
 }
 
 // fetch_findings is for one warp. It puts together what the blocks of a crew found.
 // Polling is what an exchange costs, so each method fetches only the notes that it needs.
-template <class Rows>
 INLINE void fetch_findings(u32 index) {
   const Exchange exchange = team_exchange();
   const Job job = window().jobs[index];
@@ -84,18 +85,20 @@ INLINE void fetch_findings(u32 index) {
   const u32 block = (window().first_crew + index) * crew().size + lane();
   const Exchange::Wanted best = {has_block, exchange.place(block, BestNote)};
   Findings findings = {};
+  bool has_peaks = false;
   if (method != Method::Greedy) {
     const Exchange::Wanted weight = {has_block, exchange.place(block, WeightNote)};
     const Exchange::Wanted range = {lane() == 0, exchange.place(block, RangeNote)};
-    const WordPair words = exchange.fetch_pair(weight, range, Rows::Streams && job.task == Task::P);
-    if (has_block) team_words()[block] = words.first >> TotalledBits;
-    findings.weight = warp_sum(words.first >> TotalledBits);
-    findings.totalled = Totalled(words.first % (1 << TotalledBits));
+    const WordPair words = exchange.fetch_pair(weight, range);
+    if (has_block) team_words()[block] = words.first >> FlagBits;
+    findings.weight = warp_sum(words.first >> FlagBits);
+    findings.totalled = Totalled(words.first % PeaksFlag);
+    has_peaks = (words.first & PeaksFlag) != 0;
     findings.top = __uint_as_float(words.second >> 32);
     findings.cutoff = __uint_as_float(u32(words.second));
   }
   if ((method == Method::Greedy) | (method == Method::Race)) findings.best = warp_max(exchange.fetch(best));
-  if (lane() == 0) record(job, findings);
+  if (lane() == 0) record(job, findings, has_peaks);
 }
 
 // fetch_draft_weights is for a whole warp.
@@ -131,7 +134,6 @@ INLINE void wait_for_idle_blocks() {
 constexpr u32 CrewWarps = Threads / 32 - 4;
 constexpr u32 ListWarp = CrewWarps;
 
-template <class Rows>
 INLINE void fetch_window() {
   const u32 own_warp = uniform_warp();
   if (own_warp == LastWarp) {
@@ -140,7 +142,7 @@ INLINE void fetch_window() {
   }
   const bool has_drafts = __any_sync(AllLanes, has_own_draft());
   const u32 crews = own_warp < CrewWarps ? crew().count : 0;
-  ROLLED for (u32 index = own_warp; index < crews; index += CrewWarps) fetch_findings<Rows>(index);
+  ROLLED for (u32 index = own_warp; index < crews; index += CrewWarps) fetch_findings(index);
   if (has_drafts) fetch_draft_weights();
 }
 
@@ -156,6 +158,6 @@ INLINE void run_window(Role role_of_p) {
     // This draw needs nothing from other blocks, so it fills the wait for them.
     if ((warp() == ListWarp) & (findings.totalled == Totalled::ByList)) draw_from_list(findings.cutoff);
   }
-  if (team_size() > 1) fetch_window<Rows>();
+  if (team_size() > 1) fetch_window();
   end_team_exchange();
 }

@@ -55,6 +55,9 @@ INLINE Note load_note(const Note* at, bool acquires) {
 // release_writes covers the block's writes up to its last barrier. It takes as long as an exchange.
 INLINE void release_writes() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
+// acquire_writes shows the block what others released before the notes that it has fetched.
+INLINE void acquire_writes() { release_writes(); }
+
 INLINE u32 or_acquiring(u32* word, u32 bits) {
   asm volatile("atom.acquire.gpu.global.or.b32 %0, [%1], %0;" : "+r"(bits) : "l"(word) : "memory");
   return bits;
@@ -63,10 +66,27 @@ INLINE u32 or_acquiring(u32* word, u32 bits) {
 // let_others_run is for a loop that waits for another block. On a card they run anyway.
 INLINE void let_others_run() {}
 
-// load_now is __ldg, except that the compiler does not move it down to where the vector is used.
-INLINE uint4 load_now(const uint4* at) {
+// Rows pass through the card's cache under this policy. They then do not push out the kernel's own code, for which a
+// round would otherwise wait behind the rows that it is loading.
+INLINE u64 evicted_first() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
+// load_from_row is __ldg, except that the compiler does not move it down to where the vector is used. If it streams,
+// the multiprocessor's own cache keeps nothing.
+INLINE uint4 load_from_row(const uint4* at, bool streams = false) {
   uint4 v;
-  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(at));
+  if (streams) {
+    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(at), "l"(evicted_first()));
+  } else {
+    asm volatile("ld.global.nc.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(at), "l"(evicted_first()));
+  }
   return v;
 }
 
@@ -78,7 +98,9 @@ INLINE void prefetch_bytes(const u8* at, u32 bytes) {
   prefetch(at + threadIdx.x % 2 * (bytes - 1));
 #if __CUDA_ARCH__ >= 900
   if (threadIdx.x % 32 != 0 || bytes < 32) return;
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((u64(at) + 15) & ~15ull), "r"((bytes - 16) & ~15u));
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
+               :
+               : "l"((u64(at) + 15) & ~15ull), "r"((bytes - 16) & ~15u), "l"(evicted_first()));
 #else
   constexpr u32 LineBytes = 128;
   ROLLED for (u32 byte = threadIdx.x % 32 * LineBytes; byte < bytes; byte += 32 * LineBytes) prefetch(at + byte);
@@ -101,9 +123,10 @@ INLINE float max_keeping_nan(float a, float b) {
 INLINE void store_note(Note* at, Note note) { *at = note; }
 INLINE Note load_note(const Note* at, bool) { return *at; }
 INLINE void release_writes() {}
+INLINE void acquire_writes() {}
 INLINE u32 or_acquiring(u32* word, u32 bits) { return atomicOr(word, bits); }
 INLINE void let_others_run() { __nanosleep(0); }
-INLINE uint4 load_now(const uint4* at) { return *at; }
+INLINE uint4 load_from_row(const uint4* at, bool = false) { return *at; }
 INLINE void prefetch(const u8* at) { static_cast<void>(*static_cast<const volatile u8*>(at)); }
 INLINE void prefetch_bytes(const u8* at, u32 bytes) { prefetch(at + threadIdx.x % 2 * (bytes - 1)); }
 INLINE float rough_exp2(float x) { return exp2f(x); }

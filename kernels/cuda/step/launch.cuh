@@ -154,7 +154,7 @@ struct Array {
 
 struct BlockScratch;
 
-// Grid says how a launch's blocks share its rounds. Its last three numbers change speed, and never a result.
+// Grid says how a launch's blocks share its rounds. Its last four numbers change speed, and never a result.
 // Unless its teams are of one block, all the blocks of a launch must be on the card at once.
 struct Grid {
   Slot* slots;
@@ -176,6 +176,8 @@ struct Grid {
   u32 window_jobs, crew_blocks;
   // counting_blocks is the largest crew that estimates a total, or counts bfloat16 values just to total them.
   u32 counting_blocks;
+  // short_tiles is the largest share that a block reads again, rather than tally it or keep its peaks.
+  u32 short_tiles;
 
   // draft_limit is the most drafts that a round may have. Without parents they form a chain.
   INLINE u32 draft_limit(bool has_parents) const { return has_parents ? max_drafts : min(max_drafts, MaxChainDrafts); }

@@ -14,6 +14,8 @@ enum class Role : u32 {
   Reported,
 };
 
+INLINE bool is_of_target(Role role) { return (role == Role::Target) | (role == Role::Reported); }
+
 // Source is where a law's values lie.
 struct alignas(16) Source {
   const u8* values;
@@ -74,7 +76,7 @@ INLINE Span plain_chunks(const u8* values, u32 width) {
 // A caller that uses only a part of law_of pays only for that.
 INLINE Law law_of(u32 row, Role role) {
   const Node& node = node_at(row);
-  const bool is_target = (role == Role::Target) | (role == Role::Reported);
+  const bool is_target = is_of_target(role);
   const ReportMode mode = role == Role::Reported ? slot().report_mode : ProcessedReport;
   const bool is_raw = mode == RawReport;
   const bool probs = (role == Role::Draft) & current().draft_rows_are_probs;
@@ -116,8 +118,9 @@ INLINE Law law_of(u32 row, Role role) {
   return law;
 }
 
-// LawOpeners is how many of the first warps open_law keeps busy.
+// LawOpeners is how many of the first warps open_law keeps busy. The warps after them, up to Planners, plan its summary.
 constexpr u32 LawOpeners = 3;
+constexpr u32 Planners = LawOpeners + 2;
 
 // open_law is for a whole block, between two barriers. It makes a row's law the main one.
 template <class Rows>

@@ -48,14 +48,14 @@ struct Reader {
     return moved;
   }
 
-  // fetch only loads, so several chunks can be on their way before the first is used. If it streams, the cache
-  // keeps nothing, which suits a chunk that is one whole vector.
+  // fetch only loads, so several chunks can be on their way before the first is used. Streaming suits a chunk
+  // that is one whole vector, and is not about to be read again.
   INLINE Vectors fetch(u32 chunk, bool streams = false) const {
     const bool wide = type == Float32;
     const uint4* at = vectors + (wide ? 2 * chunk : chunk);
-    Vectors fetched = {streams ? load_vector(reinterpret_cast<const u8*>(at)) : load_now(at), {}, {}};
-    if (wide || !aligned) fetched.second = load_now(at + 1);
-    if (wide && !aligned) fetched.third = load_now(at + 2);
+    Vectors fetched = {load_from_row(at, streams), {}, {}};
+    if (wide || !aligned) fetched.second = load_from_row(at + 1);
+    if (wide && !aligned) fetched.third = load_from_row(at + 2);
     return fetched;
   }
 

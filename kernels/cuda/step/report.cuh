@@ -5,23 +5,18 @@
 #include "pooling.cuh"
 #include "report_results.cuh"
 
-// count_reaching visits the chunks that may hold a value from least up, and returns how many of this thread's tokens
-// reach the reported one.
-template <class Rows, class Visit>
-INLINE u32 count_reaching(float least, Visit visit) {
-  const float value = fmaxf(reported().value, -MaxFloat);
-  u32 count = 0;
-  Rows::for_each_chunk_from(fminf(value, least), [&](const Values& values, u32 chunk) {
-    count += __popc(places_from(values, value));
-    visit(values, chunk);
-  });
-  return count;
-}
+// least_ranked is the least value that counts towards the reported token's rank.
+INLINE float least_ranked() { return fmaxf(reported().value, -MaxFloat); }
 
-// rank_in_law is for a crew. It returns the number of tokens whose value is at least the reported one's.
+// rank_in_law is for a crew. In the first warp it returns the number of tokens whose value is at least the reported one's.
 template <class Rows>
 INLINE u32 rank_in_law() {
-  return u32(crew_sum(block_sum(count_reaching<Rows>(Infinity, [](const Values&, u32) {}))));
+  const u32 count = __reduce_add_sync(AllLanes, Rows::own_count_from(least_ranked()));
+  if (lane() == 0) atomicAdd(&reported().rank, count);
+  const Exchange exchange = open_crew_exchange();
+  if (warp() != 0 || crew().size == 1) return reported().rank;
+  gather_words(exchange, reported().rank, false);
+  return __reduce_add_sync(AllLanes, u32(crew_words()[lane()]));
 }
 
 // rank_and_list is rank_in_law, in a pass that also sorts the law's best tokens into the shortlist, which must be empty.
@@ -29,8 +24,12 @@ INLINE u32 rank_in_law() {
 template <class Rows>
 INLINE u32 rank_and_list(float bound) {
   for (u64 least_rank = least_rank_of(bound);;) {
-    auto list = [&](const Values& values, u32 chunk) { list_tokens_from(least_rank, values, chunk); };
-    const u32 count = count_reaching<Rows>(ranked_value(least_rank), list);
+    const float least = least_ranked();
+    u32 count = 0;
+    Rows::for_each_chunk_from(fminf(least, ranked_value(least_rank)), [&](const Values& values, u32 chunk) {
+      count += count_from(values, least);
+      list_tokens_from(least_rank, values, chunk);
+    });
     const u32 rank = u32(pool_shortlists([&] { return block_sum(count); }));
     if ((crew().rank == 0) | !has_room()) sort_shortlist({0, 1, Infinity, false});
     if (has_room()) return rank;
@@ -52,15 +51,15 @@ INLINE bool reports_p(u32 row) {
 }
 
 // open_reported makes a row's reported law the main one, and returns its summary. It is for a crew, after a barrier.
+// A crew that is kept from the last window may have that law open still.
 template <class Rows>
-INLINE Summary open_reported(u32 row) {
+INLINE Summary open_reported(u32 row, bool has_kept_crew) {
   const bool has_summary = reports_p(row) && Rows::can_report(node_at(row));
-  // A crew that still has the row on its stage has its law too.
-  if (!Rows::Streams && has_summary) return node_at(row).p;
+  if (has_summary & has_kept_crew & Rows::holds(node_at(row))) return node_at(row).p;
   __syncthreads();
   open_law<Rows>(row, Role::Reported);
-  if (threadIdx.x == 32 * LawOpeners && !has_summary) Rows::plan_summary(law_of(row, Role::Reported), Aim::Peaks);
-  if (threadIdx.x == 32 * (LawOpeners + 1)) Rows::open_report(has_summary ? &node_at(row) : nullptr);
+  if (!has_summary) Rows::plan_summary(law_of(row, Role::Reported), Aim::Peaks);
+  if (threadIdx.x == 32 * Planners) Rows::open_report(has_summary ? &node_at(row) : nullptr);
   __syncthreads();
   open_edits();
   if (has_summary) return node_at(row).p;
@@ -92,25 +91,27 @@ INLINE Drawn fetch_drawn() {
   return {int(word), __uint_as_float(word >> 32)};
 }
 
-// reported_value is for a whole warp.
+// reported_value is for a whole warp, once the reported law is open.
+template <class Rows>
 INLINE float reported_value(int token) {
-  const Drawn drawn = token == Undrawn ? fetch_drawn() : Drawn{token, Infinity};
+  const Drawn drawn = token == Undrawn ? fetch_drawn() : Drawn{token, Rows::value_at_hand(token)};
   return drawn.value == Infinity ? value_of_token(drawn.token) : drawn.value;
 }
 
 // report_position is for a crew. It needs the token as late as it can.
 template <class Rows>
-INLINE void report_position(Report report, u32 row, int token) {
-  const Summary summary = open_reported<Rows>(row);
+INLINE void report_position(Report report, u32 row, int token, bool has_kept_crew) {
+  const Summary summary = open_reported<Rows>(row, has_kept_crew);
   const bool lists = slot().alternatives > 0;
   const float bound = lists ? bound_of_best(slot().alternatives, Rows::own_peak(), -MaxFloat) : 0;
   if (warp() == 0) {
-    const float value = reported_value(token);
+    const float value = reported_value<Rows>(token);
     if (lane() == 0) reported().value = value;
   } else if (warp() == 1) {
     if (crew().rank == 0) report.blank();
   } else if (threadIdx.x == 64) {
     clear_shortlist();
+    reported().rank = 0;
     reported().log_of_total = log_total(summary.total);
   }
   __syncthreads();
@@ -121,7 +122,8 @@ INLINE void report_position(Report report, u32 row, int token) {
 // report_tokens is for the whole team, after a barrier.
 template <class Rows>
 INLINE void report_tokens(Emitted emitted) {
-  if (Rows::Streams && team_size() > 1) {
+  const bool keeps_crews = Rows::keeps_crews(emitted.last_row);
+  if (!keeps_crews) {
     __syncthreads();
     if (threadIdx.x == 0) form_crews<Rows>(min(emitted.count, grid().window_jobs), grid().crew_blocks);
     __syncthreads();
@@ -129,10 +131,11 @@ INLINE void report_tokens(Emitted emitted) {
   // The last rows go first, since only their summaries may still be at hand.
   ROLLED for (u32 position = emitted.count; position-- > 0;) {
     const u32 row = emitted.row_at(position);
-    if (Rows::reporting_crew(row, position) != crew().index) continue;
+    const u32 reporter = keeps_crews ? node_at(row).crew : position - quotient(position, crew().count) * crew().count;
+    if (reporter != crew().index) continue;
     const Report report = {own_round(), position};
     if (slot().report_mode != CertainReport) {
-      report_position<Rows>(report, row, emitted.token_at(position));
+      report_position<Rows>(report, row, emitted.token_at(position), keeps_crews);
     } else if (crew().rank == 0 && warp() == 0) {
       report_certain(report, emitted.token_at(position));
     }

@@ -10,6 +10,8 @@ SHARED(verifying, VerifyCall)
 // the same way later, even if the row is changing.
 struct Reported {
   float value;
+  // rank is what the block's warps have counted so far.
+  u32 rank;
   double log_of_total;
 };
 
@@ -28,9 +30,12 @@ struct Report {
 
   INLINE u32 row() const { return round * verifying().tokens.width + position; }
 
+  INLINE void set_logprob(float logprob) const { verifying().logprobs.cell<float>(round, position) = logprob; }
+  INLINE void set_rank(int rank) const { verifying().ranks.cell<int>(round, position) = rank; }
+
   INLINE void set_token(float logprob, int rank) const {
-    verifying().logprobs.cell<float>(round, position) = logprob;
-    verifying().ranks.cell<int>(round, position) = rank;
+    set_logprob(logprob);
+    set_rank(rank);
   }
 
   INLINE void set_alternative(u32 place, int token, float logprob) const {
@@ -66,10 +71,11 @@ OUTLINE void report_certain(Report report, int token) {
   }
 }
 
-// write_report is for the first block of a crew.
+// write_report is for the first block of a crew. Its first warp has the rank, and may come last.
 INLINE void write_report(Report report, Summary summary, u32 rank) {
+  if (threadIdx.x == 0) report.set_rank(rank);
   // This is a warp that seldom holds an alternative.
-  if (threadIdx.x == Threads - 1) report.set_token(logprob_of(reported().value, summary), rank);
+  if (threadIdx.x == Threads - 1) report.set_logprob(logprob_of(reported().value, summary));
   ROLLED for (u32 i = threadIdx.x; i < slot().chosen.count; i += Threads) {
     report.set_chosen(i, logprob_of(value_of_token(slot().chosen.at[i]), summary));
   }

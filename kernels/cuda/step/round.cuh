@@ -65,6 +65,8 @@ struct alignas(16) Node {
   // crew summarised p, and came by its total in this way.
   u8 crew;
   Totalled totalled;
+  // has_peaks is set if that crew kept the peaks of p.
+  bool has_peaks;
 };
 
 static_assert(sizeof(Node) == 192, "step_layout.go must follow");
@@ -82,8 +84,7 @@ struct alignas(16) Round : Outline {
   Slot* stored;
   Code code;
   Method method;
-  bool drafting;
-  // weighs_drafts is set if the method needs the weights of drafts.
+  // weighs_drafts is set if the method draws random numbers, for which it needs the weights of drafts.
   bool weighs_drafts;
   bool draft_rows_are_probs;
 };

@@ -49,14 +49,14 @@ OUTLINE void edit_stage() {
 }
 
 // stage_plain stages some plain chunks. In place of one that is not among them, a thread loads one that is.
-// An ordinary law has aligned bfloat16 logits, and is not lenient.
-template <bool is_ordinary>
+// The usual law has aligned bfloat16 logits, and is not lenient.
+template <bool is_usual>
 INLINE void stage_plain(Span plain) {
   const Law& law = main_law();
   const u32 first = staged_chunks().begin + threadIdx.x;
   Values* staged = staged_values() + threadIdx.x;
   Reader reader(law);
-  if (is_ordinary) {
+  if (is_usual) {
     reader.type = BFloat16;
     reader.aligned = true;
   }
@@ -65,7 +65,7 @@ INLINE void stage_plain(Span plain) {
   const Reader::Loaded after_next = reader.load(law, min(first + Threads, plain.end - 1));
   ROLLED for (u32 chunk = first; chunk < plain.end; chunk += Threads) {
     const Values values = reader.unpack(next);
-    if (chunk >= plain.begin) staged[chunk - first] = is_ordinary ? checked_logits(values) : validity.checked(values);
+    if (chunk >= plain.begin) staged[chunk - first] = is_usual ? checked_logits(values) : validity.checked(values);
     next = after_next;
   }
 }
@@ -87,9 +87,9 @@ INLINE void stage_values() {
   const Law& law = main_law();
   const Span chunks = staged_chunks();
   const Span plain = within(chunks, law.plain);
-  const bool is_ordinary = (law.type == BFloat16) & Reader(law).aligned & !law.probs & !law.lenient;
+  const bool is_usual = (law.type == BFloat16) & Reader(law).aligned & !law.probs & !law.lenient;
   if (max(chunks.begin + threadIdx.x, plain.begin) < plain.end) {
-    if (is_ordinary) {
+    if (is_usual) {
       stage_plain<true>(plain);
     } else {
       stage_plain<false>(plain);
@@ -105,9 +105,8 @@ INLINE u64 add_up_strips() {
   return warp_sum(own_strip_weight(staged_chunks().size() * ChunkTokens));
 }
 
-// weigh_stage weighs the staged values, and returns their total. It begins with a barrier.
-OUTLINE u64 weigh_stage(Scales scales) {
-  __syncthreads();
+// weigh_stage weighs the staged values, and returns their total. The work area must be free.
+INLINE u64 weigh_stage(Scales scales) {
   ROLLED for (u32 i = threadIdx.x; i < staged_chunks().size(); i += Threads) {
     const Values values = staged_values()[i];
     // A filter or a low temperature leaves most strips empty.
@@ -160,6 +159,7 @@ OUTLINE u64 subtract_from_stage() {
 // stage_draw stages the draw's weights afresh, and returns their total.
 OUTLINE u64 stage_draw() {
   stage_values();
+  __syncthreads();
   const u64 total = weigh_stage(draw().p);
   __syncthreads();
   return draw().beta == 0 ? total : subtract_from_stage();

@@ -5,6 +5,7 @@
 #include "draw.cuh"
 #include "filter.cuh"
 #include "stage.cuh"
+#include "window.cuh"
 
 // For own_peaks, a block deals its chunks like cards to so many hands, and posts the peaks of four hands in each note.
 constexpr u32 Hands = 128;
@@ -61,10 +62,15 @@ struct Staged {
   static constexpr bool Streams = false;
 
   static INLINE void open_share(const Law&) {}
-  static INLINE void plan_summary(const Law&, Aim) { clear_shortlist(); }
   static INLINE bool has_left_peaks() { return false; }
 
-  static INLINE void open_job(u32 job, bool is_residual) {
+  static INLINE void plan_summary(const Law&, Aim) {
+    if (threadIdx.x == 32 * LawOpeners) clear_shortlist();
+  }
+
+  static INLINE void open_job(const Node& node, Task task) {
+    const u32 job = task == Task::Q ? node.q_job : node.p_job;
+    const bool is_residual = task == Task::Residual;
     const StageState before = stage_state();
     const bool holds_row = before.job == job;
     // A residual that has to stage its row afresh leaves no peaks.
@@ -76,8 +82,9 @@ struct Staged {
   }
 
   static INLINE bool can_weigh(const Node&) { return true; }
-  static INLINE bool can_report(const Node& node) { return stage_state().job == node.p_job; }
-  static INLINE u32 reporting_crew(u32 row, u32) { return node_at(row).crew; }
+  static INLINE bool can_report(const Node& node) { return holds(node); }
+  static INLINE bool holds(const Node& node) { return stage_state().job == node.p_job; }
+  static INLINE bool keeps_crews(u32) { return true; }
 
   static INLINE float value_at_hand(int token) {
     return crew().tiles.holds(u32(token) / TileTokens) ? flush(staged_value(token)) : Infinity;
@@ -92,13 +99,15 @@ struct Staged {
     const Span chunks = staged_chunks();
     stage_values();
     if (main_law().sampling.greedy) return {0, 0, block_max(best_of_own(chunks))};
-    const bool may_report_best = slot().alternatives > 0 && main_law().role != Role::Draft && !current().drafting;
-    const float top = pool_top(top_of_own(chunks), main_law().sampling.top_k != 0 || may_report_best);
+    const bool may_report_best = (slot().alternatives > 0) & is_of_target(main_law().role);
+    const bool pools_peaks = (main_law().sampling.top_k != 0) | may_report_best;
+    const float top = pool_top(top_of_own(chunks), pools_peaks);
     if (!has_mass(top, main_law().probs)) return {top};
     Searched searched = {min_p_cutoff(top, main_law().sampling.floor), false, 0};
     if (has_search(main_law().sampling)) searched = search_cutoff<Staged>(top, 0);
     if (searched.are_few()) return whole_findings(top, searched.cutoff, searched.total, Totalled::ByList);
     const Scales scales = scales_of(main_law(), top, searched.cutoff);
+    if (pools_peaks | has_search(main_law().sampling)) __syncthreads();
     return {top, searched.cutoff, 0, searched.is_listed ? weigh_listed(scales) : weigh_stage(scales), Totalled::ByTile};
   }
 
@@ -125,6 +134,12 @@ struct Staged {
   static INLINE void for_each_chunk_from(float, Visit visit) {
     const Span chunks = staged_chunks();
     ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) visit(Values(staged_values()[i]), chunks.begin + i);
+  }
+
+  static INLINE u32 own_count_from(float least) {
+    u32 count = 0;
+    for_each_chunk_from(least, [&](const Values& values, u32) { count += count_from(values, least); });
+    return count;
   }
 
  private:

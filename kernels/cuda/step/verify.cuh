@@ -58,11 +58,13 @@ OUTLINE void end_without_rule() {
 template <class Rows>
 OUTLINE void end_with_reports(bool is_drawer, int token) {
   const bool shares_token = (decision().request == Request::Draw) & (team_size() > 1);
-  if (shares_token & is_drawer & (threadIdx.x == 0)) post_drawn<Rows>(decision().row, token);
-  const Emitted reported = emitted_with(shares_token ? Undrawn : token);
+  if (shares_token & is_drawer & (threadIdx.x == 32 * LastWarp)) post_drawn<Rows>(decision().row, token);
+  // A drawer that lost its token must still report with its crew, whose other blocks cannot know that yet.
+  const bool has_token = !shares_token | (is_drawer & (token != NoToken));
+  const Emitted reported = emitted_with(has_token ? token : Undrawn);
   if (reported.count > 0) report_tokens<Rows>(reported);
-  // The last block writes the results, since it has the least to do for the reports.
-  const bool writes = team_rank() + 1 == team_size();
+  // The results are written by a block that had no need to wait for the draw, if there is one.
+  const bool writes = team_rank() == (progress().crew_of_draw == 0 ? team_size() - 1 : 0);
   if (writes & shares_token) token = fetch_drawn().token;
   // A host that polls must see the code last, and a commit changes the list of seen tokens, which the reports read.
   if ((team_size() > 1) & (grid().host_polls | slot().penalizes)) meet_team();

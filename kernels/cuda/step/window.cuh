@@ -109,19 +109,17 @@ OUTLINE void open_draw(u32 row) {
 // open_job is for a whole block that has a job, between two barriers. Its parts each have a warp.
 template <class Rows>
 INLINE void open_job(Role role_of_p) {
-  if (warp() > LawOpeners + 1) return;
+  if (warp() > Planners) return;
   const Job job = window().jobs[crew().index - window().first_crew];
   const Role role = (role_of_p == Role::Target) & (job.task == Task::Q) ? Role::Draft : role_of_p;
   if (warp() < LawOpeners) {
     open_law<Rows>(job.row, role);
-  } else if (threadIdx.x == 32 * LawOpeners) {
-    if (job.task == Task::Residual) {
-      open_draw(job.row);
-    } else {
-      Rows::plan_summary(law_of(job.row, role), aim_of(job, role));
-    }
-  } else if (threadIdx.x == 32 * (LawOpeners + 1)) {
+  } else if (threadIdx.x == 32 * Planners) {
     window().job = job;
-    Rows::open_job(job.task == Task::Q ? node_at(job.row).q_job : node_at(job.row).p_job, job.task == Task::Residual);
+    Rows::open_job(node_at(job.row), job.task);
+  } else if (job.task != Task::Residual) {
+    Rows::plan_summary(law_of(job.row, role), aim_of(job, role));
+  } else if (threadIdx.x == 32 * LawOpeners) {
+    open_draw(job.row);
   }
 }

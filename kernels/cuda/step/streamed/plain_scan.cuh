@@ -6,48 +6,7 @@
 // The marks, in the work area, have a bit for each plain chunk that has an edit.
 INLINE bool is_marked(u32 chunk) { return work_area<u32>()[chunk / 32] >> chunk % 32 & 1; }
 
-// largest_in takes an aligned chunk. It returns a flushed value, or a NaN if the chunk has one.
-INLINE float largest_in(const Vectors& v, Type type) {
-  float largest;
-  if (type == Float32) {
-    const u32 others[] = {v.first.y, v.first.z, v.first.w, v.second.x, v.second.y, v.second.z, v.second.w};
-    largest = __uint_as_float(v.first.x);
-#pragma unroll
-    for (const u32 bits : others) largest = max_keeping_nan(largest, __uint_as_float(bits));
-  } else {
-    auto larger = [&](u32 a, u32 b) { return type == Float16 ? max_half_pair(a, b) : max_bfloat_pair(a, b); };
-    const u32 pair = larger(larger(v.first.x, v.first.y), larger(v.first.z, v.first.w));
-    largest = widen(type, larger(pair, pair >> 16 | pair << 16));
-  }
-  return flush(largest);
-}
-
 INLINE u32 all_bits(uint4 v) { return v.x | v.y | v.z | v.w; }
-
-// read_batch reads every 32nd chunk, and aligns and masks them. Either mask may be null.
-template <u32 Depth>
-INLINE void read_batch(const Reader& reader, const u8* mask, const u8* second_mask, u32 first, Vectors (&batch)[Depth]) {
-  const Reader from_first = reader.from(first);
-#pragma unroll
-  for (u32 i = 0; i < Depth; i++) batch[i] = from_first.fetch(32 * i, reader.type != Float32 && reader.aligned);
-  if (mask == nullptr) {
-#pragma unroll
-    for (Vectors& v : batch) reader.align(v);
-    return;
-  }
-  u32 allowed[Depth];
-#pragma unroll
-  for (u32 i = 0; i < Depth; i++) allowed[i] = __ldg(mask + first + 32 * i);
-  if (second_mask != nullptr) {
-#pragma unroll
-    for (u32 i = 0; i < Depth; i++) allowed[i] &= __ldg(second_mask + first + 32 * i);
-  }
-#pragma unroll
-  for (u32 i = 0; i < Depth; i++) {
-    reader.align(batch[i]);
-    reader.keep(batch[i], allowed[i]);
-  }
-}
 
 // store_peaks_with_care is for a batch that has marks, or that is not all this warp's own. It leaves as largest only
 // the values of plain chunks of its own.
@@ -97,6 +56,7 @@ OUTLINE Scanned scan_plain() {
   const u8* second_mask = main_law().second_mask;
   const bool has_marks = shape != Shape::Bare && !tallies && is_edited(main_law());
   const bool probs = !tallies && main_law().probs;
+  const bool streams = type != BFloat16 || tallies || !scanning().is_cached;
   const float scale = main_law().sampling.scale;
   const float weightless = scanning().weightless;
   Estimate estimate;
@@ -109,7 +69,7 @@ OUTLINE Scanned scan_plain() {
     // A batch that would pass the row's end is moved back. Of what it reads, a warp takes only its own.
     const u32 first = min(start, last_start) + lane();
     Vectors batch[Depth];
-    read_batch(reader, mask, second_mask, first, batch);
+    read_batch(reader, mask, second_mask, first, streams, batch);
     float largest[Depth];
 #pragma unroll
     for (u32 i = 0; i < Depth; i++) largest[i] = largest_in(batch[i], type);

@@ -8,7 +8,7 @@
 INLINE Values settle(u32 chunk, u64& best) {
   const Values values = special_values(main_law(), chunk);
   const float largest = flush(largest_of(values));
-  if (scanning().keeps_peaks) main_peaks()[chunk] = peak_of(largest) | SpecialPeak;
+  if (has_peaks()) main_peaks()[chunk] = peak_of(largest) | SpecialPeak;
   best = max(best, rank_of(largest, chunk));
   return values;
 }
@@ -79,7 +79,7 @@ INLINE Scanned scan() {
   if (scanning().tally == Tally::Counts) clear_work_area();
   if (is_edited(main_law())) mark_edited_chunks();
   // The last vector of peaks is filled up with 0, which no value has.
-  if (scanning().keeps_peaks && threadIdx.x < -own_chunks().end % VectorPeaks) main_peaks()[own_chunks().end + threadIdx.x] = 0;
+  if (has_peaks() && threadIdx.x < -own_chunks().end % VectorPeaks) main_peaks()[own_chunks().end + threadIdx.x] = 0;
   Scanned scanned = scan_plain_of_shape();
   if (course().may_settle_plain) scanned.best = settle_plain(scanned.best);
   if (thread_from_last() < course().edges) scanned = settle_edges(scanned);

@@ -5,6 +5,7 @@
 #include "../draw.cuh"
 #include "../window.cuh"
 #include "counted.cuh"
+#include "ranking.cuh"
 #include "scan.cuh"
 #include "tiles.cuh"
 
@@ -19,8 +20,13 @@ OUTLINE u64 best_token() {
   return places == 0 ? rank_of(Infinity, 0) : rank_of(top, first_token + __ffs(places) - 1);
 }
 
-// pool_bests is an exchange that returns the best of a rank from each block, and shows each block the others' peaks.
-OUTLINE u64 pool_bests(u64 best) { return warp_max(meet_crew(open_crew_exchange(), best)); }
+// pool_bests is an exchange that returns the best of a rank from each block, and shows each block any peaks of the others.
+OUTLINE u64 pool_bests(u64 best) {
+  const Exchange exchange = open_crew_exchange();
+  if (warp() == 0) gather_words(exchange, best, has_peaks());
+  __syncthreads();
+  return warp_max(crew_words()[lane()]);
+}
 
 // pool_top returns the law's top. The crew pools its counts too, if it has made any.
 INLINE float pool_top(u64 own_best) {
@@ -28,8 +34,17 @@ INLINE float pool_top(u64 own_best) {
   return ranked_value(scanning().tally == Tally::Counts ? pool_counts(own_best) : pool_bests(own_best));
 }
 
-// wants_tiles is set if the block's job is to weigh its tiles, even if it can find the total without that.
-SHARED(wants_tiles, bool)
+// open_summary is the job whose law is still open in this block, or 0.
+SHARED(open_summary, u32)
+
+INLINE u16* peaks_of_job(u32 job) { return peak_row(job - quotient(job, ring_rows()) * ring_rows()); }
+
+// reopen_peaks is for one thread. It takes a row that was summarised in an earlier exchange, perhaps by other blocks.
+INLINE void reopen_peaks(const Node& node) {
+  main_peaks() = peaks_of_job(node.p_job);
+  has_peaks() = node.has_peaks;
+  if (node.has_peaks & (team_size() > 1)) acquire_writes();
+}
 
 // docs/gpu-step.md says what the functions of Staged and Streamed are for.
 struct Streamed {
@@ -44,29 +59,42 @@ struct Streamed {
   }
 
   static INLINE void plan_summary(const Law& law, Aim aim) {
-    // A later draw from this row would need a window of its own. That takes longer than weighing the tiles now, if the
-    // crew is large, or if a filter leaves few chunks and the team's other crews are doing the same.
-    const bool is_quick = (crew().size > grid().counting_blocks) | ((crew().count > 1) & has_search(law.sampling));
-    const bool weighs_tiles = (aim == Aim::Tiles) | ((aim != Aim::Total) & !current().reads_q & is_quick);
-    scanning() = scanning_for(law, aim);
-    wants_tiles() = weighs_tiles;
-    counting() = {0, key_of(Absent)};
-    clear_shortlist();
+    if (threadIdx.x == 32 * LawOpeners) {
+      plan_scan(law, aim);
+    } else if (threadIdx.x == 32 * (LawOpeners + 1)) {
+      plan_weighing(law, aim);
+      counting() = {0, key_of(Absent)};
+      clear_shortlist();
+    }
   }
 
-  static INLINE void open_job(u32 job, bool) { main_peaks() = peak_row(job - quotient(job, ring_rows()) * ring_rows()); }
+  static INLINE void open_job(const Node& node, Task task) {
+    open_summary() = task == Task::P ? node.p_job : 0;
+    if (task == Task::Residual) {
+      reopen_peaks(node);
+    } else {
+      main_peaks() = peaks_of_job(task == Task::Q ? node.q_job : node.p_job);
+    }
+  }
 
   static INLINE void open_report(const Node* summarized) {
+    open_summary() = 0;
     if (summarized != nullptr) {
-      open_job(summarized->p_job, false);
+      reopen_peaks(*summarized);
     } else {
       main_peaks() = peak_row(ring_rows() + team_rank() - crew().rank);
     }
   }
 
-  static INLINE bool can_weigh(const Node& node) { return window().next_job - node.p_job <= ring_rows(); }
+  static INLINE bool can_weigh(const Node& node) { return !node.has_peaks | (window().next_job - node.p_job <= ring_rows()); }
   static INLINE bool can_report(const Node& node) { return can_weigh(node); }
-  static INLINE u32 reporting_crew(u32, u32 position) { return position - quotient(position, crew().count) * crew().count; }
+  static INLINE bool holds(const Node& node) { return open_summary() == node.p_job; }
+
+  // The crews of the last window stay to report their rows if it had them all, and their shares are short.
+  static INLINE bool keeps_crews(u32 last_row) {
+    const bool had_all = window().has(node_at(0).p_job) & window().has(node_at(last_row).p_job);
+    return (team_size() == 1) | (had_all & are_shares_short());
+  }
 
   static INLINE float value_at_hand(int) { return Infinity; }
 
@@ -80,20 +108,20 @@ struct Streamed {
     const float top = pool_top(scanned.best);
     if (!has_mass(top, main_law().probs)) return {top};
     const float scale = main_law().sampling.scale;
-    const bool can_draw = has_left_peaks() || is_within_limit(top, scale);
-    if (scanning().tally == Tally::Estimate && estimate_holds(top, scale) && can_draw) {
+    if (scanning().tally == Tally::Estimate && estimate_holds(top, scale)) {
       const u64 estimate = block_sum(scanned.estimate.weight(top, scale));
       if (has_search(main_law().sampling)) return summarize_by_passes(top, {0, 0}, crew_sum(estimate));
       return {top, Absent, 0, estimate, Totalled::Roughly};
     }
     const Filtered filtered = scanning().tally == Tally::Counts ? filter_by_counts(top) : Filtered{0, 0};
-    if (filtered.total == 0 || wants_tiles()) return summarize_by_passes(top, filtered, 0);
+    if (filtered.total == 0 || scanning().weighs_tiles) return summarize_by_passes(top, filtered, 0);
     return whole_findings(top, filtered.cutoff, filtered.total, Totalled::AsAWhole);
   }
 
-  // summarize_by_passes follows a scan whose tally was not enough. The estimate is of the total before top-p, or 0.
+  // summarize_by_passes follows a scan whose tally, if any, was not enough.
+  // The estimate is of the total before top-p, or 0.
   static OUTLINE Findings summarize_by_passes(float top, Filtered filtered, u64 estimate) {
-    if (!scanning().keeps_peaks) top = scan_for_peaks();
+    if (!has_peaks() & has_filter(main_law().sampling)) top = scan_for_peaks();
     if (!has_mass(top, main_law().probs)) return {top};
     if (filtered.total == 0 && has_search(main_law().sampling)) {
       const Searched searched = search_cutoff<Streamed>(top, estimate);
@@ -102,27 +130,26 @@ struct Streamed {
     } else if (filtered.total == 0) {
       filtered.cutoff = min_p_cutoff(top, main_law().sampling.floor);
     }
-    if (filtered.total != 0 && !wants_tiles()) return whole_findings(top, filtered.cutoff, filtered.total, Totalled::AsAWhole);
+    const bool is_enough = filtered.total != 0 && !scanning().weighs_tiles;
+    if (is_enough) return whole_findings(top, filtered.cutoff, filtered.total, Totalled::AsAWhole);
     return {top, filtered.cutoff, 0, weigh_tiles(scales_of(main_law(), top, filtered.cutoff)), Totalled::ByTile};
   }
 
   // scan_for_peaks scans a row again, and returns its top.
   static OUTLINE float scan_for_peaks() {
     __syncthreads();
-    if (threadIdx.x == 0) scanning() = {Tally::Nothing, true, 0};
+    if (threadIdx.x == 0) {
+      scanning().tally = Tally::Nothing;
+      has_peaks() = true;
+    }
     __syncthreads();
     return pool_top(scan().best);
   }
 
   static INLINE u64 own_total(Scales scales) { return weigh_tiles(scales); }
 
-  static INLINE u64 weigh_draw() {
-    if (draw().beta != 0) return weigh_residual_tiles();
-    const bool lacks_peaks = node_at(main_law().row).totalled == Totalled::Roughly && draws_without_peaks(main_law());
-    return lacks_peaks ? weigh_all_tiles() : weigh_tiles(draw().p);
-  }
-
-  static INLINE bool has_left_peaks() { return scanning().keeps_peaks; }
+  static INLINE u64 weigh_draw() { return draw().beta != 0 ? weigh_residual_tiles() : weigh_tiles(draw().p); }
+  static INLINE bool has_left_peaks() { return has_peaks(); }
   static INLINE u64 tile_weight(u32 index) { return bins()[index]; }
   static INLINE u32 own_peak() { return highest_own_peak(); }
 
@@ -156,5 +183,12 @@ struct Streamed {
     for_each_queued_chunk(least, false, false, [&](u32 chunk, bool special) {
       visit(values_of(main_law(), reader, chunk, special), chunk);
     });
+  }
+
+  static INLINE u32 own_count_from(float least) {
+    if (!has_peaks()) return reread_count(least);
+    u32 count = 0;
+    for_each_chunk_from(least, [&](const Values& values, u32) { count += count_from(values, least); });
+    return count;
   }
 };

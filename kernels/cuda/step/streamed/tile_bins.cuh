@@ -1,7 +1,7 @@
 // The bins in which the weights of chunks add up to those of tiles.
 #pragma once
 
-#include "peaks.cuh"
+#include "queue.cuh"
 
 INLINE Weights residual_weights(const Values& p_values, const Values& q_values) {
   const Scales p = draw().p;

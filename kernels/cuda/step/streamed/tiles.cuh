@@ -1,14 +1,7 @@
 // The pass that totals a law's weights, or a residual's, for each tile. A draw then has one tile to read again.
 #pragma once
 
-#include "table.cuh"
-
-// weigh_all_tiles is weigh_tiles for a draw that fits a table. It needs no peaks.
-INLINE u64 weigh_all_tiles() {
-  clear_bins();
-  add_from_tables<false>();
-  return TileBins().fold();
-}
+#include "dense.cuh"
 
 // weigh_tiles makes the main law the draw, and weighs this block's tiles of it. It returns what TileBins::fold does.
 OUTLINE u64 weigh_tiles(Scales scales) {
@@ -19,7 +12,7 @@ OUTLINE u64 weigh_tiles(Scales scales) {
   const bool is_sparse = for_each_queued_chunk(least_weighed(scales), false, may_use_table(scales), [&](u32 chunk, bool special) {
     tile_bins.add(chunk, weights_of(values_of(main_law(), reader, chunk, special), scales).sum());
   });
-  if (!is_sparse) add_from_tables<false>();
+  if (!is_sparse) add_from_tables<false>(scales);
   return TileBins().fold();
 }
 
@@ -36,6 +29,6 @@ OUTLINE u64 weigh_residual_tiles() {
     const Values q = values_of(subtracted_law(), q_reader, chunk, special || !subtracted_law().plain.holds(chunk));
     tile_bins.add(chunk, residual_weights(p, q).sum());
   });
-  if (!is_sparse) add_from_tables<true>();
+  if (!is_sparse) add_from_tables<true>(draw().p);
   return TileBins().fold();
 }
