@@ -1,6 +1,7 @@
 // The step kernels. Each call is one launch, whose shape depends only on the sizes of its arrays. docs/gpu-step.md
 // explains how they work, and in what order to read these files.
 
+#include "code_order.cuh"
 #include "draft.cuh"
 #include "staged.cuh"
 #include "streamed/streamed.cuh"
