@@ -114,7 +114,7 @@ func streamedTeaming(sizes stepSizes, card room) teaming {
 		crewBlocks:     crewBlocks,
 		countingBlocks: countingBlocks,
 	}
-	// Reading a share again pays only if that ends the round in its first window, which a residual would follow.
+	// Reading a share again pays only if the round then ends in its first window. With q, a residual would follow.
 	if teams.windowJobs > 1 && teams.windowJobs == sizes.laws() && !sizes.hasDraftRows {
 		teams.shortTiles = shortTiles
 	}

@@ -118,7 +118,7 @@ INLINE Law law_of(u32 row, Role role) {
   return law;
 }
 
-// LawOpeners is how many of the first warps open_law keeps busy. The warps after them, up to Planners, plan its summary.
+// LawOpeners is how many of the first warps open_law keeps busy. The next ones, below the warp Planners, plan its summary.
 constexpr u32 LawOpeners = 3;
 constexpr u32 Planners = LawOpeners + 2;
 
