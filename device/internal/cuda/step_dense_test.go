@@ -61,14 +61,16 @@ func TestDenseRowsGiveTheCPUsResults(t *testing.T) {
 	const vocab = 17_001
 	cpu, gpu := newSteppers(t, vocab, 6)
 	random := rand.New(rand.NewPCG(7, 1))
-	for i := range 6 {
-		round := newUnfilteredRound(random, denseRows[i%2].logit, vocab)
-		round.hasQ = i < 4
-		if !round.hasQ {
-			round.request.Settings.Logprobs = kernels.Off
+	for _, rows := range denseRows[:2] {
+		for i := range 6 {
+			round := newUnfilteredRound(random, rows.logit, vocab)
+			round.hasQ = i < 4
+			if !round.hasQ {
+				round.request.Settings.Logprobs = kernels.Off
+			}
+			round.request.Settings.RepetitionPenalty = 1 + float64(i%2)
+			assert.Equal(t, round.play(cpu), round.play(gpu), "%s, round %d", rows.name, i)
 		}
-		round.request.Settings.RepetitionPenalty = 1 + float64(i/2%2)
-		assert.Equal(t, round.play(cpu), round.play(gpu), "round %d", i)
 	}
 }
 
