@@ -44,6 +44,14 @@ INLINE u32 count_from(const Values& values, float least) {
   return count;
 }
 
+// count_by_chunks returns how many of this thread's tokens of the main law reach a value.
+template <class Rows>
+INLINE u32 count_by_chunks(float least) {
+  u32 count = 0;
+  Rows::for_each_chunk_from(least, [&](const Values& values, u32) { count += count_from(values, least); });
+  return count;
+}
+
 // WordBans are the bad words whose prefix ends the text before the open row. Words with equal prefixes lie together
 // in the slot's list, by rising token, so those that match are one span for each length of prefix.
 struct WordBans {

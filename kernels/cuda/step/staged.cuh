@@ -69,7 +69,7 @@ struct Staged {
   }
 
   static INLINE void open_job(const Node& node, Task task) {
-    const u32 job = task == Task::Q ? node.q_job : node.p_job;
+    const u32 job = job_number(node, task);
     const bool is_residual = task == Task::Residual;
     const StageState before = stage_state();
     const bool holds_row = before.job == job;
@@ -136,11 +136,7 @@ struct Staged {
     ROLLED for (u32 i = threadIdx.x; i < chunks.size(); i += Threads) visit(Values(staged_values()[i]), chunks.begin + i);
   }
 
-  static INLINE u32 own_count_from(float least) {
-    u32 count = 0;
-    for_each_chunk_from(least, [&](const Values& values, u32) { count += count_from(values, least); });
-    return count;
-  }
+  static INLINE u32 own_count_from(float least) { return count_by_chunks<Staged>(least); }
 
  private:
   // weigh_listed is weigh_stage for a law whose shortlist has all its weight.

@@ -15,6 +15,9 @@ struct alignas(4) Job {
   Task task;
 };
 
+// job_number is that of the job that summarised a node's law for a task. A residual has that of p.
+INLINE u32 job_number(const Node& node, Task task) { return task == Task::Q ? node.q_job : node.p_job; }
+
 struct Window {
   // There is a job for each crew from first_crew on. Those that summarise have the numbers from first_job on.
   Job jobs[MaxWindowJobs];

@@ -30,6 +30,9 @@ SHARED(counting, Counting)
 // is_within_limit reports whether every value that has weight lies within ±255.
 INLINE bool is_within_limit(float top, float scale) { return top <= CountLimit && (-CountLimit - top) * scale < LeastExponent; }
 
+// pair_of takes a value that a bfloat16 holds, and returns a pair of it.
+INLINE u32 pair_of(float value) { return __byte_perm(__float_as_uint(value), 0, 0x3232); }
+
 INLINE bool can_count(const Law& law) {
   return (law.type == BFloat16) & !law.probs & !law.lenient & !is_edited(law) & (law.columns == nullptr);
 }

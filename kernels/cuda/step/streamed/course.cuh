@@ -31,22 +31,6 @@ INLINE Course course_for(const Law& law, Span chunks) {
   return {plain, chunks.size() - plain.size(), shape, bool(is_edited(law) | law.lenient | law.probs)};
 }
 
-// largest_in takes an aligned chunk. It returns a flushed value, or a NaN if the chunk has one.
-INLINE float largest_in(const Vectors& v, Type type) {
-  float largest;
-  if (type == Float32) {
-    const u32 others[] = {v.first.y, v.first.z, v.first.w, v.second.x, v.second.y, v.second.z, v.second.w};
-    largest = __uint_as_float(v.first.x);
-#pragma unroll
-    for (const u32 bits : others) largest = max_keeping_nan(largest, __uint_as_float(bits));
-  } else {
-    auto larger = [&](u32 a, u32 b) { return type == Float16 ? max_half_pair(a, b) : max_bfloat_pair(a, b); };
-    const u32 pair = larger(larger(v.first.x, v.first.y), larger(v.first.z, v.first.w));
-    largest = widen(type, larger(pair, pair >> 16 | pair << 16));
-  }
-  return flush(largest);
-}
-
 // read_batch reads every 32nd chunk, and aligns and masks them. Either mask may be null. It streams as Reader::fetch does.
 template <u32 Depth>
 INLINE void read_batch(const Reader& reader, const u8* mask, const u8* second_mask, u32 first, bool streams,

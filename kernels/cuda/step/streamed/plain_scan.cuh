@@ -6,6 +6,22 @@
 // The marks, in the work area, have a bit for each plain chunk that has an edit.
 INLINE bool is_marked(u32 chunk) { return work_area<u32>()[chunk / 32] >> chunk % 32 & 1; }
 
+// largest_in takes an aligned chunk. It returns a flushed value, or a NaN if the chunk has one.
+INLINE float largest_in(const Vectors& v, Type type) {
+  float largest;
+  if (type == Float32) {
+    const u32 others[] = {v.first.y, v.first.z, v.first.w, v.second.x, v.second.y, v.second.z, v.second.w};
+    largest = __uint_as_float(v.first.x);
+#pragma unroll
+    for (const u32 bits : others) largest = max_keeping_nan(largest, __uint_as_float(bits));
+  } else {
+    auto larger = [&](u32 a, u32 b) { return type == Float16 ? max_half_pair(a, b) : max_bfloat_pair(a, b); };
+    const u32 pair = larger(larger(v.first.x, v.first.y), larger(v.first.z, v.first.w));
+    largest = widen(type, larger(pair, pair >> 16 | pair << 16));
+  }
+  return flush(largest);
+}
+
 INLINE u32 all_bits(uint4 v) { return v.x | v.y | v.z | v.w; }
 
 // store_peaks_with_care is for a batch that has marks, or that is not all this warp's own. It leaves as largest only

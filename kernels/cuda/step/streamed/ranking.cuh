@@ -1,6 +1,7 @@
 // A token's rank in a row that has no peaks. All of the block's share is read again, and two values are compared at once.
 #pragma once
 
+#include "counts.cuh"
 #include "course.cuh"
 
 // reread_count is for a whole block, and for a main law that has no peaks. It returns how many of this thread's tokens
@@ -9,7 +10,7 @@ OUTLINE u32 reread_count(float least) {
   constexpr u32 BatchChunks = 32 * MaxDepth;
   constexpr u32 Ones = 0x3f803f80;
   // A negative subnormal counts as 0.
-  const u32 minus_least = least == 0 ? 0x007f007f : __byte_perm(__float_as_uint(least), 0, 0x3232) ^ 0x80008000;
+  const u32 minus_least = least == 0 ? 0x007f007f : pair_of(least) ^ 0x80008000;
   const Law& law = main_law();
   const Span plain = course().plain;
   Reader reader(law);

@@ -73,7 +73,7 @@ struct Streamed {
     if (task == Task::Residual) {
       reopen_peaks(node);
     } else {
-      main_peaks() = peaks_of_job(task == Task::Q ? node.q_job : node.p_job);
+      main_peaks() = peaks_of_job(job_number(node, task));
     }
   }
 
@@ -187,8 +187,6 @@ struct Streamed {
 
   static INLINE u32 own_count_from(float least) {
     if (!has_peaks()) return reread_count(least);
-    u32 count = 0;
-    for_each_chunk_from(least, [&](const Values& values, u32) { count += count_from(values, least); });
-    return count;
+    return count_by_chunks<Streamed>(least);
   }
 };

@@ -23,7 +23,7 @@ struct Table {
 
   INLINE Table(u32* entries, const Scales& scales) : entries(entries) {
     const float whole = fmaxf(ceilf(least_weighed(scales)) - 1, -CountLimit);
-    lowest = __byte_perm(__float_as_uint(whole == 0 ? -1 : whole), 0, 0x3232);
+    lowest = pair_of(whole == 0 ? -1 : whole);
   }
 
   // fill is for a whole block, between two barriers. The entries are whole numbers, as integers or as floats.
