@@ -116,8 +116,9 @@ def time_presets(options: argparse.Namespace) -> None:
         shape = Preset({}, (0, 0, 0), drafts, steepness, dtype)
         return from_file(ROUNDS, shape, options.rows) if options.rows else synthetic(ROUNDS, shape)
 
-    (floor,) = time_together(Graphs([torch.ones(1).abs_]))
-    print(f"\nNo step can beat a graph whose one kernel touches one number. Waited for, that takes {floor.waited:.1f}.")
+    again, in_turn = time_together(*(Graphs([torch.ones(1).abs_ for _ in range(count)]) for count in (1, MOST_BATCHES)))
+    print(f"\nNo step can beat a graph whose one kernel touches one number. Waited for, that takes {again.waited:.1f},")
+    print(f"or {in_turn.waited:.1f} if {MOST_BATCHES} such graphs take turns, as those of a lone request do.")
     print(f"\nThe presets, on {options.rows or 'synthetic rows'}\n{HEADING}")
     for name in options.presets:
         preset = PRESETS[name]

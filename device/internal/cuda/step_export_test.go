@@ -11,6 +11,8 @@ import (
 type Teams struct {
 	Blocks, WindowJobs, CountingBlocks, ShortTiles int
 	Staged                                         bool
+	// Simple lets the rounds that can be simple ones be so. Without it they all go the general way.
+	Simple bool
 }
 
 // UseTeams gives the launches of a test this shape. The card must have the blocks, and a crew must be able to stage a row.
@@ -23,7 +25,11 @@ func UseTeams(t *testing.T, teams Teams) {
 			countingBlocks: teams.CountingBlocks,
 			shortTiles:     teams.ShortTiles,
 		}
+		if teams.Simple {
+			chosen.simpleRows = maxShortChainRows
+		}
 		if teams.Staged {
+			chosen.simpleRows = min(chosen.simpleRows, teams.WindowJobs)
 			chosen.stagedTiles = ceilDiv(ceilDiv(sizes.vocab, stepTileTokens), min(teams.Blocks/teams.WindowJobs, maxCrewBlocks))
 		}
 		return chosen
@@ -73,6 +79,7 @@ func assertFits(t *testing.T, teams teaming, sizes stepSizes, card room) {
 		leastCrew := min(teams.teamBlocks/teams.windowJobs, teams.crewBlocks)
 		assert.GreaterOrEqual(t, leastCrew*teams.stagedTiles*stepTileTokens, sizes.vocab, "%+v on %+v", sizes, card)
 	}
+	assert.True(t, teams.simpleRows == 0 || sizes.vocab <= maxSimpleVocab, "%+v on %+v", sizes, card)
 	borrows := teams.teamBlocks == 1 && teams.stagedTiles == 0
 	assert.True(t, borrows || sizes.rounds*teams.teamBlocks <= resident, "%+v on %+v", sizes, card)
 	assert.True(t, teams.windowJobs >= 1 && teams.windowJobs <= min(teams.teamBlocks, maxWindowJobs), "%+v on %+v", sizes, card)

@@ -140,7 +140,7 @@ func (l *stepLauncher) reserve(vocab, maxDrafts int, stream uintptr) error {
 // launch enqueues a kernel whose parameter starts with this grid. The caller has set the grid's
 // slots, slotCount, maxDrafts and hostPolls, and has reserved the scratch.
 func (l *stepLauncher) launch(kernel stepKernel, grid *stepGrid, sizes stepSizes, stream uintptr) error {
-	teams := loneBlocks
+	teams := loneBlocks(sizes)
 	if !sizes.overlaps {
 		teams = chooseTeaming(sizes, l.rooms[grid.maxDrafts])
 	}
@@ -150,6 +150,7 @@ func (l *stepLauncher) launch(kernel stepKernel, grid *stepGrid, sizes stepSizes
 	grid.peakRowBytes = uint32(l.peakRowBytes())
 	grid.scratches = uint32(l.blocks)
 	grid.tiles = uint32(ceilDiv(sizes.vocab, stepTileTokens))
+	grid.simpleRows = uint16(teams.simpleRows)
 	grid.windowJobs = uint32(teams.windowJobs)
 	grid.crewBlocks = uint32(teams.crewBlocks)
 	grid.countingBlocks = uint32(teams.countingBlocks)

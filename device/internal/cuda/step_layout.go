@@ -10,14 +10,17 @@ import (
 
 // The kernels' limits and sizes.
 const (
-	stepThreads    = 512
-	stepMaxVocab   = 1 << 20
-	maxScratches   = 1023
-	maxTeamBlocks  = 256
-	maxCrewBlocks  = 32
-	maxWindowJobs  = 32
-	maxStagedTiles = 4
-	stepTileTokens = 2048
+	stepThreads           = 512
+	stepMaxVocab          = 1 << 20
+	maxScratches          = 1023
+	maxTeamBlocks         = 256
+	maxCrewBlocks         = 32
+	maxWindowJobs         = 32
+	maxStagedTiles        = 4
+	maxShortChainRows     = 32
+	maxSimpleAlternatives = 20
+	maxSimpleVocab        = 1 << 18
+	stepTileTokens        = 2048
 	// A row has a peak of peakBytes for each peakTokens tokens.
 	peakTokens       = 8
 	peakBytes        = 2
@@ -25,8 +28,8 @@ const (
 
 	nodeBytes         = 192
 	stagedTileBytes   = 4 * stepTileTokens
-	blockScratchBytes = 98944
-	fixedSharedBytes  = 48768
+	blockScratchBytes = 142464
+	fixedSharedBytes  = 49040
 	// A stage has a peak for each thread, before its tiles.
 	stagedPeaksBytes = peakBytes * stepThreads
 )
@@ -70,7 +73,7 @@ type slotRecord struct {
 	target, draft            slotSampling
 	penalties                rowop.Penalties
 	penalizes, filtersDrafts bool
-	editsRaise               bool
+	editsRaise, isSimple     bool
 	reportMode               uint32
 	reportScale              float32
 	alternatives             uint32
@@ -97,6 +100,7 @@ type stepGrid struct {
 	tiles                     uint32
 	maxDrafts                 uint32
 	hostPolls, borrowsScratch bool
+	simpleRows                uint16
 	windowJobs, crewBlocks    uint32
 	countingBlocks            uint32
 	shortTiles                uint32

@@ -53,6 +53,7 @@ func (p *slotPacker) pack(record *slotRecord, request *kernels.Request, settings
 	if settings.Needs&plan.Logprobs != 0 {
 		record.setReport(&settings.Report)
 	}
+	record.isSimple = isSimple(settings)
 
 	p.unplaced = p.unplaced[:0]
 	if settings.Needs&plan.Bias != 0 {
@@ -72,6 +73,17 @@ func (p *slotPacker) pack(record *slotRecord, request *kernels.Request, settings
 		p.unplaced = append(p.unplaced, unplacedList{&record.seen.addr, staging.Bytes(seen)})
 	}
 	return p.unplaced
+}
+
+// isSimple reports whether a request's rounds may be simple ones, if their rows allow that. See docs/gpu-step.md.
+func isSimple(settings *plan.Settings) bool {
+	const allowed = plan.Stops | plan.Logprobs | plan.FilterDrafts | plan.DraftIDMap
+	if settings.Target.Greedy || !allowed.Covers(settings.Needs) {
+		return false
+	}
+	report := &settings.Report
+	reportsP := report.Scale == settings.Target.Scale && report.Alternatives <= maxSimpleAlternatives
+	return settings.Needs&plan.Logprobs == 0 || reportsP
 }
 
 // editsRaise reports whether a bias or a penalty can raise a value. EarlyBias only adds bans to Bias.

@@ -127,6 +127,7 @@ func (s *slots) Verify(call *step.Verify, stream step.Stream) error {
 		rows:         max(1, min(ceilDiv(int(call.Logits.Rows), rounds), s.config.MaxDrafts+1)),
 		hasDraftRows: call.DraftRows.Present(),
 		hasTrees:     call.Parents.Present(),
+		hasReports:   call.Logprobs.Present(),
 	}
 	return s.launch(s.gpu.step.verify, &s.verifying.grid, sizes, stream)
 }

@@ -6,8 +6,8 @@ package cuda
 type stepSizes struct {
 	rounds, vocab int
 	// rows is how many target rows a round has, on average.
-	rows                   int
-	hasDraftRows, hasTrees bool
+	rows                               int
+	hasDraftRows, hasTrees, hasReports bool
 	// readsOverBus makes a row too dear to read before it is needed.
 	readsOverBus bool
 	// overlaps is set if other launches that use the same scratch may run beside this one.
@@ -32,6 +32,16 @@ func (s stepSizes) laws() int {
 	return min(rows, maxWindowJobs)
 }
 
+// countedRows returns the most rows that a simple round may have in a launch that streams.
+func (s stepSizes) countedRows() int {
+	// Counting every value of a wide row pays only if its token is to be ranked. Else an estimate of the total is as quick.
+	pays := s.hasReports || s.vocab <= shortTiles*stepTileTokens
+	if !pays || s.hasDraftRows || s.readsOverBus || s.vocab > maxSimpleVocab {
+		return 0
+	}
+	return maxShortChainRows
+}
+
 // room is how many blocks of each kernel the card runs at once.
 type room struct {
 	multiprocessors int
@@ -46,7 +56,7 @@ type teaming struct {
 	// stagedTiles is the size of each block's stage, or 0 if rows are streamed.
 	stagedTiles int
 	// These are the fields of [stepGrid].
-	windowJobs, crewBlocks, countingBlocks, shortTiles int
+	windowJobs, crewBlocks, countingBlocks, shortTiles, simpleRows int
 }
 
 const (
@@ -66,7 +76,9 @@ const (
 )
 
 // loneBlocks is the teaming of launches that overlap.
-var loneBlocks = teaming{teamBlocks: 1, windowJobs: 1, crewBlocks: 1, countingBlocks: countingBlocks}
+func loneBlocks(sizes stepSizes) teaming {
+	return teaming{teamBlocks: 1, windowJobs: 1, crewBlocks: 1, countingBlocks: countingBlocks, simpleRows: sizes.countedRows()}
+}
 
 // chooseTeaming is a variable so that tests can try the shapes that only a large card would get.
 var chooseTeaming = fastestTeaming
@@ -96,6 +108,7 @@ func stagedTeaming(sizes stepSizes, card room) (teaming, bool) {
 		stagedTiles: tilesEach,
 		windowJobs:  jobs,
 		crewBlocks:  mostCrew,
+		simpleRows:  jobs,
 	}, true
 }
 
@@ -113,6 +126,7 @@ func streamedTeaming(sizes stepSizes, card room) teaming {
 		windowJobs:     min(teamBlocks, sizes.laws()),
 		crewBlocks:     crewBlocks,
 		countingBlocks: countingBlocks,
+		simpleRows:     sizes.countedRows(),
 	}
 	// Reading a share again pays only if the round then ends in its first window. With q, a residual would follow.
 	if teams.windowJobs > 1 && teams.windowJobs == sizes.laws() && !sizes.hasDraftRows {

@@ -191,6 +191,7 @@ func (w *wholeRunner) submit(p *part, overlaps bool) error {
 		rows:         ceilDiv(rows, p.count),
 		hasDraftRows: p.hasDraftRows,
 		hasTrees:     p.hasTrees,
+		hasReports:   p.hasReports,
 		readsOverBus: p.readsOverBus,
 		overlaps:     overlaps,
 	}

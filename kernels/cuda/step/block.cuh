@@ -21,6 +21,15 @@ INLINE T* work_area() {
   return reinterpret_cast<T*>(work_vectors());
 }
 
+// clear_work_area is for a run of so many threads, which begins at a multiple of that.
+template <u32 Clearers = Threads>
+INLINE void clear_work_area() {
+#pragma unroll
+  for (u32 first = 0; first < WorkBytes / 16; first += Clearers) work_area<uint4>()[first + threadIdx.x % Clearers] = {0, 0, 0, 0};
+}
+
+INLINE u32 all_bits(uint4 v) { return v.x | v.y | v.z | v.w; }
+
 INLINE void clear_bins() {
   __syncthreads();
   bins()[threadIdx.x] = 0;
@@ -59,6 +68,16 @@ INLINE u32 block_max_of_words(u32 word) {
 }
 
 INLINE u32 block_min(u32 word) { return ~block_max_of_words(~word); }
+
+SHARED(warp_tops, int[Threads / 32])
+
+// leave_warp_top is for each warp. After the next barrier, block_top_key returns the key of the largest of all their values.
+INLINE void leave_warp_top(float own_top) {
+  const int key = __reduce_max_sync(AllLanes, key_of(own_top));
+  if (lane() == 0) warp_tops()[warp()] = key;
+}
+
+INLINE int block_top_key() { return __reduce_max_sync(AllLanes, warp_tops()[lane() % (Threads / 32)]); }
 
 // RunningSum is a thread's place in the sum of one number from each thread.
 struct RunningSum {

@@ -77,9 +77,8 @@ OUTLINE void shift_recent(Emitted emitted) {
   current().stored->recent[back] = is_new ? emitted.token_at(emitted.count - 1 - back) : slot().recent[back - emitted.count];
 }
 
-INLINE void commit(const Emitted& emitted) {
-  const u32 seen_count = slot().penalizes ? count_tokens(emitted) : 0;
-  if (slot().words.count > 0) shift_recent(emitted);
+// advance_slot steps the slot's counters, and gives it the new length of its seen list.
+INLINE void advance_slot(const Emitted& emitted, u32 seen_count) {
   if (threadIdx.x != 32) return;
   Slot& stored = *current().stored;
   const bool has_drafts = current().node_count > 1;
@@ -89,4 +88,10 @@ INLINE void commit(const Emitted& emitted) {
   stored.length = length;
   stored.finish = emitted.finish;
   (has_drafts ? stored.draft_rounds : stored.plain_rounds) = counter;
+}
+
+INLINE void commit(const Emitted& emitted) {
+  const u32 seen_count = slot().penalizes ? count_tokens(emitted) : 0;
+  if (slot().words.count > 0) shift_recent(emitted);
+  advance_slot(emitted, seen_count);
 }

@@ -40,12 +40,9 @@ INLINE Descent descend(Descent descent, u64 weight, u32 part_tokens) {
   return {descent.point - before, descent.without, part_of(descent.tokens, part_tokens, passed)};
 }
 
-// descend_strip takes the weights of the strip that is left. It returns the token, or NoToken.
-INLINE int descend_strip(Descent descent, const Weights* chunks) {
-  if (descent.tokens.size() == 0) return NoToken;
-  // Each lane has a chunk. The one that holds the point looks through its own weights.
+// descend_chunks takes a descent that has come to a strip, of which each lane has a chunk. It returns the token, or NoToken.
+INLINE int descend_chunks(Descent descent, Weights weights) {
   const u32 own_chunk = descent.tokens.begin / ChunkTokens + lane();
-  Weights weights = chunks[lane()];
   ROLLED for (u32 row = descent.without; row != 0; row = node_at(row).sibling) {
     const u32 place = node_at(row).token - own_chunk * ChunkTokens;
 #pragma unroll
@@ -61,6 +58,11 @@ INLINE int descend_strip(Descent descent, const Weights* chunks) {
     token += through <= rest;
   }
   return int(__reduce_max_sync(AllLanes, rest < own_sum ? token + 1 : 0)) - 1;
+}
+
+// descend_strip is descend_chunks for weights that are staged, and for a descent that may have been lost.
+INLINE int descend_strip(Descent descent, const Weights* chunks) {
+  return descent.tokens.size() == 0 ? NoToken : descend_chunks(descent, chunks[lane()]);
 }
 
 // Drawing is how far a block has come with a draw from its crew's last job.

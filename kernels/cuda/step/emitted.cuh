@@ -22,3 +22,27 @@ struct Emitted {
 
   INLINE int token_at(u32 position) const { return position < accepted ? node_at(row_at(position + 1)).token : last_token; }
 };
+
+INLINE Emitted failed_with(Code code) { return {code, {}, 0, 0, 0, 0}; }
+
+// emitted_at is for a rule that has ended at a row. The token is NoToken if the output ends there.
+INLINE Emitted emitted_at(u32 row, int token) {
+  const Node& last = node_at(row);
+  const u32 count = last.depth + (token != NoToken);
+  const Finish finish = finish_after(token, count);
+  // Only a row that changed while it was read has no token to give.
+  if ((token == NoToken) & (last.finish == NotFinished)) return failed_with(BadValue);
+  return {OK, token == NoToken ? last.finish : finish, count, last.depth, row, token};
+}
+
+// Undrawn stands for a token that another block may still be drawing.
+constexpr int Undrawn = -2;
+
+// Drawn is the round's last token. Its value in the reported law is +∞ unless the drawer had that at hand.
+struct Drawn {
+  int token;
+  float value;
+
+  static INLINE Drawn of(u64 word) { return {int(word), __uint_as_float(word >> 32)}; }
+  INLINE u64 word() const { return u64(__float_as_uint(value)) << 32 | u32(token); }
+};

@@ -20,6 +20,12 @@ constexpr u32 MaxCountingBlocks = 4;
 constexpr u32 MaxWindowJobs = 32;
 // MaxStagedTiles is the largest share of a row that a block can stage.
 constexpr u32 MaxStagedTiles = 4;
+// MaxShortChainRows gives each row a lane.
+constexpr u32 MaxShortChainRows = 32;
+// MaxSimpleVocab is the widest vocabulary for which a launch may have simple rounds. No wider one can be staged.
+constexpr u32 MaxSimpleVocab = 1 << 18;
+// MaxSimpleAlternatives is the most that a simple round lists.
+constexpr u32 MaxSimpleAlternatives = 20;
 // MaxWordTokens is the longest bad word.
 constexpr u32 MaxWordTokens = 64;
 
@@ -85,6 +91,8 @@ struct Slot {
   bool penalizes, filters_drafts;
   // edits_raise is set if a bias or a penalty can raise a value.
   bool edits_raise;
+  // is_simple is set if the settings allow simple rounds. See step_pack.go.
+  bool is_simple;
   ReportMode report_mode;
   float report_scale;
   u32 alternatives;
@@ -154,7 +162,7 @@ struct Array {
 
 struct BlockScratch;
 
-// Grid says how a launch's blocks share its rounds. Its last four numbers change speed, and never a result.
+// Grid says how a launch's blocks share its rounds. Its numbers from simple_rows on change speed, and never a result.
 // Unless its teams are of one block, all the blocks of a launch must be on the card at once.
 struct Grid {
   Slot* slots;
@@ -172,6 +180,8 @@ struct Grid {
   // borrows_scratch is for more rounds than scratches, or for launches that overlap. Each team is then one block that
   // streams, and takes any scratch that is free.
   bool borrows_scratch;
+  // simple_rows is the most rows that a simple round may have.
+  u16 simple_rows;
   // window_jobs is how many laws a team summarises at once, and crew_blocks the most blocks that take one.
   u32 window_jobs, crew_blocks;
   // counting_blocks is the largest crew that estimates a total, or counts bfloat16 values just to total them.

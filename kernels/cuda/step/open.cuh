@@ -77,46 +77,48 @@ INLINE void list_first_window(const VerifyCall& call) {
   if (root_finish() == NotFinished) list_summaries<Rows>(outline_of(call, tree), 0, 0, 1, grid().window_jobs);
 }
 
-// draw_randoms is for the Indexers. It gives each node its two draws.
+// draw_random gives a node one of its two draws. Those of row i have the indices 2i and 2i + 1.
+INLINE void draw_random(u32 index, bool has_drafts) {
+  const bool is_for_token = index % 2 == 1;
+  const Purpose purpose = !is_for_token ? ForAcceptance : has_drafts ? ForToken : ForPlainToken;
+  const u64 bits = random_bits(slot().seed, round_counter(has_drafts), index / 2, purpose);
+  if (is_for_token) {
+    node_at(index / 2).token_bits = bits;
+  } else {
+    node_at(index / 2).uniform = uniform(bits);
+  }
+}
+
+// draw_randoms is for the Indexers.
 INLINE void draw_randoms() {
   const u32 thread = threadIdx.x - (Threads - Indexers);
   const u32 rows = placed().rows;
   if ((thread - lane() >= 2 * rows) | slot().target.greedy) return;
   const bool has_drafts = placed_tree().last_row > 0;
-  ROLLED for (u32 i = thread; i < 2 * rows; i += Indexers) {
-    const bool is_for_token = i % 2 == 1;
-    const Purpose purpose = !is_for_token ? ForAcceptance : has_drafts ? ForToken : ForPlainToken;
-    const u64 bits = random_bits(slot().seed, round_counter(has_drafts), i / 2, purpose);
-    if (is_for_token) {
-      node_at(i / 2).token_bits = bits;
-    } else {
-      node_at(i / 2).uniform = uniform(bits);
-    }
-  }
+  ROLLED for (u32 i = thread; i < 2 * rows; i += Indexers) draw_random(i, has_drafts);
 }
 
-// ForeseenBytes is about what memory can deliver to each block while a round is being opened.
-constexpr u32 ForeseenBytes = 48 << 10;
-
-// foresee_first_job is for one warp. It asks for the start of the block's share of its first row, or of that row's mask.
-// It takes the number of rows that are known to form a chain.
+// foresee_first_job is for one warp, and asks for what foresee_own_row could not. It takes the number of rows that are
+// known to form a chain.
 INLINE void foresee_first_job(u32 rows, bool reads_q, bool of_mask) {
-  const Crew own = foreseen_crew();
-  const u32 row = own.index >> reads_q;
-  const bool is_q = (own.index & reads_q) != 0;
-  if ((row >= rows) | (is_q & of_mask)) return;
+  const u32 index = foreseen_crew().index;
+  const u32 row = index >> reads_q;
+  const bool is_q = (index & reads_q) != 0;
+  if (!(placed().has_draft_rows | of_mask) | (row >= rows) | (is_q & of_mask)) return;
   const Row ahead = node_at(row).rows[of_mask ? Masks : is_q ? DraftRows : Logits];
-  const u32 shift = of_mask ? 2 : element_shift(Type(ahead.type));
-  const u32 tile_bytes = of_mask ? TileTokens / 8 : TileTokens << shift;
-  const u32 first = own.tiles.begin * tile_bytes;
-  const u32 end = min(own.tiles.end * tile_bytes, min(ahead.width, MaxVocab) << shift);
-  if (first < end) prefetch_bytes(ahead.at + first, min(end - first, of_mask ? ForeseenBytes / 16 : ForeseenBytes));
+  foresee_share(ahead, of_mask, of_mask ? ForeseenBytes / 16 : ForeseenBytes);
 }
 
-// open_round sets current, the slot, the nodes and the first window. Its last jobs each have a warp. It ends with a barrier.
+// check_own_round is for a warp. It sets current.
+INLINE void check_own_round(const VerifyCall& call) {
+  const Round round = round_of(call, placed_tree());
+  if (lane() == 0) current() = round;
+}
+
+// open_round follows load_round. It sets current, the nodes and the first window. Its last jobs each have a warp.
+// It ends with a barrier.
 template <class Rows>
-INLINE void open_round(const VerifyCall& parameter, VerifyCall& call) {
-  load_round(parameter, call, own_round());
+INLINE void open_round(const VerifyCall& call) {
   if (!placed().is_short_chain) {
     if (warp() < 2) foresee_first_job(1, may_read_q(call), warp() % 2 == 1);
     grow_tree(placed().rows, placed().padded_width, may_read_q(call));
@@ -124,8 +126,7 @@ INLINE void open_round(const VerifyCall& parameter, VerifyCall& call) {
   if (warp() == 0) {
     list_first_window<Rows>(call);
   } else if (warp() == 1) {
-    const Round round = round_of(call, placed_tree());
-    if (lane() == 0) current() = round;
+    check_own_round(call);
   } else if (thread_from_last() >= Indexers) {
     if (placed().is_short_chain & (placed().code == OK)) foresee_first_job(placed().rows, may_read_q(call), warp() % 2 == 1);
     if (threadIdx.x == 64) decision() = {};

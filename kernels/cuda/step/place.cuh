@@ -1,7 +1,7 @@
 // Finds a verifying round in the call's arrays, and loads its slot and its nodes. Nothing is read out of bounds.
 #pragma once
 
-#include "team.cuh"
+#include "foresee.cuh"
 #include "tree.cuh"
 
 // Entries are a round's numbers in the call's vectors.
@@ -108,7 +108,9 @@ constexpr u32 NodeWarps = 3 * NodeParts;
 INLINE u32 first_row_of_warp() { return warp() / NodeParts * 32; }
 
 // read_nodes does not wait for check_place. It leaves out what lies beyond an array, and the round then fails.
-INLINE void read_nodes(const VerifyCall& call, const Place& place) {
+// It reports whether this thread has met logits that are not aligned, or not of bfloat16.
+INLINE bool read_nodes(const VerifyCall& call, const Place& place) {
+  bool is_unusual = false;
   const u32 part = warp() % NodeParts;
   const u32 last_row = min(u32(place.drafts), call.grid.max_drafts);
   ROLLED for (u32 row = first_row_of_warp() + lane(); row <= last_row; row += NodeWarps / NodeParts * 32) {
@@ -116,7 +118,9 @@ INLINE void read_nodes(const VerifyCall& call, const Place& place) {
       const Array matrix = call.matrices[part];
       const u32 index = (part == DraftRows ? u32(place.first_draft_row) : place.first_row) + row;
       const bool is_given = (part != DraftRows) | (place.has_draft_rows & (row < last_row));
-      node_at(row).rows[part] = is_given & matrix.present() & (index < matrix.rows) ? matrix.row(index) : Row{};
+      const Row found = is_given & matrix.present() & (index < matrix.rows) ? matrix.row(index) : Row{};
+      node_at(row).rows[part] = found;
+      is_unusual |= (part == Logits) & ((u64(found.at) % 16 != 0) | (found.type != BFloat16));
       continue;
     }
     const u32 entry = place.first_draft + row - 1;
@@ -127,6 +131,16 @@ INLINE void read_nodes(const VerifyCall& call, const Place& place) {
     node.parent = row == 0 ? 0 : parent_row(parent, row - 1);
     node.token = narrow_token(token);
   }
+  return is_unusual;
+}
+
+// foresee_own_row is for one warp. Without draft rows, each crew's first job follows from the call alone.
+INLINE void foresee_own_row(const VerifyCall& call, const Place& place) {
+  const u32 row = foreseen_crew().index;
+  const u32 index = place.first_row + row;
+  const u32 last_row = call.parents.present() ? 0 : place.drafts;
+  if (place.has_draft_rows | (row > last_row) | (index >= call.matrices[Logits].rows)) return;
+  foresee_share(call.matrices[Logits].row(index), false, EarlyBytes);
 }
 
 // Placed is what the call alone says of a round.
@@ -136,7 +150,7 @@ struct alignas(16) Placed {
   u32 rows;
   // Ids from the vocabulary up to padded_width are columns of the rows' padding.
   u32 padded_width;
-  bool has_draft_rows, is_short_chain;
+  bool has_draft_rows, has_masks, is_short_chain, may_be_simple;
 };
 
 SHARED(placed, Placed)
@@ -148,14 +162,21 @@ INLINE Placed placed_at(const VerifyCall& call, const Place& place, bool repeats
   const u32 draft_width = call.matrices[DraftRows].width;
   const u32 padded_width = max(call.matrices[Logits].width, place.has_draft_rows ? draft_width : 0);
   const bool is_short_chain = (rows == 1) | (!call.parents.present() & (rows <= MaxShortChainRows));
-  return {code, rows, padded_width, place.has_draft_rows, is_short_chain};
+  const bool has_no_q = !place.has_draft_rows | (rows == 1);
+  const bool may_be_simple = (code == OK) & is_short_chain & has_no_q & (rows <= call.grid.simple_rows);
+  return {code, rows, padded_width, place.has_draft_rows, call.matrices[Masks].present(), is_short_chain, may_be_simple};
 }
 
-// load_round fills in the slot, the nodes and placed, and the call from the kernel's parameter. It ends with a barrier.
-INLINE void load_round(const VerifyCall& parameter, VerifyCall& call, u32 round) {
+// load_round fills in the slot, the nodes and placed, and the call from the kernel's parameter. It ends with a barrier,
+// and reports whether all the logits are aligned and of bfloat16.
+template <bool streams>
+INLINE bool load_round(const VerifyCall& parameter, VerifyCall& call, u32 round) {
+  bool is_unusual = false;
   const bool repeats_slot = read_entries(parameter, call, round);
-  if (warp() > NodeWarps) {
+  if (warp() > NodeWarps + 1) {
     load_slot(call.grid, round_entries().of[Slots]);
+  } else if (warp() == NodeWarps + 1) {
+    foresee_own_row(call, find_place(call, round));
   } else if (warp() == NodeWarps) {
     const Placed found = placed_at(call, find_place(call, round), repeats_slot);
     if (lane() == 0) {
@@ -163,7 +184,9 @@ INLINE void load_round(const VerifyCall& parameter, VerifyCall& call, u32 round)
       clear_tree();
     }
   } else if (first_row_of_warp() <= call.grid.max_drafts) {
-    read_nodes(call, find_place(call, round));
+    is_unusual = read_nodes(call, find_place(call, round));
   }
-  __syncthreads();
+  // A simple round will count values there. These warps read nodes only in long rounds.
+  if (streams && (warp() - NodeParts < 4) & (call.grid.simple_rows != 0)) clear_work_area<128>();
+  return !__syncthreads_or(is_unusual);
 }

@@ -97,7 +97,9 @@ struct Reader {
   }
 
   // widened takes an aligned chunk.
-  INLINE Values widened(const Vectors& v) const {
+  INLINE Values widened(const Vectors& v) const { return widened(v, type); }
+
+  static INLINE Values widened(const Vectors& v, Type type) {
     const u32 words[] = {v.first.x, v.first.y, v.first.z, v.first.w, v.second.x, v.second.y, v.second.z, v.second.w};
     Values values;
     if (type == BFloat16) {

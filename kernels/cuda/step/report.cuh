@@ -69,27 +69,15 @@ INLINE Summary open_reported(u32 row, bool has_kept_crew) {
   return summary;
 }
 
-// Undrawn stands for a token that another block may still be drawing.
-constexpr int Undrawn = -2;
-
-// Drawn is the round's last token. Its value in the reported law is +∞ unless the drawer had that at hand.
-struct Drawn {
-  int token;
-  float value;
-};
-
 // post_drawn is for one thread of the drawer.
 template <class Rows>
 INLINE void post_drawn(u32 row, int token) {
   const float value = reports_p(row) ? Rows::value_at_hand(token) : Infinity;
-  team_exchange().post(&team().first->drawn, u64(__float_as_uint(value)) << 32 | u32(token));
+  team_exchange().post(&team().first->drawn, Drawn{token, value}.word());
 }
 
 // fetch_drawn is for a whole warp.
-INLINE Drawn fetch_drawn() {
-  const u64 word = team_exchange().fetch({true, &team().first->drawn});
-  return {int(word), __uint_as_float(word >> 32)};
-}
+INLINE Drawn fetch_drawn() { return Drawn::of(team_exchange().fetch({true, &team().first->drawn})); }
 
 // reported_value is for a whole warp, once the reported law is open.
 template <class Rows>

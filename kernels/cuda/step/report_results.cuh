@@ -48,6 +48,10 @@ struct Report {
   // blank is for a warp. It gives the position the results that have no meaning.
   INLINE void blank() const {
     if (lane() == 0) set_token(Absent, -1);
+    blank_lists();
+  }
+
+  INLINE void blank_lists() const {
     ROLLED for (u32 i = lane(); i < verifying().top_tokens.width; i += 32) set_alternative(i, NoToken, Absent);
     ROLLED for (u32 i = lane(); i < verifying().chosen_logprobs.width; i += 32) set_chosen(i, Absent);
   }

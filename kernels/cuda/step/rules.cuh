@@ -47,26 +47,27 @@ INLINE u32 winning_child(const Node& node) {
   return child;
 }
 
-// passes_narrowly decides what passing_child cannot tell at a glance. The division is slow.
+// passes_narrowly decides what cannot be told at a glance. The division is slow.
 OUTLINE bool passes_narrowly(double uniform, double running, double total) { return uniform < running / total; }
+
+// passes reports whether a running sum passes a draw.
+INLINE bool passes(double uniform, double running, double total) {
+  const double point = uniform * total;
+  return fabs(point - running) > 1 ? point < running : passes_narrowly(uniform, running, total);
+}
 
 // passing_child is for drafts that have no law. It returns the first at which the running sum of p passes one draw, or 0.
 INLINE u32 passing_child(const Node& node) {
   const double total = double(node.p.total);
   const double point = node.uniform * total;
   const bool is_rough = node.totalled == Totalled::Roughly;
-  const double doubt = is_rough ? node.uniform * double(estimate_slack(node.p.total, slot().vocab)) : 1;
+  const double doubt = node.uniform * double(estimate_slack(node.p.total, slot().vocab));
   double running = 0;
   u32 child = node.first_child;
   for (; child != 0; child = node_at(child).sibling) {
     running += double(node_at(child).target_weight);
-    if (fabs(point - running) > doubt) {
-      if (point < running) break;
-    } else if (is_rough) {
-      return CloseCall;
-    } else if (passes_narrowly(node.uniform, running, total)) {
-      break;
-    }
+    if (is_rough & (fabs(point - running) <= doubt)) return CloseCall;
+    if (passes(node.uniform, running, total)) break;
   }
   return child;
 }

@@ -9,7 +9,7 @@
 #include "instructions.cuh"
 
 // FixedSharedBytes holds the variables. The nodes and the stage follow them.
-constexpr u32 FixedSharedBytes = 48768;
+constexpr u32 FixedSharedBytes = 49040;
 
 // shared_end<i> is where the i-th variable ends.
 template <int index>

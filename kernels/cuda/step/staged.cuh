@@ -45,8 +45,6 @@ INLINE void deal_hands() {
   own_peaks()[threadIdx.x] = peak;
 }
 
-SHARED(warp_tops, int[Threads / 32])
-
 struct StageState {
   // job is the summary whose values and peaks are on the stage, or 0. has_weights is set while its weights are there too.
   u32 job;
@@ -177,12 +175,11 @@ struct Staged {
 
   // pool_top is an exchange that returns the largest of the crew's values.
   static INLINE float pool_top(float own_top, bool pools_peaks) {
-    const int warp_top = __reduce_max_sync(AllLanes, key_of(own_top));
-    if (lane() == 0) warp_tops()[warp()] = warp_top;
+    leave_warp_top(own_top);
     if (pools_peaks) work_area<u16>()[threadIdx.x] = peak_of(own_top);
     const Exchange exchange = open_crew_exchange();
     if (warp() == 0) {
-      const int block_top = __reduce_max_sync(AllLanes, warp_tops()[lane() % (Threads / 32)]);
+      const int block_top = block_top_key();
       fetched_hands()[lane()] = 0;
       gather_words(exchange, u32(block_top) + 0x80000000u, false);
     } else if (pools_peaks) {

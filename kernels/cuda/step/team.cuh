@@ -10,6 +10,7 @@ constexpr u32 ChunkTokens = 8;
 constexpr u32 StripTokens = 32 * ChunkTokens;
 constexpr u32 TileChunks = 256;
 constexpr u32 TileTokens = TileChunks * ChunkTokens;
+constexpr u32 TileStrips = TileTokens / StripTokens;
 
 INLINE u32 chunks_in(u32 width) { return (width + ChunkTokens - 1) / ChunkTokens; }
 
@@ -24,6 +25,14 @@ struct alignas(128) Mail {
   INLINE u64* words() { return reinterpret_cast<u64*>(vectors); }
 };
 
+// Board is where the blocks of a simple round post. Each note is posted once in a launch, under the team's first tag.
+struct Board {
+  // These are by block, except that a launch that streams has one report for each row.
+  Note arrivals[MaxTeamBlocks], departures[MaxTeamBlocks], tops[MaxTeamBlocks], reports[MaxTeamBlocks];
+  Note verdicts[MaxShortChainRows];
+  Note alternatives[MaxShortChainRows][MaxSimpleAlternatives];
+};
+
 // MaxScratches is one more than a launch may have.
 constexpr u32 MaxScratches = 1024;
 
@@ -32,8 +41,12 @@ constexpr u32 MaxScratches = 1024;
 struct alignas(128) BlockScratch {
   Note team_notes[2][4];
   Mail mail[2];
+  // strips has the weights of those of a simple row. The blocks that weigh them post them here.
+  Note strips[MaxSimpleVocab / StripTokens];
 
-  // The rest is the team's, in its first block. next_tag is where its next launch begins.
+  // The rest is the team's, in its first block.
+  Board board;
+  // next_tag is where the team's next launch begins.
   u64 next_tag;
   // lent serves the whole launch, in the first scratch. It has a bit for each that is borrowed.
   u32 lent[MaxScratches / 32];
@@ -43,7 +56,7 @@ struct alignas(128) BlockScratch {
   Note draft_weights[2][2 * MaxNodes];
 };
 
-static_assert(sizeof(BlockScratch) == 98944, "step_layout.go must follow");
+static_assert(sizeof(BlockScratch) == 142464, "step_layout.go must follow");
 
 // Span is the chunks or tiles from begin up to end.
 struct Span {
@@ -159,12 +172,9 @@ INLINE void join_team(const Grid& given) {
 }
 
 // leave_team may be too early for a slower block to read the old tag, but only if the team has exchanged nothing.
-// A block that borrows has posted no note.
 INLINE void leave_team(const Grid& given) {
-  if (!given.borrows_scratch) {
-    if (team_rank() == 0 && threadIdx.x == 0) team().first->next_tag = team().tag + TeamTagStep;
-    return;
-  }
+  if (team_rank() == 0 && threadIdx.x == 0) team().first->next_tag = team().tag + TeamTagStep;
+  if (!given.borrows_scratch) return;
   __syncthreads();
   if (threadIdx.x != 0) return;
   release_writes();

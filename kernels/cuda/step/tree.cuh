@@ -165,9 +165,6 @@ OUTLINE void grow_tree(u32 rows, u32 padded_width, bool reads_q) {
   __syncthreads();
 }
 
-// MaxShortChainRows gives each row a lane.
-constexpr u32 MaxShortChainRows = 32;
-
 // short_chain is for one warp. It returns what grow_tree would find of drafts that each follow the one before, which the
 // first fault ends.
 INLINE Tree short_chain(u32 rows, u32 padded_width) {

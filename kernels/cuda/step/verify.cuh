@@ -1,57 +1,16 @@
 // A verifying round from end to end: open it, run its rule, draw the last token, report, and commit.
 #pragma once
 
-#include "commit.cuh"
 #include "open.cuh"
 #include "report.cuh"
+#include "results.cuh"
+#include "simple/counted.cuh"
+#include "simple/held.cuh"
 #include "steering.cuh"
 
-INLINE Emitted failed_with(Code code) { return {code, {}, 0, 0, 0, 0}; }
-
 INLINE Emitted emitted_with(int token) {
-  const Request request = decision().request;
-  const Node& last = node_at(decision().row);
-  const u32 count = last.depth + (token != NoToken);
-  const Finish finish = finish_after(token, count);
-  if (request == Request::Fail) return failed_with(decision().code);
-  // Only a row that changed while it was read has no token to give.
-  if ((token == NoToken) & (request != Request::Keep)) return failed_with(BadValue);
-  return {OK, token == NoToken ? last.finish : finish, count, last.depth, decision().row, token};
-}
-
-// write_tokens is for the last threads.
-INLINE void write_tokens(const VerifyCall& call, u32 round, const Emitted& emitted) {
-  const Array tokens = call.tokens;
-  const Array path = call.path;
-  ROLLED for (u32 i = thread_from_last(); i < tokens.width; i += Threads) {
-    const u32 row = i < emitted.accepted ? emitted.row_at(i + 1) : 0;
-    const int draft = node_at(row).token;
-    if (path.present()) path.cell<int>(round, i) = row - 1;
-    tokens.set_integer(round, i, row != 0 ? draft : i < emitted.count ? emitted.last_token : NoToken);
-  }
-}
-
-// write_results gives each kind of result a warp of its own.
-INLINE void write_results(const VerifyCall& call, u32 round, const Emitted& emitted) {
-  write_tokens(call, round, emitted);
-  if (threadIdx.x == 64) {
-    call.counts.cell<int>(round) = emitted.count;
-    if (call.finish.present()) call.finish.cell<int>(round) = emitted.finish;
-  }
-  write_code(call.grid, call.errors, round, emitted.code);
-}
-
-// end_round is for the block that writes the results. So many tokens have had their log-probabilities reported.
-INLINE void end_round(const VerifyCall& call, Emitted emitted, u32 reported) {
-  if (call.logprobs.present()) blank_reports_from(reported);
-  write_results(call, own_round(), emitted);
-  // A round that emits tokens has had an exchange, so the other blocks have long since read the slot.
-  if (emitted.count > 0 && current().stored != nullptr) commit(emitted);
-}
-
-// end_without_rule is for a round that has an error, or whose output has ended.
-OUTLINE void end_without_rule() {
-  end_round(verifying(), {current().code, current().node_count > 0 ? node_at(0).finish : NotFinished, 0, 0, 0, NoToken}, 0);
+  const Emitted emitted = emitted_at(decision().row, token);
+  return decision().request == Request::Fail ? failed_with(decision().code) : emitted;
 }
 
 // end_with_reports is for the whole team. Only the drawer has a token that was drawn.
@@ -73,10 +32,29 @@ OUTLINE void end_with_reports(bool is_drawer, int token) {
   end_round(verifying(), emitted, emitted.count);
 }
 
+// is_simple_round is for a slot and rows that allow it. A mask makes the raw law another than p.
+INLINE bool is_simple_round() { return placed().may_be_simple & ((slot().report_mode != RawReport) | !placed().has_masks); }
+
+template <class Rows>
+INLINE void run_simple_round() {
+  if constexpr (Rows::Streams) {
+    run_counted_round();
+  } else {
+    run_held_round();
+  }
+  depart();
+}
+
 template <class Rows>
 INLINE void verify_round(const VerifyCall& parameter) {
   VerifyCall& call = verifying();
-  open_round<Rows>(parameter, call);
+  const bool has_simple_rows = load_round<Rows::Streams>(parameter, call, own_round());
+  // The vote shows the compiler that a warp's lanes go the same way, which keeps the code of other rounds short.
+  if (__any_sync(AllLanes, has_simple_rows & slot().is_simple && is_simple_round())) {
+    run_simple_round<Rows>();
+    return;
+  }
+  open_round<Rows>(call);
   if (current().method == Method::Nothing) {
     if (team_rank() == 0) end_without_rule();
     return;

@@ -103,11 +103,6 @@ struct Counts {
   // nucleus has no mass until top-p has been found.
   Cut nucleus = {};
 
-  // weigh_alike reports whether all the values in each bin have the same weight.
-  static INLINE bool weigh_alike(float top, float least_scale) {
-    return is_within_limit(top, least_scale) && (counting().rounded == 0 || CountGrain - top == -CountGrain - top);
-  }
-
   INLINE float noted(float cutoff) {
     doubtful |= counting().rounded != 0 && fabsf(cutoff) <= CountGrain;
     return cutoff;
@@ -155,7 +150,7 @@ OUTLINE Filtered search_counts(float top, u64 uncut_weight) {
 // filter_by_counts gives the total 0 if the counts cannot tell.
 INLINE Filtered filter_by_counts(float top) {
   const Sampling& sampling = main_law().sampling;
-  if (!Counts::weigh_alike(top, least_scale(sampling))) return {};
+  if (!bins_weigh_alike(top, least_scale(sampling), counting().rounded != 0)) return {};
   const u64 uncut_weight = sum_binades({top, sampling.filter_scale, Absent, false});
   return has_filter(sampling) ? search_counts(top, uncut_weight) : Filtered{Absent, uncut_weight};
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "../exchange.cuh"
+#include "../pairs.cuh"
 #include "../weights.cuh"
 
 constexpr u32 CountBins = 8192;
@@ -30,11 +31,17 @@ SHARED(counting, Counting)
 // is_within_limit reports whether every value that has weight lies within ±255.
 INLINE bool is_within_limit(float top, float scale) { return top <= CountLimit && (-CountLimit - top) * scale < LeastExponent; }
 
-// pair_of takes a value that a bfloat16 holds, and returns a pair of it.
-INLINE u32 pair_of(float value) { return __byte_perm(__float_as_uint(value), 0, 0x3232); }
-
 INLINE bool can_count(const Law& law) {
   return (law.type == BFloat16) & !law.probs & !law.lenient & !is_edited(law) & (law.columns == nullptr);
+}
+
+INLINE float value_in_bin(u32 bin) {
+  return times_subnormal(widen(BFloat16, bin < CountBins / 2 ? bin : 0x8000 + bin - CountBins / 2), 0x1p103f);
+}
+
+// bins_weigh_alike reports whether all the values that were counted in each bin have the same weight.
+INLINE bool bins_weigh_alike(float top, float least_scale, bool has_rounded) {
+  return is_within_limit(top, least_scale) && (!has_rounded || CountGrain - top == -CountGrain - top);
 }
 
 // Counter adds one thread's values to the bins in the work area. None may be above the limit, or a NaN.
@@ -43,12 +50,9 @@ struct Counter {
   u32 rounding = 0;
 
   INLINE void add_pair(u32 pair) {
-    constexpr u32 Lowest = 0xc37fc37f;   // -255
-    constexpr u32 Down = 0x0c000c00;     // 2⁻¹⁰³
-    constexpr u32 MinusUp = 0xf300f300;  // -2¹⁰³
-    const u32 clamped = max_bfloat_pair(pair, Lowest);
-    const u32 scaled = fma_bfloat_pair(clamped, Down, 0);  // Adding 0 turns -0 into 0.
-    rounding |= fma_bfloat_pair(scaled, MinusUp, clamped);
+    const u32 clamped = max_bfloat_pair(pair, pair_of(-CountLimit));
+    const u32 scaled = fma_bfloat_pair(clamped, pair_of(0x1p-103f), 0);  // Adding 0 turns -0 into 0.
+    rounding |= fma_bfloat_pair(scaled, pair_of(-0x1p103f), clamped);
     // Each sign moves down to just above the other 12 bits.
     const u32 two_bins = __viaddmin_u16x2(scaled, 0x90009000, scaled);
     increment(__dp2a_lo(two_bins, 4u, first_bin));
@@ -69,8 +73,10 @@ struct Counter {
     }
   }
 
+  INLINE bool has_rounded() const { return (rounding & 0x7fff7fff) != 0; }
+
   INLINE void finish() const {
-    if (rounding & 0x7fff7fff) atomicOr(&counting().rounded, 1u);
+    if (has_rounded()) atomicOr(&counting().rounded, 1u);
   }
 };
 
@@ -82,10 +88,7 @@ INLINE u32 own_vector(u32 binade) {
 
 INLINE u32 own_binade(u32 turn) { return turn * (Threads / 32) + warp(); }
 
-INLINE float value_in_place(u32 place) {
-  const u32 bits = place < CountBins / 2 ? CountBins / 2 - 1 - place : 0x8000 + place - CountBins / 2;
-  return times_subnormal(widen(BFloat16, bits), 0x1p103f);
-}
+INLINE float value_in_place(u32 place) { return value_in_bin(place < CountBins / 2 ? CountBins / 2 - 1 - place : place); }
 
 // pool_counts is an exchange that gives each block of the crew the counts of all. Only binades in use are read.
 // It also does what pool_bests does.

@@ -22,8 +22,6 @@ INLINE float largest_in(const Vectors& v, Type type) {
   return flush(largest);
 }
 
-INLINE u32 all_bits(uint4 v) { return v.x | v.y | v.z | v.w; }
-
 // store_peaks_with_care is for a batch that has marks, or that is not all this warp's own. It leaves as largest only
 // the values of plain chunks of its own.
 template <u32 Depth>

@@ -18,11 +18,6 @@ OUTLINE u64 best_after_settling(u32 chunk, u64 best) {
   return best;
 }
 
-INLINE void clear_work_area() {
-#pragma unroll
-  for (u32 first = 0; first < WorkBytes / 16; first += Threads) work_area<uint4>()[first + threadIdx.x] = {0, 0, 0, 0};
-}
-
 OUTLINE void mark_edited_chunks() {
   clear_work_area();
   __syncthreads();

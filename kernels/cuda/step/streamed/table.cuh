@@ -9,6 +9,12 @@ INLINE bool fits_table(const Law& law, const Scales& scales) {
   return (law.type == BFloat16) & !law.probs & (law.columns == nullptr) & is_within_limit(scales.top, scales.scale);
 }
 
+// weightless_pair takes the least value that may have weight, which is within the limit. It returns a pair of a lower one.
+INLINE u32 weightless_pair(float least) {
+  const float whole = fmaxf(ceilf(least) - 1, -CountLimit);
+  return pair_of(whole == 0 ? -1 : whole);
+}
+
 // A Table has the values of the binades below 256 that so many low bits tell apart. Its index is those bits and the sign.
 // A chunk that has a value closer to 0 is weighed as usual.
 template <u32 Bits>
@@ -21,29 +27,31 @@ struct Table {
   // lowest is a pair of a value without weight, which stands for all that are lower.
   u32 lowest;
 
-  INLINE Table(u32* entries, const Scales& scales) : entries(entries) {
-    const float whole = fmaxf(ceilf(least_weighed(scales)) - 1, -CountLimit);
-    lowest = pair_of(whole == 0 ? -1 : whole);
+  INLINE Table(u32* entries, const Scales& scales) : entries(entries), lowest(weightless_pair(least_weighed(scales))) {}
+
+  // sizes_between takes two values that a bfloat16 holds. It returns the fours of sizes that the positive ones between have.
+  static INLINE Span sizes_between(float low, float high) {
+    const u32 first = max(int(LeastSize), key_of(low) >> 16);
+    const u32 end = max(int(first), (key_of(high) >> 16) + 1);
+    return {first / 4, first < end ? (end + 3) / 4 : first / 4};
   }
 
   // fill is for a whole block, between two barriers. The entries are whole numbers, as integers or as floats.
-  static OUTLINE void fill(u32* entries, Scales scales, bool as_floats) {
-    constexpr u32 AtOnce = 4;
-    const float least = least_weighed(scales);
-    ROLLED for (u32 first = threadIdx.x * AtOnce; first < Entries; first += Threads * AtOnce) {
-      const u32 size = LeastSize + (first - LeastSize) % Sizes;
-      const u32 bits = first < Sizes ? size : size | 0x8000;
-      // A warp has one binade. Most are too low to have weight, or too high to be in the row.
-      const float ends[] = {widen(BFloat16, bits & ~(BinadeBins - 1)), widen(BFloat16, bits | (BinadeBins - 1))};
-      u32 own[AtOnce] = {0, 0, 0, 0};
-      if ((fmaxf(ends[0], ends[1]) >= least) & (fminf(ends[0], ends[1]) <= scales.top)) {
+  // Most are left as they were, being too low to be looked up, or too high to be in the row.
+  static INLINE void fill(u32* entries, Scales scales, bool as_floats) {
+    const float lowest = widen(BFloat16, weightless_pair(least_weighed(scales)));
+    const Span positive = sizes_between(lowest, scales.top);
+    const Span negative = sizes_between(-scales.top, -lowest);
+    ROLLED for (u32 i = threadIdx.x; i < positive.size() + negative.size(); i += Threads) {
+      const bool is_negative = i >= positive.size();
+      const u32 size = 4 * (is_negative ? negative.begin + i - positive.size() : positive.begin + i);
+      u32 own[4];
 #pragma unroll
-        for (u32 i = 0; i < AtOnce; i++) {
-          const float weight = scales.logit(fminf(widen(BFloat16, bits + i), scales.top));
-          own[i] = as_floats ? __float_as_uint(rintf(weight)) : __float2uint_rn(weight);
-        }
+      for (u32 k = 0; k < 4; k++) {
+        const float weight = scales.logit(fminf(widen(BFloat16, (size + k) | is_negative << 15), scales.top));
+        own[k] = as_floats ? __float_as_uint(rintf(weight)) : __float2uint_rn(weight);
       }
-      *reinterpret_cast<uint4*>(entries + first) = {own[0], own[1], own[2], own[3]};
+      *reinterpret_cast<uint4*>(entries + size % Sizes + is_negative * Sizes) = {own[0], own[1], own[2], own[3]};
     }
   }
 

@@ -1,0 +1,117 @@
+// A simple round in a launch that stages its rows. Each row has a crew, whose threads hold its chunks in their registers.
+#pragma once
+
+#include "alternatives.cuh"
+#include "ending.cuh"
+
+static_assert(MaxStagedTiles * TileTokens == Threads / 32 * TwoStripTokens, "each warp holds two strips at most");
+
+using Held = uint4[2];
+
+SHARED(crew_top, float)
+
+// pool_held_tops is for one warp, after the barrier that follows leave_warp_top.
+INLINE void pool_held_tops(const Crew& own) {
+  const Exchange exchange = simple_exchange();
+  Note* notes = board().tops + own.index * own.size;
+  const int key = block_top_key();
+  if (lane() == 0) exchange.post(notes + own.rank, key + 0x80000000u);
+  const u32 best = __reduce_max_sync(AllLanes, u32(exchange.fetch({lane() < own.size, notes + lane()})));
+  if (lane() == 0) crew_top() = flush(value_of(best - 0x80000000u));
+}
+
+// weigh_held is for a warp. A row without mass weighs nothing.
+INLINE void weigh_held(Note* notes, u32 first_strip, const Held& chunks, float top) {
+  uint4 chunk = chunks[0];
+  ROLLED for (u32 i = 0; i < 2; i++) {
+    post_strip(notes, first_strip + i, has_mass(top, false) ? weights_in(chunk, top) : Weights{});
+    chunk = chunks[1];
+  }
+}
+
+// The work area has a list for each warp that holds strips, and then one for each block of the crew.
+INLINE BestList* lists_of_warps() { return work_area<BestList>(); }
+INLINE BestList* lists_of_blocks() { return lists_of_warps() + Threads / 32; }
+
+INLINE Note* best_notes(u32 block) { return team().first[block].mail[0].notes; }
+
+INLINE void post_own_best(const Crew& own) {
+  const u64 rank = merge_lists(lists_of_warps(), own.tiles.size() * TileStrips / 2);
+  if (lane() < slot().alternatives) simple_exchange().post(best_notes(team_rank()) + lane(), rank);
+}
+
+// pool_best returns what merge_lists does, for the whole row.
+INLINE u64 pool_best(u32 first_block, u32 blocks) {
+  const Note* notes = best_notes(first_block + min(lane(), blocks - 1));
+  static_assert(MaxSimpleAlternatives % 2 == 0);
+  ROLLED for (u32 i = 0; i < slot().alternatives; i += 2) {
+    const WordPair ranks = simple_exchange().fetch_pair({true, notes + i}, {i + 1 < slot().alternatives, notes + i + 1});
+    lists_of_blocks()[lane()][i] = ranks.first;
+    lists_of_blocks()[lane()][i + 1] = ranks.second;
+  }
+  return merge_lists(lists_of_blocks(), blocks);
+}
+
+OUTLINE void run_held_round() {
+  const Crew own = foreseen_crew();
+  const u32 row = own.index;
+  const bool is_first = own.rank == 0;
+  arrive();
+  if (row >= placed().rows) return;
+  const SimpleRow read = SimpleRow::of(row);
+  const u32 first_strip = own.tiles.begin * TileStrips + 2 * warp();
+  const bool holds = first_strip < own.tiles.end * TileStrips;
+  Held chunks;
+  if (holds) read_strips(read, first_strip, chunks);
+  leave_warp_top(holds ? top_of(chunks) : Absent);
+  __syncthreads();
+
+  const bool lists = wants_alternatives();
+  if (lists & holds) list_best(lists_of_warps()[warp()], first_strip, chunks[0], chunks[1]);
+  if (warp() == PoolingWarp) {
+    pool_held_tops(own);
+  } else if (warp() == PreparingWarp) {
+    prepare_row(row);
+  } else {
+    open_simple_round(is_first);
+  }
+  __syncthreads();
+  if ((current().method == Method::Nothing) | (row >= current().node_count)) {
+    end_without_rows();
+    return;
+  }
+
+  const float top = crew_top();
+  const u32 first_block = row * own.size;
+  if (holds) weigh_held(strip_notes(first_block), first_strip, chunks, top);
+  if (lists & (warp() == ListingWarp)) post_own_best(own);
+  // For a rank, every block needs the token. Each draws it for itself, which saves an exchange.
+  const bool reports = wants_reports();
+  if (!is_first & !reports) return;
+  const WordPair strips = has_stretch(read) ? fetch_strips(first_block, row, read, top) : WordPair{0, 0};
+  __syncthreads();
+
+  if (has_stretch(read)) draw_from_strips(row, read, top, strips);
+  const bool pools_best = lists & is_first & (warp() == ListingWarp);
+  const u64 best = pools_best ? pool_best(first_block, own.size) : 0;
+  if (warp() == 0) {
+    const u64 total = warp_sum(own_stretch_weight(read)) + draft_weight(row, top);
+    if (lane() == 0) judge_draft(row, top, total, is_first);
+    if (reports & (lane() == 0)) outcome().log_of_total = log_total(total);
+  } else if ((warp() == 1) & is_first) {
+    find_last_row(row);
+  }
+  __syncthreads();
+
+  const bool ends_round = is_first && (last_row().row == row) & !outcome().keeps_draft;
+  if (reports) {
+    if (pools_best) post_alternatives(row, best, top);
+    if (holds) add_to_rank(count_reaching(chunks, outcome().value()));
+    if (threadIdx.x == Threads - 1) find_logprob(top);
+    __syncthreads();
+    if (threadIdx.x == 0) post_report(team_rank());
+  }
+  if (!ends_round) return;
+  report_other_rows(row, top, own.size);
+  end_simple_round(row, top, own.size);
+}
