@@ -145,7 +145,18 @@ func TestSimpleRoundsGiveTheCPUsResults(t *testing.T) {
 	})
 }
 
-// simpleEndings each change a round whose three drafts stand. Those that make it no simple round must be seen to.
+// At so low a temperature, values that share a bin near 0 differ in weight.
+func TestASimpleRowOfTinyValuesIsWeighedTokenByToken(t *testing.T) {
+	inSimpleShapes(t, func(t *testing.T, random *rand.Rand, vocab int, cpu, gpu *stepper) {
+		round := newSimpleRound(random, func(int, *rand.Rand) float64 { return 1e-8 * random.NormFloat64() }, vocab, 0)
+		round.request.Settings.Temperature = 1e-8
+		round.request.Settings.Logprobs = 0
+		round.request.Settings.LogprobsMode = kernels.TemperedLogprobs
+		assert.Equal(t, round.play(cpu), round.play(gpu))
+	})
+}
+
+// simpleEndings each change a round whose three drafts stand. After the last three it must not be run as a simple one.
 var simpleEndings = map[string]func(r *simpleRound){
 	"every draft stands":       func(*simpleRound) {},
 	"a draft is a stop token":  func(r *simpleRound) { r.request.Settings.StopTokens = r.drafts[1:2] },
@@ -164,7 +175,7 @@ var simpleEndings = map[string]func(r *simpleRound){
 		r.rows[1][1] = math.NaN()
 	},
 	"raw logprobs pass a mask": func(r *simpleRound) {
-		r.mask = slices.Repeat([]int32{0x0ff00ff}, len(r.rows)*r.maskWords())
+		r.mask = slices.Repeat([]int32{0x00ff00ff}, len(r.rows)*r.maskWords())
 	},
 	"raw logprobs are hotter":   func(r *simpleRound) { r.request.Settings.Temperature = 0.5 },
 	"the rule is the invariant": func(r *simpleRound) { r.request.Settings.Rule = kernels.Invariant },
