@@ -101,14 +101,9 @@ func (r *simpleRound) play(s *stepper) (results [][]int32) {
 	return results
 }
 
-type simpleShape struct {
-	teams cuda.Teams
-	vocab int
-}
-
 // inSimpleShapes runs a test for teams that have more blocks than a round has rows, and for those that have fewer.
 func inSimpleShapes(t *testing.T, test func(t *testing.T, random *rand.Rand, vocab int, cpu, gpu *stepper)) {
-	shapes := []simpleShape{
+	shapes := []shape{
 		{cuda.Teams{Blocks: 1, WindowJobs: 1}, 3072},
 		{cuda.Teams{Blocks: 3, WindowJobs: 3}, 17_001},
 		{cuda.Teams{Blocks: 6, WindowJobs: 3}, 13},
@@ -117,9 +112,9 @@ func inSimpleShapes(t *testing.T, test func(t *testing.T, random *rand.Rand, voc
 	}
 	if !cudatest.Use(t) {
 		shapes = append(shapes,
-			simpleShape{cuda.Teams{Blocks: 4, WindowJobs: 4}, 151_936},
-			simpleShape{cuda.Teams{Blocks: 33, WindowJobs: 4}, 262_144},
-			simpleShape{cuda.Teams{Blocks: 52, WindowJobs: 4, Staged: true}, 50_257},
+			shape{cuda.Teams{Blocks: 4, WindowJobs: 4}, 151_936},
+			shape{cuda.Teams{Blocks: 33, WindowJobs: 4}, 262_144},
+			shape{cuda.Teams{Blocks: 52, WindowJobs: 4, Staged: true}, 50_257},
 		)
 	}
 	t.Setenv("EMULATED_PROCESSORS", "8")

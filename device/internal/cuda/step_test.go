@@ -162,12 +162,14 @@ func part(a step.Array, first, count int) step.Array {
 	return step.Array{Addr: a.Addr + uint64(first*a.Type.Size()), Rows: 1, Width: int64(count), Type: a.Type}
 }
 
+// shape is a team, and the vocabulary that a test gives it.
+type shape struct {
+	teams cuda.Teams
+	vocab int
+}
+
 // The conformance suite has the breadth. This has the rows, and the shapes of teams, that choose among the kernels' paths.
 func TestHardRowsGiveTheCPUsResultsInEveryTeaming(t *testing.T) {
-	type shape struct {
-		teams cuda.Teams
-		vocab int
-	}
 	shapes := []shape{
 		{cuda.Teams{Blocks: 1, WindowJobs: 1, CountingBlocks: 4}, 4608},
 		{cuda.Teams{Blocks: 3, WindowJobs: 2, CountingBlocks: 4}, 4608},

@@ -35,14 +35,11 @@ INLINE Emitted emitted_at(u32 row, int token) {
   return {OK, token == NoToken ? last.finish : finish, count, last.depth, row, token};
 }
 
-// Undrawn stands for a token that another block may still be drawing.
-constexpr int Undrawn = -2;
-
-// Drawn is the round's last token. Its value in the reported law is +∞ unless the drawer had that at hand.
-struct Drawn {
+// ValuedToken is a token with its value or its log-probability. It fits in a note.
+struct ValuedToken {
   int token;
   float value;
 
-  static INLINE Drawn of(u64 word) { return {int(word), __uint_as_float(word >> 32)}; }
+  static INLINE ValuedToken of(u64 word) { return {int(word), __uint_as_float(word >> 32)}; }
   INLINE u64 word() const { return u64(__float_as_uint(value)) << 32 | u32(token); }
 };

@@ -10,8 +10,10 @@ INLINE bool may_read_q(const VerifyCall& call) {
   return were_sampled & !slot().target.greedy & (slot().rule != InvariantRule);
 }
 
+INLINE bool wants_reports(const VerifyCall& call) { return call.logprobs.present() & (slot().report_mode != NoReport); }
+
 INLINE bool has_room_for_reports(const VerifyCall& call) {
-  const bool reports = call.logprobs.present() & (slot().report_mode != NoReport);
+  const bool reports = wants_reports(call);
   return !reports | ((slot().alternatives <= call.top_tokens.width) & (slot().chosen.count <= call.chosen_logprobs.width));
 }
 

@@ -69,20 +69,23 @@ INLINE Summary open_reported(u32 row, bool has_kept_crew) {
   return summary;
 }
 
-// post_drawn is for one thread of the drawer.
+// Undrawn stands for a token that another block may still be drawing.
+constexpr int Undrawn = -2;
+
+// post_drawn is for one thread of the drawer. The token's value in the reported law is +∞ unless that was at hand.
 template <class Rows>
 INLINE void post_drawn(u32 row, int token) {
   const float value = reports_p(row) ? Rows::value_at_hand(token) : Infinity;
-  team_exchange().post(&team().first->drawn, Drawn{token, value}.word());
+  team_exchange().post(&team().first->drawn, ValuedToken{token, value}.word());
 }
 
 // fetch_drawn is for a whole warp.
-INLINE Drawn fetch_drawn() { return Drawn::of(team_exchange().fetch({true, &team().first->drawn})); }
+INLINE ValuedToken fetch_drawn() { return ValuedToken::of(team_exchange().fetch({true, &team().first->drawn})); }
 
 // reported_value is for a whole warp, once the reported law is open.
 template <class Rows>
 INLINE float reported_value(int token) {
-  const Drawn drawn = token == Undrawn ? fetch_drawn() : Drawn{token, Rows::value_at_hand(token)};
+  const ValuedToken drawn = token == Undrawn ? fetch_drawn() : ValuedToken{token, Rows::value_at_hand(token)};
   return drawn.value == Infinity ? value_of_token(drawn.token) : drawn.value;
 }
 

@@ -61,7 +61,7 @@ INLINE u32 passing_child(const Node& node) {
   const double total = double(node.p.total);
   const double point = node.uniform * total;
   const bool is_rough = node.totalled == Totalled::Roughly;
-  const double doubt = node.uniform * double(estimate_slack(node.p.total, slot().vocab));
+  const double doubt = is_rough ? node.uniform * double(estimate_slack(node.p.total, slot().vocab)) : 0;
   double running = 0;
   u32 child = node.first_child;
   for (; child != 0; child = node_at(child).sibling) {

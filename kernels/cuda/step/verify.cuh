@@ -64,7 +64,7 @@ INLINE void verify_round(const VerifyCall& parameter) {
   // Unless there are reports, the block that has the last token writes the results.
   const bool writes = draws ? crew().index == progress().crew_of_draw && drawing().is_drawer : team_rank() == 0;
   const int token = draws && writes ? end_draw<Rows>() : decision().request == Request::Emit ? decision().token : NoToken;
-  if (call.logprobs.present() && slot().report_mode != NoReport) {
+  if (wants_reports(call)) {
     end_with_reports<Rows>(writes, token);
   } else if (writes) {
     end_round(call, emitted_with(token), 0);

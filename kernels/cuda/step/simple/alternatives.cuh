@@ -3,7 +3,7 @@
 
 #include "strips.cuh"
 
-INLINE bool wants_alternatives() { return wants_reports() & (slot().alternatives > 0); }
+INLINE bool wants_alternatives() { return wants_reports(verifying()) & (slot().alternatives > 0); }
 
 // ListingWarp works on lists beside the others. It neither holds nor fetches strips, unless the row is wide.
 constexpr u32 ListingWarp = PoolingWarp - 1;
@@ -67,7 +67,7 @@ INLINE void post_alternatives(u32 row, u64 rank, float top) {
   if (lane() >= slot().alternatives) return;
   const float value = ranked_value(rank);
   const bool is_possible = slot().report_mode == ProcessedReport ? simple_weight(value, top) != 0 : value > Absent;
-  const Alternative found = {int(ranked_token(rank)), logprob(value, top, slot().target.scale, outcome().log_of_total)};
-  const Alternative alternative = is_possible ? found : Alternative{NoToken, Absent};
+  const ValuedToken found = {int(ranked_token(rank)), logprob(value, top, slot().target.scale, outcome().log_of_total)};
+  const ValuedToken alternative = is_possible ? found : ValuedToken{NoToken, Absent};
   simple_exchange().post(board().alternatives[row] + lane(), alternative.word());
 }

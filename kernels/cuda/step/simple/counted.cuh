@@ -11,7 +11,7 @@ SHARED(own_counted, CountedRow)
 // judge_counted_row is for a whole block, after count_row.
 INLINE void judge_counted_row(u32 row, CountedRow counted) {
   const SimpleRow read = SimpleRow::of(row);
-  const bool reports = wants_reports();
+  const bool reports = wants_reports(verifying());
   const u32 used = used_vectors();
   const u64 of_warp = warp_sum(own_total(read, counted, used));
   if (lane() == 0) warp_result_room()[warp()] = of_warp;
@@ -90,7 +90,7 @@ OUTLINE void end_counted_round(u32 first_row) {
   // The counts wait in the block's mail, which no other reads in a simple round.
   uint4* mail = team().first[team_rank()].mail[0].vectors;
   u32 used = 0;
-  if (ends_round & wants_reports()) {
+  if (ends_round & wants_reports(verifying())) {
     used = used_vectors();
     copy_counts(mail, work_area<uint4>(), used);
     __syncthreads();
@@ -105,7 +105,7 @@ OUTLINE void end_counted_round(u32 first_row) {
   report_other_rows(last.row, last.top, 1);
   copy_counts(work_area<uint4>(), mail, used);
   __syncthreads();
-  if (draws & wants_reports()) {
+  if (draws & wants_reports(verifying())) {
     add_to_rank(own_rank(read, own_counted(), used, outcome().drawn.value));
     if (threadIdx.x == Threads - 1) find_logprob(last.top);
     __syncthreads();

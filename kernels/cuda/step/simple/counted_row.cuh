@@ -63,22 +63,23 @@ INLINE u32 used_vectors() {
 }
 
 template <class Visit>
+INLINE void for_each_used_vector(u32 used, Visit visit) {
+  ROLLED for (; used != 0; used &= used - 1) visit((__ffs(used) - 1) * Threads + threadIdx.x);
+}
+
+template <class Visit>
 INLINE void for_each_own_bin(u32 used, Visit visit) {
-  ROLLED for (; used != 0; used &= used - 1) {
-    const u32 vector = (__ffs(used) - 1) * Threads + threadIdx.x;
+  for_each_used_vector(used, [&](u32 vector) {
     const uint4 four = work_area<uint4>()[vector];
     const u32 counts[] = {four.x, four.y, four.z, four.w};
 #pragma unroll
     for (u32 i = 0; i < 4; i++) visit(value_in_bin(4 * vector + i), counts[i]);
-  }
+  });
 }
 
 // copy_counts copies this thread's counts.
 INLINE void copy_counts(uint4* to, const uint4* from, u32 used) {
-  ROLLED for (; used != 0; used &= used - 1) {
-    const u32 vector = (__ffs(used) - 1) * Threads + threadIdx.x;
-    to[vector] = from[vector];
-  }
+  for_each_used_vector(used, [&](u32 vector) { to[vector] = from[vector]; });
 }
 
 // These two read the row again, if its counts cannot tell.

@@ -28,7 +28,8 @@ INLINE void write_report_from_parts(u32 row, u32 parts, bool is_last) {
   const Exchange::Wanted part = {lane() < parts && !is_own, board().reports + row * parts + lane()};
   const Exchange::Wanted alternative = {lane() < slot().alternatives, board().alternatives[row] + lane()};
   const WordPair fetched = simple_exchange().fetch_pair(part, alternative);
-  if (alternative.waits) report.set_alternative(lane(), int(fetched.second), __uint_as_float(fetched.second >> 32));
+  const ValuedToken listed = ValuedToken::of(fetched.second);
+  if (alternative.waits) report.set_alternative(lane(), listed.token, listed.value);
   const u64 word = is_own ? own_report() : fetched.first;
   const u32 rank = __reduce_add_sync(AllLanes, u32(word));
   if (lane() == 0) report.set_token(__uint_as_float(word >> 32), rank);
@@ -59,7 +60,7 @@ INLINE void end_simple_round(u32 last, float top, u32 parts) {
   const VerifyCall& call = verifying();
   const int token = ends_with_draw(last) ? outcome().drawn.token : NoToken;
   if (warp() == LastRowReporter) {
-    if (wants_reports() & (token != NoToken)) {
+    if (wants_reports(call) & (token != NoToken)) {
       write_report_from_parts(last, parts, true);
     } else if (call.logprobs.present()) {
       Report{own_round(), last}.blank();

@@ -86,7 +86,7 @@ OUTLINE void run_held_round() {
   if (holds) weigh_held(strip_notes(first_block), first_strip, chunks, top);
   if (lists & (warp() == ListingWarp)) post_own_best(own);
   // For a rank, every block needs the token. Each draws it for itself, which saves an exchange.
-  const bool reports = wants_reports();
+  const bool reports = wants_reports(verifying());
   if (!is_first & !reports) return;
   const WordPair strips = has_stretch(read) ? fetch_strips(first_block, row, read, top) : WordPair{0, 0};
   __syncthreads();

@@ -10,7 +10,7 @@
 struct Outcome {
   float draft_value;
   bool keeps_draft;
-  Drawn drawn;
+  ValuedToken drawn;
   double log_of_total;
   // own_rank is what the block's warps have counted so far.
   u32 own_rank;
@@ -31,16 +31,6 @@ SHARED(last_row, LastRow)
 
 INLINE Board& board() { return team().first->board; }
 INLINE Exchange simple_exchange() { return {nullptr, team().tag}; }
-
-INLINE bool wants_reports() { return verifying().logprobs.present() & (slot().report_mode != NoReport); }
-
-// Alternative is one of a row's best tokens.
-struct Alternative {
-  int token;
-  float logprob;
-
-  INLINE u64 word() const { return u64(__float_as_uint(logprob)) << 32 | u32(token); }
-};
 
 // arrive is for a whole block. It tells the team that the block has read the slot and the tag, which may then change.
 INLINE void arrive() {
