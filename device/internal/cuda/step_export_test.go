@@ -27,6 +27,7 @@ func UseTeams(t *testing.T, teams Teams) {
 		}
 		if teams.Simple {
 			chosen.simpleRows = maxShortChainRows
+			chosen.offers = allOffers
 		}
 		if teams.Staged {
 			chosen.simpleRows = min(chosen.simpleRows, teams.WindowJobs)

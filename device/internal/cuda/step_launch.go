@@ -150,7 +150,8 @@ func (l *stepLauncher) launch(kernel stepKernel, grid *stepGrid, sizes stepSizes
 	grid.peakRowBytes = uint32(l.peakRowBytes())
 	grid.scratches = uint32(l.blocks)
 	grid.tiles = uint32(ceilDiv(sizes.vocab, stepTileTokens))
-	grid.simpleRows = uint16(teams.simpleRows)
+	grid.simpleRows = uint8(teams.simpleRows)
+	grid.offers = teams.offers
 	grid.windowJobs = uint32(teams.windowJobs)
 	grid.crewBlocks = uint32(teams.crewBlocks)
 	grid.countingBlocks = uint32(teams.countingBlocks)

@@ -28,7 +28,7 @@ const (
 
 	nodeBytes         = 192
 	stagedTileBytes   = 4 * stepTileTokens
-	blockScratchBytes = 142464
+	blockScratchBytes = 177920
 	fixedSharedBytes  = 49040
 	// A stage has a peak for each thread, before its tiles.
 	stagedPeaksBytes = peakBytes * stepThreads
@@ -41,6 +41,29 @@ var (
 )
 
 const certainReport = 4
+
+// simplicity is the kind of simple round that a slot's settings allow.
+type simplicity uint8
+
+const (
+	notSimple simplicity = iota
+	simplyGreedy
+	simplyFiltered
+	simplyTempered
+	simpleWithoutQ
+	simpleUnmasked
+)
+
+// offers has a bit for each kind of simple round that a launch runs.
+type offers uint8
+
+const (
+	greedyRounds offers = 1 << iota
+	roundsWithQ
+	filteredRounds
+	filteredRoundsWithQ
+	allOffers = greedyRounds | roundsWithQ | filteredRounds | filteredRoundsWithQ
+)
 
 type slotList struct {
 	addr  uint64
@@ -73,7 +96,8 @@ type slotRecord struct {
 	target, draft            slotSampling
 	penalties                rowop.Penalties
 	penalizes, filtersDrafts bool
-	editsRaise, isSimple     bool
+	editsRaise               bool
+	simplicity               simplicity
 	reportMode               uint32
 	reportScale              float32
 	alternatives             uint32
@@ -100,7 +124,8 @@ type stepGrid struct {
 	tiles                     uint32
 	maxDrafts                 uint32
 	hostPolls, borrowsScratch bool
-	simpleRows                uint16
+	simpleRows                uint8
+	offers                    offers
 	windowJobs, crewBlocks    uint32
 	countingBlocks            uint32
 	shortTiles                uint32

@@ -53,7 +53,7 @@ func (p *slotPacker) pack(record *slotRecord, request *kernels.Request, settings
 	if settings.Needs&plan.Logprobs != 0 {
 		record.setReport(&settings.Report)
 	}
-	record.isSimple = isSimple(settings)
+	record.simplicity = simplicityOf(settings)
 
 	p.unplaced = p.unplaced[:0]
 	if settings.Needs&plan.Bias != 0 {
@@ -75,15 +75,31 @@ func (p *slotPacker) pack(record *slotRecord, request *kernels.Request, settings
 	return p.unplaced
 }
 
-// isSimple reports whether a request's rounds may be simple ones, if their rows allow that. See docs/gpu-step.md.
-func isSimple(settings *plan.Settings) bool {
-	const allowed = plan.Stops | plan.Logprobs | plan.FilterDrafts | plan.DraftIDMap
-	if settings.Target.Greedy || !allowed.Covers(settings.Needs) {
-		return false
-	}
+// simplicityOf says which of a request's rounds may be simple ones, if their rows allow that. See docs/gpu-step.md.
+func simplicityOf(settings *plan.Settings) simplicity {
+	const withQ = plan.Stops | plan.FilterDrafts | plan.Filters | plan.FilterOrders
+	const withoutQ = plan.Stops | plan.FilterDrafts | plan.DraftIDMap | plan.Logprobs
+	takesQ := withQ.Covers(settings.Needs) && !settings.Draft.Greedy
+	reports := settings.Needs&plan.Logprobs != 0
 	report := &settings.Report
-	reportsP := report.Scale == settings.Target.Scale && report.Alternatives <= maxSimpleAlternatives
-	return settings.Needs&plan.Logprobs == 0 || reportsP
+	switch {
+	case settings.Target.Greedy && (withQ | plan.DraftIDMap).Covers(settings.Needs):
+		return simplyGreedy
+	case settings.Target.Greedy:
+		return notSimple
+	case takesQ && settings.Target.HasFilter():
+		return simplyFiltered
+	case takesQ:
+		return simplyTempered
+	case !withoutQ.Covers(settings.Needs):
+		return notSimple
+	case reports && (report.Scale != settings.Target.Scale || report.Alternatives > maxSimpleAlternatives):
+		return notSimple
+	case reports && report.Mode == kernels.RawLogprobs:
+		// A mask makes the raw law another than p.
+		return simpleUnmasked
+	}
+	return simpleWithoutQ
 }
 
 // editsRaise reports whether a bias or a penalty can raise a value. EarlyBias only adds bans to Bias.

@@ -27,8 +27,10 @@ type simpleRound struct {
 	request *kernels.Request
 	vocab   int
 	rows    [][]float64
-	drafts  []int32
-	mask    []int32
+	// draftRows may be nil.
+	draftRows [][]float64
+	drafts    []int32
+	mask      []int32
 }
 
 // newSimpleRound makes most drafts far likelier than any other token, so that a round can end at any row.
@@ -64,22 +66,26 @@ func (r *simpleRound) vary(random *rand.Rand) {
 
 func (r *simpleRound) maskWords() int { return (r.vocab + 31) / 32 }
 
+func (r *simpleRound) matrix(s *stepper, rows [][]float64) step.Array {
+	width := (r.vocab + 7) / 8 * 8
+	var data []byte
+	for _, row := range rows {
+		for _, value := range slices.Concat(row, slices.Repeat([]float64{math.NaN()}, width-r.vocab)) {
+			data = appendFloat(data, step.BFloat16, value)
+		}
+	}
+	return s.array(step.BFloat16, width, data)
+}
+
 // play verifies the round three times, each after the one before was committed. It returns every result.
 func (r *simpleRound) play(s *stepper) (results [][]int32) {
 	require.NoError(s.t, s.Start(0, r.request, nil, 0))
-	width := (r.vocab + 7) / 8 * 8
-	var logits []byte
-	for _, row := range r.rows {
-		for _, value := range slices.Concat(row, slices.Repeat([]float64{math.NaN()}, width-r.vocab)) {
-			logits = appendFloat(logits, step.BFloat16, value)
-		}
-	}
 	positions := len(r.rows) + 1
 	call := step.Verify{
 		Slots:       s.integers(1, 0),
 		DraftCounts: s.integers(1, int32(len(r.drafts))),
 		Drafts:      s.integers(1, append(slices.Clone(r.drafts), kernels.Padding)...),
-		Logits:      s.array(step.BFloat16, width, logits),
+		Logits:      r.matrix(s, r.rows),
 		Tokens:      s.result(step.Int32, 1, positions),
 		Path:        s.result(step.Int32, 1, positions),
 		Counts:      s.result(step.Int32, 1, 1),
@@ -92,6 +98,9 @@ func (r *simpleRound) play(s *stepper) (results [][]int32) {
 	}
 	if r.mask != nil {
 		call.Mask = s.integers(r.maskWords(), r.mask...)
+	}
+	if len(r.draftRows) > 0 {
+		call.DraftRows = r.matrix(s, r.draftRows)
 	}
 	for range 3 {
 		require.NoError(s.t, s.Verify(&call, 0))

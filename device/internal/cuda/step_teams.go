@@ -42,6 +42,19 @@ func (s stepSizes) countedRows() int {
 	return maxShortChainRows
 }
 
+// offers returns the greedy and the pooled rounds that a launch runs.
+func (s stepSizes) offers(stages bool) offers {
+	switch {
+	case s.readsOverBus || s.vocab > maxSimpleVocab:
+		return 0
+	case stages && !s.hasDraftRows:
+		return greedyRounds
+	case stages:
+		return allOffers &^ filteredRounds
+	}
+	return allOffers
+}
+
 // room is how many blocks of each kernel the card runs at once.
 type room struct {
 	multiprocessors int
@@ -57,6 +70,7 @@ type teaming struct {
 	stagedTiles int
 	// These are the fields of [stepGrid].
 	windowJobs, crewBlocks, countingBlocks, shortTiles, simpleRows int
+	offers                                                         offers
 }
 
 const (
@@ -77,7 +91,7 @@ const (
 
 // loneBlocks is the teaming of launches that overlap.
 func loneBlocks(sizes stepSizes) teaming {
-	return teaming{teamBlocks: 1, windowJobs: 1, crewBlocks: 1, countingBlocks: countingBlocks, simpleRows: sizes.countedRows()}
+	return teaming{teamBlocks: 1, windowJobs: 1, crewBlocks: 1, countingBlocks: countingBlocks, simpleRows: sizes.countedRows(), offers: sizes.offers(false)}
 }
 
 // chooseTeaming is a variable so that tests can try the shapes that only a large card would get.
@@ -109,6 +123,7 @@ func stagedTeaming(sizes stepSizes, card room) (teaming, bool) {
 		windowJobs:  jobs,
 		crewBlocks:  mostCrew,
 		simpleRows:  jobs,
+		offers:      sizes.offers(true),
 	}, true
 }
 
@@ -117,7 +132,7 @@ func streamedTeaming(sizes stepSizes, card room) teaming {
 	crewBlocks := min(ceilDiv(sizes.vocab, stepTileTokens), streamingCrewBlocks)
 	share := card.streamed / sizes.rounds
 	// Blocks are quicker with a multiprocessor each, which pays as long as the laws that are likely to be needed have one.
-	if alone := card.multiprocessors / sizes.rounds; alone >= max(sizes.laws()-1, leastAloneBlocks) {
+	if alone := card.multiprocessors / sizes.rounds; alone >= max(sizes.laws()-1, leastAloneBlocks) && !sizes.hasDraftRows {
 		share = alone
 	}
 	teamBlocks := max(1, min(share, crewBlocks*sizes.laws(), maxTeamBlocks))
@@ -127,6 +142,7 @@ func streamedTeaming(sizes stepSizes, card room) teaming {
 		crewBlocks:     crewBlocks,
 		countingBlocks: countingBlocks,
 		simpleRows:     sizes.countedRows(),
+		offers:         sizes.offers(false),
 	}
 	// Reading a share again pays only if the round then ends in its first window. With q, a residual would follow.
 	if teams.windowJobs > 1 && teams.windowJobs == sizes.laws() && !sizes.hasDraftRows {

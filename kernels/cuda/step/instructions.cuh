@@ -63,6 +63,15 @@ INLINE u32 or_acquiring(u32* word, u32 bits) {
   return bits;
 }
 
+// These two return nothing, so the thread does not wait for them.
+INLINE void add_in_memory(u64* sum, u64 amount) {
+  asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(sum), "l"(amount) : "memory");
+}
+
+INLINE void raise_in_memory(u32* word, u32 least) {
+  asm volatile("red.relaxed.gpu.global.max.u32 [%0], %1;" ::"l"(word), "r"(least) : "memory");
+}
+
 // let_others_run is for a loop that waits for another block. On a card they run anyway.
 INLINE void let_others_run() {}
 
@@ -125,6 +134,8 @@ INLINE Note load_note(const Note* at, bool) { return *at; }
 INLINE void release_writes() {}
 INLINE void acquire_writes() {}
 INLINE u32 or_acquiring(u32* word, u32 bits) { return atomicOr(word, bits); }
+INLINE void add_in_memory(u64* sum, u64 amount) { atomicAdd(sum, amount); }
+INLINE void raise_in_memory(u32* word, u32 least) { atomicMax(word, least); }
 INLINE void let_others_run() { __nanosleep(0); }
 INLINE uint4 load_from_row(const uint4* at, bool = false) { return *at; }
 INLINE void prefetch(const u8* at) { static_cast<void>(*static_cast<const volatile u8*>(at)); }

@@ -37,6 +37,9 @@ enum FilterOrder : u32 { TopPLast, TopPAfterTopK, TopPFirst };
 enum Rule : u32 { BlockRule, TokenRule, InvariantRule };
 enum ReportMode : u32 { NoReport, RawReport, TemperedReport, ProcessedReport, CertainReport };
 
+// Simplicity is the kind of simple round that a slot's settings allow. The last two have no q, and the last no mask.
+enum class Simplicity : u8 { None, Greedy, Filtered, Tempered, WithoutQ, Unmasked };
+
 // NoToken is a draft that was not made, and pads the results.
 constexpr int NoToken = -1;
 constexpr int NoSlot = -1;
@@ -91,8 +94,7 @@ struct Slot {
   bool penalizes, filters_drafts;
   // edits_raise is set if a bias or a penalty can raise a value.
   bool edits_raise;
-  // is_simple is set if the settings allow simple rounds. See step_pack.go.
-  bool is_simple;
+  Simplicity simplicity;
   ReportMode report_mode;
   float report_scale;
   u32 alternatives;
@@ -162,6 +164,9 @@ struct Array {
 
 struct BlockScratch;
 
+// Offer is a bit for a kind of simple round.
+enum Offer : u8 { GreedyRounds = 1, RoundsWithQ = 2, FilteredRounds = 4, FilteredRoundsWithQ = 8 };
+
 // Grid says how a launch's blocks share its rounds. Its numbers from simple_rows on change speed, and never a result.
 // Unless its teams are of one block, all the blocks of a launch must be on the card at once.
 struct Grid {
@@ -180,8 +185,10 @@ struct Grid {
   // borrows_scratch is for more rounds than scratches, or for launches that overlap. Each team is then one block that
   // streams, and takes any scratch that is free.
   bool borrows_scratch;
-  // simple_rows is the most rows that a simple round may have.
-  u16 simple_rows;
+  // simple_rows is the most rows that a held or a counted round may have.
+  u8 simple_rows;
+  // offers says which other simple rounds the launch runs.
+  u8 offers;
   // window_jobs is how many laws a team summarises at once, and crew_blocks the most blocks that take one.
   u32 window_jobs, crew_blocks;
   // counting_blocks is the largest crew that estimates a total, or counts bfloat16 values just to total them.

@@ -108,7 +108,7 @@ constexpr u32 NodeWarps = 3 * NodeParts;
 INLINE u32 first_row_of_warp() { return warp() / NodeParts * 32; }
 
 // read_nodes does not wait for check_place. It leaves out what lies beyond an array, and the round then fails.
-// It reports whether this thread has met logits that are not aligned, or not of bfloat16.
+// It reports whether this thread has met a row of values that is not aligned, or not of bfloat16.
 INLINE bool read_nodes(const VerifyCall& call, const Place& place) {
   bool is_unusual = false;
   const u32 part = warp() % NodeParts;
@@ -120,7 +120,7 @@ INLINE bool read_nodes(const VerifyCall& call, const Place& place) {
       const bool is_given = (part != DraftRows) | (place.has_draft_rows & (row < last_row));
       const Row found = is_given & matrix.present() & (index < matrix.rows) ? matrix.row(index) : Row{};
       node_at(row).rows[part] = found;
-      is_unusual |= (part == Logits) & ((u64(found.at) % 16 != 0) | (found.type != BFloat16));
+      is_unusual |= (part != Masks) & is_given & ((u64(found.at) % 16 != 0) | (found.type != BFloat16));
       continue;
     }
     const u32 entry = place.first_draft + row - 1;
@@ -134,13 +134,47 @@ INLINE bool read_nodes(const VerifyCall& call, const Place& place) {
   return is_unusual;
 }
 
-// foresee_own_row is for one warp. Without draft rows, each crew's first job follows from the call alone.
+// foresee_own_row is for one warp. Each crew's first job follows from the call alone, if any draft rows are read.
 INLINE void foresee_own_row(const VerifyCall& call, const Place& place) {
-  const u32 row = foreseen_crew().index;
-  const u32 index = place.first_row + row;
+  const u32 row = foreseen_crew().index >> place.has_draft_rows;
+  const bool is_q = (foreseen_crew().index & place.has_draft_rows) != 0;
+  const Array& matrix = call.matrices[is_q ? DraftRows : Logits];
+  const u32 index = (is_q ? u32(place.first_draft_row) : place.first_row) + row;
   const u32 last_row = call.parents.present() ? 0 : place.drafts;
-  if (place.has_draft_rows | (row > last_row) | (index >= call.matrices[Logits].rows)) return;
-  foresee_share(call.matrices[Logits].row(index), false, EarlyBytes);
+  if ((row + is_q > last_row) | (index >= matrix.rows)) return;
+  foresee_share(matrix.row(index), false, EarlyBytes);
+}
+
+// Way is how a round is run. All but the general way are for simple rounds.
+enum class Way : u32 { General, ByRow, Greedy, Pooled };
+
+// Ways has the way that each simplicity takes, in two bits.
+struct Ways {
+  u32 bits = 0;
+
+  INLINE void offer(bool is_offered, Simplicity simplicity, Way way) { bits |= is_offered ? u32(way) << 2 * u32(simplicity) : 0; }
+  INLINE Way of(Simplicity simplicity) const { return Way(bits >> 2 * u32(simplicity) & 3); }
+};
+
+SHARED(ways, Ways)
+
+// simple_ways counts only for a short chain.
+INLINE Ways simple_ways(const VerifyCall& call, const Place& place) {
+  const u32 rows = place.drafts + 1;
+  const bool has_draft_rows = place.has_draft_rows;
+  const Grid& given = call.grid;
+  const bool has_q = has_draft_rows & (rows > 1);
+  const bool goes_by_row = !has_q & (rows <= given.simple_rows);
+  const bool has_crews = (rows - 1) << has_draft_rows < given.window_jobs;
+  const u32 offers = has_q & call.draft_rows_are_probs ? given.offers & GreedyRounds : given.offers;
+  Ways ways;
+  ways.offer(has_crews & ((offers & GreedyRounds) != 0), Simplicity::Greedy, Way::Greedy);
+  ways.offer((offers & (has_q ? FilteredRoundsWithQ : FilteredRounds)) != 0, Simplicity::Filtered, Way::Pooled);
+  ways.offer(has_q & ((offers & RoundsWithQ) != 0), Simplicity::Tempered, Way::Pooled);
+  ways.offer(goes_by_row, Simplicity::Tempered, Way::ByRow);
+  ways.offer(goes_by_row, Simplicity::WithoutQ, Way::ByRow);
+  ways.offer(goes_by_row & !call.matrices[Masks].present(), Simplicity::Unmasked, Way::ByRow);
+  return ways;
 }
 
 // Placed is what the call alone says of a round.
@@ -150,7 +184,7 @@ struct alignas(16) Placed {
   u32 rows;
   // Ids from the vocabulary up to padded_width are columns of the rows' padding.
   u32 padded_width;
-  bool has_draft_rows, has_masks, is_short_chain, may_be_simple;
+  bool has_draft_rows, is_short_chain;
 };
 
 SHARED(placed, Placed)
@@ -162,13 +196,11 @@ INLINE Placed placed_at(const VerifyCall& call, const Place& place, bool repeats
   const u32 draft_width = call.matrices[DraftRows].width;
   const u32 padded_width = max(call.matrices[Logits].width, place.has_draft_rows ? draft_width : 0);
   const bool is_short_chain = (rows == 1) | (!call.parents.present() & (rows <= MaxShortChainRows));
-  const bool has_no_q = !place.has_draft_rows | (rows == 1);
-  const bool may_be_simple = (code == OK) & is_short_chain & has_no_q & (rows <= call.grid.simple_rows);
-  return {code, rows, padded_width, place.has_draft_rows, call.matrices[Masks].present(), is_short_chain, may_be_simple};
+  return {code, rows, padded_width, place.has_draft_rows, is_short_chain};
 }
 
-// load_round fills in the slot, the nodes and placed, and the call from the kernel's parameter. It ends with a barrier,
-// and reports whether all the logits are aligned and of bfloat16.
+// load_round fills in the slot, the nodes, placed and the ways, and the call from the kernel's parameter. It ends with a
+// barrier, and reports whether the round is a short chain whose rows of values are all aligned and of bfloat16.
 template <bool streams>
 INLINE bool load_round(const VerifyCall& parameter, VerifyCall& call, u32 round) {
   bool is_unusual = false;
@@ -179,6 +211,7 @@ INLINE bool load_round(const VerifyCall& parameter, VerifyCall& call, u32 round)
     foresee_own_row(call, find_place(call, round));
   } else if (warp() == NodeWarps) {
     const Placed found = placed_at(call, find_place(call, round), repeats_slot);
+    is_unusual = (found.code != OK) | !found.is_short_chain;
     if (lane() == 0) {
       placed() = found;
       clear_tree();
@@ -186,7 +219,9 @@ INLINE bool load_round(const VerifyCall& parameter, VerifyCall& call, u32 round)
   } else if (first_row_of_warp() <= call.grid.max_drafts) {
     is_unusual = read_nodes(call, find_place(call, round));
   }
-  // A simple round will count values there. These warps read nodes only in long rounds.
-  if (streams && (warp() - NodeParts < 4) & (call.grid.simple_rows != 0)) clear_work_area<128>();
+  // These warps read nodes only in long rounds. A simple round may count values in the work area.
+  const bool may_count = (streams & (call.grid.simple_rows != 0)) | (call.grid.offers > GreedyRounds);
+  if ((warp() - NodeParts < 4) & may_count) clear_work_area<128>();
+  if (threadIdx.x == 32 * (NodeWarps - 1)) ways() = simple_ways(call, find_place(call, round));
   return !__syncthreads_or(is_unusual);
 }

@@ -31,10 +31,19 @@ INLINE double odds(const Node& node, const Node& child) {
   return ratio < 1 ? ratio : 1;
 }
 
-// first_child_if_kept is the token rule's first try at a row. It returns the draft if that stands, or else 0.
-OUTLINE u32 first_child_if_kept(const Node& node) {
+// stands_narrowly decides what cannot be told at a glance. The divisions are slow.
+OUTLINE bool stands_narrowly(const Node& node) {
   const Node& child = node_at(node.first_child);
-  return node.first_child != 0 && child.uniform < odds(node, child) ? node.first_child : 0;
+  return child.uniform < odds(node, child);
+}
+
+// first_child_if_kept is the token rule's first try at a row. It returns the draft if that stands, or else 0.
+INLINE u32 first_child_if_kept(const Node& node) {
+  const Node& child = node_at(node.first_child);
+  const double drawn = child.uniform * double(child.draft_weight) * double(node.p.total);
+  const double limit = double(child.target_weight) * double(node.q.total);
+  const bool is_clear = (fabs(drawn - limit) >= limit * 0x1p-40) | (node.first_child == 0);
+  return (is_clear ? drawn < limit : stands_narrowly(node)) ? node.first_child : 0;
 }
 
 // CloseCall stands for a draft that may or may not be taken, as far as an estimated total can tell.

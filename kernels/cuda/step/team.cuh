@@ -29,8 +29,17 @@ struct alignas(128) Mail {
 struct Board {
   // These are by block, except that a launch that streams has one report for each row.
   Note arrivals[MaxTeamBlocks], departures[MaxTeamBlocks], tops[MaxTeamBlocks], reports[MaxTeamBlocks];
-  Note verdicts[MaxShortChainRows];
+  Note verdicts[MaxShortChainRows], residuals[MaxShortChainRows];
+  // summaries has two notes for each law.
+  Note summaries[2 * MaxShortChainRows][2];
   Note alternatives[MaxShortChainRows][MaxSimpleAlternatives];
+};
+
+// Pool is where the blocks of a crew add up their counts. The last to do so reads it, and leaves it as zeros again.
+struct alignas(128) Pool {
+  uint4 counts[WorkBytes / 16];
+  // top_key is biased, so that 0 is below every value's.
+  u32 top_key, rounded, blocks;
 };
 
 // MaxScratches is one more than a launch may have.
@@ -43,6 +52,8 @@ struct alignas(128) BlockScratch {
   Mail mail[2];
   // strips has the weights of those of a simple row. The blocks that weigh them post them here.
   Note strips[MaxSimpleVocab / StripTokens];
+  // pool is the crew's, in its first block.
+  Pool pool;
 
   // The rest is the team's, in its first block.
   Board board;
@@ -56,7 +67,7 @@ struct alignas(128) BlockScratch {
   Note draft_weights[2][2 * MaxNodes];
 };
 
-static_assert(sizeof(BlockScratch) == 142464, "step_layout.go must follow");
+static_assert(sizeof(BlockScratch) == 177920, "step_layout.go must follow");
 
 // Span is the chunks or tiles from begin up to end.
 struct Span {

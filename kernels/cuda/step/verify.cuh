@@ -5,7 +5,9 @@
 #include "report.cuh"
 #include "results.cuh"
 #include "simple/counted.cuh"
+#include "simple/greedy.cuh"
 #include "simple/held.cuh"
+#include "simple/pooled.cuh"
 #include "steering.cuh"
 
 INLINE Emitted emitted_with(int token) {
@@ -32,28 +34,32 @@ OUTLINE void end_with_reports(bool is_drawer, int token) {
   end_round(verifying(), emitted, emitted.count);
 }
 
-// is_simple_round is for a slot and rows that allow it. A mask makes the raw law another than p.
-INLINE bool is_simple_round() { return placed().may_be_simple & ((slot().report_mode != RawReport) | !placed().has_masks); }
-
+// run_simple_round reports false if the round is left to the general way.
 template <class Rows>
-INLINE void run_simple_round() {
-  if constexpr (Rows::Streams) {
-    run_counted_round();
-  } else {
-    run_held_round();
+INLINE bool run_simple_round(Way way) {
+  // The votes show the compiler that a warp's lanes go the same way, which keeps the code of other rounds short.
+  if (__any_sync(AllLanes, way == Way::ByRow)) {
+    if constexpr (Rows::Streams) {
+      run_counted_round();
+    } else {
+      run_held_round();
+    }
+    depart();
+    return true;
   }
-  depart();
+  if (__any_sync(AllLanes, way == Way::Greedy)) {
+    run_greedy_round();
+    return true;
+  }
+  return __any_sync(AllLanes, run_pooled_round());
 }
 
 template <class Rows>
 INLINE void verify_round(const VerifyCall& parameter) {
   VerifyCall& call = verifying();
   const bool has_simple_rows = load_round<Rows::Streams>(parameter, call, own_round());
-  // The vote shows the compiler that a warp's lanes go the same way, which keeps the code of other rounds short.
-  if (__any_sync(AllLanes, has_simple_rows & slot().is_simple && is_simple_round())) {
-    run_simple_round<Rows>();
-    return;
-  }
+  const Way way = ways().of(slot().simplicity);
+  if (__any_sync(AllLanes, has_simple_rows & (way != Way::General)) && run_simple_round<Rows>(way)) return;
   open_round<Rows>(call);
   if (current().method == Method::Nothing) {
     if (team_rank() == 0) end_without_rule();

@@ -65,7 +65,7 @@ INLINE void weigh_last_row(const SimpleRow& read, float top) {
   const bool has_table = is_within_limit(top, scales.scale);
   const Weigher table(work_area<u32>(), scales);
   const u32 runs = (read.strips() + RunStrips - 1) / RunStrips;
-  Note* notes = strip_notes(0);
+  const Exchange strips = strips_in(0);
   if (has_table) Weigher::fill(work_area<u32>(), scales, false);
   __syncthreads();
   ROLLED for (u32 turn = uniform_warp() * team_size() + team_rank(); turn < runs; turn += Threads / 32 * team_size()) {
@@ -76,7 +76,7 @@ INLINE void weigh_last_row(const SimpleRow& read, float top) {
     for (u32 i = 0; i < RunStrips; i++) {
       Weights weights;
       const bool is_found = table.look_up(chunks[i], weights);
-      post_strip(notes, first_strip + i, has_table & is_found ? weights : weights_without_table(chunks[i], top));
+      post_strip(strips, first_strip + i, has_table & is_found ? weights : weights_without_table(chunks[i], top));
     }
   }
 }
@@ -99,7 +99,7 @@ OUTLINE void end_counted_round(u32 first_row) {
   if (!ends_round) return;
 
   const bool fetches = draws & has_stretch(read);
-  const WordPair strips = fetches ? fetch_strips(0, last.row, read, last.top) : WordPair{0, 0};
+  const WordPair strips = fetches ? fetch_strips(strips_in(0), last.row, read, draft_weight(last.row, last.top)) : WordPair{0, 0};
   __syncthreads();
   if (fetches) draw_from_strips(last.row, read, last.top, strips);
   report_other_rows(last.row, last.top, 1);

@@ -4,9 +4,6 @@
 #include "../streamed/counts.cuh"
 #include "alternatives.cuh"
 
-// A warp reads a run of strips at once.
-constexpr u32 RunStrips = 4;
-
 struct CountedRow {
   float top;
   // has_rounded is set if some value shares a bin with others near 0.
@@ -30,25 +27,19 @@ INLINE void leave_strip_key(u32 first_strip, uint4 first, uint4 second) {
 
 // count_row is for a whole block, and fills the work area, which is clear. It is a barrier.
 INLINE CountedRow count_row(const SimpleRow& read) {
-  // An edge is slow to read, so the warp that has it takes no other run.
-  const u32 whole_runs = read.width / (RunStrips * StripTokens);
-  const u32 warps = read.width % (RunStrips * StripTokens) == 0 ? LastWarp + 1 : LastWarp;
-  const bool has_edge = uniform_warp() == warps;
   const bool lists = wants_alternatives();
   Counter counter;
   float top = Absent;
-  ROLLED for (u32 run = has_edge ? whole_runs : uniform_warp(); run < whole_runs + has_edge; run += warps) {
-    uint4 chunks[RunStrips];
-    read_strips(read, run * RunStrips, chunks);
+  for_each_own_run(read, [&](u32 first_strip, const Run& chunks) {
     top = fmaxf(top, top_of(chunks));
     if (lists) {
-      leave_strip_key(run * RunStrips, chunks[0], chunks[1]);
-      leave_strip_key(run * RunStrips + 2, chunks[2], chunks[3]);
+      leave_strip_key(first_strip, chunks[0], chunks[1]);
+      leave_strip_key(first_strip + 2, chunks[2], chunks[3]);
     }
-    if (top > CountLimit) continue;
+    if (top > CountLimit) return;
 #pragma unroll
     for (const uint4 chunk : chunks) counter.add(chunk);
-  }
+  });
   leave_warp_top(top);
   const bool has_rounded = __syncthreads_or(counter.has_rounded());
   return {flush(value_of(block_top_key())), has_rounded};

@@ -21,10 +21,10 @@ INLINE void pool_held_tops(const Crew& own) {
 }
 
 // weigh_held is for a warp. A row without mass weighs nothing.
-INLINE void weigh_held(Note* notes, u32 first_strip, const Held& chunks, float top) {
+INLINE void weigh_held(const Exchange& strips, u32 first_strip, const Held& chunks, float top) {
   uint4 chunk = chunks[0];
   ROLLED for (u32 i = 0; i < 2; i++) {
-    post_strip(notes, first_strip + i, has_mass(top, false) ? weights_in(chunk, top) : Weights{});
+    post_strip(strips, first_strip + i, has_mass(top, false) ? weights_in(chunk, top) : Weights{});
     chunk = chunks[1];
   }
 }
@@ -83,12 +83,12 @@ OUTLINE void run_held_round() {
 
   const float top = crew_top();
   const u32 first_block = row * own.size;
-  if (holds) weigh_held(strip_notes(first_block), first_strip, chunks, top);
+  if (holds) weigh_held(strips_in(first_block), first_strip, chunks, top);
   if (lists & (warp() == ListingWarp)) post_own_best(own);
   // For a rank, every block needs the token. Each draws it for itself, which saves an exchange.
   const bool reports = wants_reports(verifying());
   if (!is_first & !reports) return;
-  const WordPair strips = has_stretch(read) ? fetch_strips(first_block, row, read, top) : WordPair{0, 0};
+  const WordPair strips = has_stretch(read) ? fetch_strips(strips_in(first_block), row, read, draft_weight(row, top)) : WordPair{0, 0};
   __syncthreads();
 
   if (has_stretch(read)) draw_from_strips(row, read, top, strips);

@@ -57,15 +57,20 @@ INLINE void wait_for_departures() {
 enum SideWarp : u32 { PoolingWarp = LastWarp - 3, LinkingWarp, CheckingWarp, PreparingWarp };
 constexpr u32 FirstWaitingWarp = PoolingWarp - MaxTeamBlocks / 32;
 
+// wait_for_arrivals is for a whole block, of which only a few warps wait.
+INLINE void wait_for_arrivals() {
+  const u32 block = threadIdx.x - 32 * FirstWaitingWarp;
+  if (block - lane() < team_size()) simple_exchange().fetch({block < team_size(), board().arrivals + block});
+}
+
 // open_simple_round is for a whole block. One that may end the round, or is the team's first, must wait for all to arrive.
 INLINE void open_simple_round(bool waits) {
-  const u32 block = threadIdx.x - 32 * FirstWaitingWarp;
   if (warp() == LinkingWarp) {
     link_short_chain(placed_tree().last_row);
   } else if (warp() == CheckingWarp) {
     check_own_round(verifying());
-  } else if (waits & (block - lane() < team_size())) {
-    simple_exchange().fetch({block < team_size(), board().arrivals + block});
+  } else if (waits) {
+    wait_for_arrivals();
   }
 }
 

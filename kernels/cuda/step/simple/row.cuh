@@ -16,6 +16,17 @@ struct SimpleRow {
     return {logits.at, mask.at, masked_width(min(logits.width, slot().vocab), mask.at, 4 * u64(mask.width))};
   }
 
+  static INLINE SimpleRow of_q(u32 row) {
+    const Row logits = node_at(row).rows[DraftRows];
+    return {logits.at, nullptr, min(logits.width, slot().vocab)};
+  }
+
+  // share returns the part that lies in some tiles, as a row of its own.
+  INLINE SimpleRow share(Span tiles) const {
+    const u32 first = tiles.begin * TileTokens;
+    return {values + 2 * first, mask == nullptr ? nullptr : mask + first / 8, within({0, width}, {first, tiles.end * TileTokens}).size()};
+  }
+
   INLINE u32 strips() const { return (width + StripTokens - 1) / StripTokens; }
 
   INLINE float value_of(u32 token) const {
@@ -74,6 +85,25 @@ INLINE uint4 own_chunk_of(const SimpleRow& row, u32 strip) {
   return chunks[0];
 }
 
+// A warp reads a run of strips at once.
+constexpr u32 RunStrips = 4;
+
+using Run = uint4[RunStrips];
+
+// for_each_own_run shares a row among a block's warps. It visits the first strip of each run, and this lane's chunks.
+template <class Visit>
+INLINE void for_each_own_run(const SimpleRow& read, Visit visit) {
+  // An edge is slow to read, so the warp that has it takes no other run.
+  const u32 whole_runs = read.width / (RunStrips * StripTokens);
+  const u32 warps = read.width % (RunStrips * StripTokens) == 0 ? LastWarp + 1 : LastWarp;
+  const bool has_edge = uniform_warp() == warps;
+  ROLLED for (u32 run = has_edge ? whole_runs : uniform_warp(); run < whole_runs + has_edge; run += warps) {
+    Run chunks;
+    read_strips(read, run * RunStrips, chunks);
+    visit(run * RunStrips, chunks);
+  }
+}
+
 // top_of returns +∞ if a value is invalid.
 template <u32 Count>
 INLINE float top_of(const uint4 (&chunks)[Count]) {
@@ -82,6 +112,11 @@ INLINE float top_of(const uint4 (&chunks)[Count]) {
 #pragma unroll
   for (u32 i = 1; i < Count; i++) pair = max_bfloat_pair(pair, of_chunk(chunks[i]));
   return nan_to_infinity(widen(BFloat16, max_bfloat_pair(pair, pair >> 16 | pair << 16)));
+}
+
+INLINE float top_of(uint4 chunk) {
+  const uint4 chunks[] = {chunk};
+  return top_of(chunks);
 }
 
 // count_reaching returns how many tokens reach a finite value of the row.

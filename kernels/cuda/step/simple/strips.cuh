@@ -7,13 +7,14 @@
 // A thread fetches the weights of two strips.
 constexpr u32 TwoStripTokens = 2 * StripTokens;
 
-// post_strip is for a warp. The notes are in the scratch of one block of the team.
-INLINE void post_strip(Note* notes, u32 strip, const Weights& weights) {
-  const u64 weight = warp_sum(weights.sum());
-  if (lane() == 0) simple_exchange().post(notes + strip, weight);
-}
+// strips_in is the exchange whose notes are the weights of strips. They are in the scratch of one block of the team.
+INLINE Exchange strips_in(u32 block) { return {team().first[block].strips, team().tag}; }
 
-INLINE Note* strip_notes(u32 block) { return team().first[block].strips; }
+// post_strip is for a warp.
+INLINE void post_strip(const Exchange& strips, u32 strip, const Weights& weights) {
+  const u64 weight = warp_sum(weights.sum());
+  if (lane() == 0) strips.post(strips.notes + strip, weight);
+}
 
 // A stretch is the strips that one warp fetches. The last warps take the first, as they have the least to weigh.
 constexpr u32 StretchTokens = 32 * TwoStripTokens;
@@ -24,13 +25,12 @@ INLINE bool has_stretch(const SimpleRow& read) { return own_stretch() * StretchT
 
 SHARED(stretch_weights, u64[Threads / 32])
 
-// fetch_strips is for a warp that has a stretch. The weights leave out the row's draft, and so does the stretch's.
-INLINE WordPair fetch_strips(u32 block, u32 row, const SimpleRow& read, float top) {
+// fetch_strips is for a warp that has a stretch. The weights leave out so much for the row's draft, and so does the stretch's.
+INLINE WordPair fetch_strips(const Exchange& strips, u32 row, const SimpleRow& read, u64 of_draft) {
   const u32 first = 2 * (32 * own_stretch() + lane());
-  const Note* notes = strip_notes(block) + first;
+  const Note* notes = strips.notes + first;
   const u32 draft_strip = u32(node_at(node_at(row).first_child).token) / StripTokens;
-  const u64 of_draft = draft_weight(row, top);
-  WordPair weights = simple_exchange().fetch_pair({first < read.strips(), notes}, {first + 1 < read.strips(), notes + 1});
+  WordPair weights = strips.fetch_pair({first < read.strips(), notes}, {first + 1 < read.strips(), notes + 1});
   weights.first -= draft_strip == first ? min(of_draft, weights.first) : 0;
   weights.second -= draft_strip == first + 1 ? min(of_draft, weights.second) : 0;
   const u64 sum = warp_sum(weights.first + weights.second);
@@ -41,23 +41,31 @@ INLINE WordPair fetch_strips(u32 block, u32 row, const SimpleRow& read, float to
 // own_stretch_weight gives each lane that of a stretch, after the barrier that follows fetch_strips.
 INLINE u64 own_stretch_weight(const SimpleRow& read) { return lane() * StretchTokens < read.width ? stretch_weights()[lane()] : 0; }
 
-// draw_from_strips is for the warps that have fetched them. The one whose stretch holds the point sets the outcome's token.
-INLINE void draw_from_strips(u32 row, const SimpleRow& read, float top, WordPair strips) {
-  const Node& node = node_at(row);
+// descend_to_strip is for the warps that have fetched them. In the one whose stretch holds the point, it goes on with
+// the descent, which has come to a strip.
+template <class GoOn>
+INLINE void descend_to_strip(const Node& node, u32 without, const SimpleRow& read, WordPair strips, GoOn go_on) {
   const u64 of_stretch = own_stretch_weight(read);
   const u64 point = draw_point(warp_sum(of_stretch), node.token_bits) - warp_sum(lane() < own_stretch() ? of_stretch : 0);
   // The point has wrapped round in the later stretches.
   if (point >= stretch_weights()[own_stretch()]) return;
 
   const Span stretch = {own_stretch() * StretchTokens, (own_stretch() + 1) * StretchTokens};
-  Descent descent = descend({point, node.first_child, stretch}, strips.first + strips.second, TwoStripTokens);
+  Descent descent = descend({point, without, stretch}, strips.first + strips.second, TwoStripTokens);
   const u64 of_first = __shfl_sync(AllLanes, strips.first, descent.tokens.begin / TwoStripTokens);
   if (descent.point >= of_first) {
     descent.point -= of_first;
     descent.tokens.begin += StripTokens;
   }
-  const uint4 chunk = own_chunk_of(read, descent.tokens.begin / StripTokens);
-  const u32 token = descend_chunks(descent, weights_in(chunk, top));
-  const float value = flush(values_in(chunk).at(1 << token % ChunkTokens));
-  if (lane() == token / ChunkTokens % 32) outcome().drawn = {int(token), value};
+  go_on(descent);
+}
+
+// draw_from_strips is for the same warps, and a law without a filter. One of them sets the outcome's token.
+INLINE void draw_from_strips(u32 row, const SimpleRow& read, float top, WordPair strips) {
+  descend_to_strip(node_at(row), node_at(row).first_child, read, strips, [&](Descent descent) {
+    const uint4 chunk = own_chunk_of(read, descent.tokens.begin / StripTokens);
+    const u32 token = descend_chunks(descent, weights_in(chunk, top));
+    const float value = flush(values_in(chunk).at(1 << token % ChunkTokens));
+    if (lane() == token / ChunkTokens % 32) outcome().drawn = {int(token), value};
+  });
 }
