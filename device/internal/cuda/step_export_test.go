@@ -27,7 +27,7 @@ func UseTeams(t *testing.T, teams Teams) {
 		}
 		if teams.Simple {
 			chosen.simpleRows = maxShortChainRows
-			chosen.offers = allOffers
+			chosen.hasSimpleRounds = true
 		}
 		if teams.Staged {
 			chosen.simpleRows = min(chosen.simpleRows, teams.WindowJobs)
@@ -53,8 +53,8 @@ func useTeaming(t *testing.T, choose func(stepSizes, room) teaming) {
 // The kernels assert the same numbers.
 func TestTheStepsStructsHaveTheKernelsSizes(t *testing.T) {
 	assert.EqualValues(t, 544, unsafe.Sizeof(slotRecord{}))
-	assert.EqualValues(t, 720, unsafe.Sizeof(verifyCall{}))
-	assert.EqualValues(t, 288, unsafe.Sizeof(draftCall{}))
+	assert.EqualValues(t, 752, unsafe.Sizeof(verifyCall{}))
+	assert.EqualValues(t, 320, unsafe.Sizeof(draftCall{}))
 }
 
 func TestEveryTeamingFitsTheCardAndTheScratch(t *testing.T) {
@@ -80,7 +80,7 @@ func assertFits(t *testing.T, teams teaming, sizes stepSizes, card room) {
 		leastCrew := min(teams.teamBlocks/teams.windowJobs, teams.crewBlocks)
 		assert.GreaterOrEqual(t, leastCrew*teams.stagedTiles*stepTileTokens, sizes.vocab, "%+v on %+v", sizes, card)
 	}
-	assert.True(t, teams.simpleRows == 0 || sizes.vocab <= maxSimpleVocab, "%+v on %+v", sizes, card)
+	assert.True(t, !teams.hasSimpleRounds || sizes.vocab <= maxSimpleVocab, "%+v on %+v", sizes, card)
 	borrows := teams.teamBlocks == 1 && teams.stagedTiles == 0
 	assert.True(t, borrows || sizes.rounds*teams.teamBlocks <= resident, "%+v on %+v", sizes, card)
 	assert.True(t, teams.windowJobs >= 1 && teams.windowJobs <= min(teams.teamBlocks, maxWindowJobs), "%+v on %+v", sizes, card)

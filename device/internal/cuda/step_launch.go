@@ -151,7 +151,7 @@ func (l *stepLauncher) launch(kernel stepKernel, grid *stepGrid, sizes stepSizes
 	grid.scratches = uint32(l.blocks)
 	grid.tiles = uint32(ceilDiv(sizes.vocab, stepTileTokens))
 	grid.simpleRows = uint8(teams.simpleRows)
-	grid.offers = teams.offers
+	grid.hasSimpleRounds = teams.hasSimpleRounds
 	grid.windowJobs = uint32(teams.windowJobs)
 	grid.crewBlocks = uint32(teams.crewBlocks)
 	grid.countingBlocks = uint32(teams.countingBlocks)

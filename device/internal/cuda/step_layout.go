@@ -54,17 +54,6 @@ const (
 	simpleUnmasked
 )
 
-// offers has a bit for each kind of simple round that a launch runs.
-type offers uint8
-
-const (
-	greedyRounds offers = 1 << iota
-	roundsWithQ
-	filteredRounds
-	filteredRoundsWithQ
-	allOffers = greedyRounds | roundsWithQ | filteredRounds | filteredRoundsWithQ
-)
-
 type slotList struct {
 	addr  uint64
 	count uint32
@@ -117,6 +106,19 @@ type stepArray struct {
 	element     step.Type
 }
 
+type parcel struct {
+	from, to   uint64
+	begin, end uint32
+	number     uint64
+}
+
+// answer is the word that ends a round for a host that polls.
+type answer uint64
+
+func (a answer) succeeded() bool { return step.Code(uint16(a)) == step.OK }
+func (a answer) row() int32      { return int32(uint16(a >> 16)) }
+func (a answer) token() int32    { return int32(a >> 32) }
+
 type stepGrid struct {
 	slots, blocks, peaks      uint64
 	peakRowBytes              uint32
@@ -124,8 +126,8 @@ type stepGrid struct {
 	tiles                     uint32
 	maxDrafts                 uint32
 	hostPolls, borrowsScratch bool
+	hasSimpleRounds           bool
 	simpleRows                uint8
-	offers                    offers
 	windowJobs, crewBlocks    uint32
 	countingBlocks            uint32
 	shortTiles                uint32
@@ -139,9 +141,12 @@ type verifyCall struct {
 
 	slots, draftCounts, hasDraftRows, commit, rowStarts, logits, mask, draftRows, drafts, parents stepArray
 	tokens, counts, errors, path, finish, logprobs, ranks, topTokens, topLogprobs, chosenLogprobs stepArray
+
+	parcel parcel
 }
 
 type draftCall struct {
 	grid                                                           stepGrid
 	slots, earlierCounts, logits, earlier, parents, tokens, errors stepArray
+	parcel                                                         parcel
 }

@@ -32,27 +32,17 @@ func (s stepSizes) laws() int {
 	return min(rows, maxWindowJobs)
 }
 
-// countedRows returns the most rows that a simple round may have in a launch that streams.
+// allowsSimpleRounds is false for rows that cross the bus, since a simple round reads some rows twice, and others in vain.
+func (s stepSizes) allowsSimpleRounds() bool { return !s.readsOverBus && s.vocab <= maxSimpleVocab }
+
+// countedRows returns the most rows that a round may have to go by row in a launch that streams.
 func (s stepSizes) countedRows() int {
 	// Counting every value of a wide row pays only if its token is to be ranked. Else an estimate of the total is as quick.
 	pays := s.hasReports || s.vocab <= shortTiles*stepTileTokens
-	if !pays || s.hasDraftRows || s.readsOverBus || s.vocab > maxSimpleVocab {
+	if !pays || s.hasDraftRows {
 		return 0
 	}
 	return maxShortChainRows
-}
-
-// offers returns the greedy and the pooled rounds that a launch runs.
-func (s stepSizes) offers(stages bool) offers {
-	switch {
-	case s.readsOverBus || s.vocab > maxSimpleVocab:
-		return 0
-	case stages && !s.hasDraftRows:
-		return greedyRounds
-	case stages:
-		return allOffers &^ filteredRounds
-	}
-	return allOffers
 }
 
 // room is how many blocks of each kernel the card runs at once.
@@ -70,7 +60,7 @@ type teaming struct {
 	stagedTiles int
 	// These are the fields of [stepGrid].
 	windowJobs, crewBlocks, countingBlocks, shortTiles, simpleRows int
-	offers                                                         offers
+	hasSimpleRounds                                                bool
 }
 
 const (
@@ -91,7 +81,14 @@ const (
 
 // loneBlocks is the teaming of launches that overlap.
 func loneBlocks(sizes stepSizes) teaming {
-	return teaming{teamBlocks: 1, windowJobs: 1, crewBlocks: 1, countingBlocks: countingBlocks, simpleRows: sizes.countedRows(), offers: sizes.offers(false)}
+	return teaming{
+		teamBlocks:      1,
+		windowJobs:      1,
+		crewBlocks:      1,
+		countingBlocks:  countingBlocks,
+		simpleRows:      sizes.countedRows(),
+		hasSimpleRounds: sizes.allowsSimpleRounds(),
+	}
 }
 
 // chooseTeaming is a variable so that tests can try the shapes that only a large card would get.
@@ -118,12 +115,12 @@ func stagedTeaming(sizes stepSizes, card room) (teaming, bool) {
 	spare := min(card.multiprocessors/sizes.rounds, maxTeamBlocks) / jobs
 	tilesEach := max(ceilDiv(tiles, max(leastCrew, min(spare, mostCrew))), min(tiles, leastStagedTiles))
 	return teaming{
-		teamBlocks:  jobs * ceilDiv(tiles, tilesEach),
-		stagedTiles: tilesEach,
-		windowJobs:  jobs,
-		crewBlocks:  mostCrew,
-		simpleRows:  jobs,
-		offers:      sizes.offers(true),
+		teamBlocks:      jobs * ceilDiv(tiles, tilesEach),
+		stagedTiles:     tilesEach,
+		windowJobs:      jobs,
+		crewBlocks:      mostCrew,
+		simpleRows:      jobs,
+		hasSimpleRounds: sizes.allowsSimpleRounds(),
 	}, true
 }
 
@@ -137,12 +134,12 @@ func streamedTeaming(sizes stepSizes, card room) teaming {
 	}
 	teamBlocks := max(1, min(share, crewBlocks*sizes.laws(), maxTeamBlocks))
 	teams := teaming{
-		teamBlocks:     teamBlocks,
-		windowJobs:     min(teamBlocks, sizes.laws()),
-		crewBlocks:     crewBlocks,
-		countingBlocks: countingBlocks,
-		simpleRows:     sizes.countedRows(),
-		offers:         sizes.offers(false),
+		teamBlocks:      teamBlocks,
+		windowJobs:      min(teamBlocks, sizes.laws()),
+		crewBlocks:      crewBlocks,
+		countingBlocks:  countingBlocks,
+		simpleRows:      sizes.countedRows(),
+		hasSimpleRounds: sizes.allowsSimpleRounds(),
 	}
 	// Reading a share again pays only if the round then ends in its first window. With q, a residual would follow.
 	if teams.windowJobs > 1 && teams.windowJobs == sizes.laws() && !sizes.hasDraftRows {

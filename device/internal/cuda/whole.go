@@ -91,7 +91,7 @@ func (w *wholeRunner) addSlot(in *inputs, request *kernels.Request, settings *pl
 	}
 }
 
-// launch sends the inputs on a stream, and enqueues a kernel whose parameter starts with this grid.
+// launch enqueues a kernel whose parameter starts with this grid.
 func (w *wholeRunner) launch(kernel stepKernel, grid *stepGrid, in *inputs, sizes stepSizes, maxDrafts int, stream uintptr) error {
 	s := w.stream
 	*grid = stepGrid{slots: in.slotsAddr(), slotCount: uint32(in.slots), maxDrafts: uint32(maxDrafts), hostPolls: true}
@@ -101,16 +101,11 @@ func (w *wholeRunner) launch(kernel stepKernel, grid *stepGrid, in *inputs, size
 	if err := s.area.Flush(); err != nil {
 		return err
 	}
-	if err := in.upload(s.gpu, stream); err != nil {
-		return err
-	}
 	return w.launcher.launch(kernel, grid, sizes, stream)
 }
 
-// codesIn is the array of a launch's error codes. Each takes the low half of a word, which is pending until then.
-func codesIn(words mapped) stepArray {
+// answersIn is the array of a launch's answers. Each word is pending until its answer comes.
+func answersIn(words mapped) stepArray {
 	words.markPending()
-	return stepArray{addr: words.addr, rowBytes: 8, rows: uint32(len(words.words)), width: 1, element: step.Int32}
+	return stepArray{addr: words.addr, rowBytes: 8, rows: uint32(len(words.words)), width: 1, element: step.Int64}
 }
-
-func succeeded(codeWord uint64) bool { return step.Code(codeWord) == step.OK }

@@ -37,21 +37,19 @@ func (w *wholeRunner) draft(inputs []kernels.DraftInput, drafts []kernels.Draft)
 		if err := w.stream.area.Flush(); err != nil {
 			return next, err
 		}
-		results, err := w.stream.take(2 * len(indices))
+		answers, err := w.stream.take(len(indices))
 		if err != nil {
 			return next, err
 		}
-		codes := mapped{words: results.words[:len(indices)], addr: results.addr}
-		tokens := results.from(len(indices))
-		if err := w.submitDrafts(inputs, vocab, codes, tokens); err != nil {
+		if err := w.submitDrafts(inputs, vocab, answers); err != nil {
 			return next, err
 		}
-		if err := w.stream.await(codes.words); err != nil {
+		if err := w.stream.await(answers.words); err != nil {
 			return next, err
 		}
 		for k, i := range indices {
-			if succeeded(codes.words[k]) {
-				drafts[i] = kernels.Draft{Token: int32(tokens.words[k])}
+			if made := answer(answers.words[k]); made.succeeded() {
+				drafts[i] = kernels.Draft{Token: made.token()}
 			} else {
 				w.left = append(w.left, i)
 			}
@@ -89,7 +87,7 @@ func (w *wholeRunner) fillDrafts(inputs []kernels.DraftInput, next int) (stopped
 	return next, mostVocab
 }
 
-func (w *wholeRunner) submitDrafts(inputs []kernels.DraftInput, vocab int, codes, tokens mapped) error {
+func (w *wholeRunner) submitDrafts(inputs []kernels.DraftInput, vocab int, answers mapped) error {
 	d := &w.drafting
 	rounds := len(d.indices)
 	// A row has a column for each earlier draft, and one for the new draft.
@@ -114,9 +112,9 @@ func (w *wholeRunner) submitDrafts(inputs []kernels.DraftInput, vocab int, codes
 		earlier:       matrix(d.earlier),
 		earlierCounts: addVector(&d.inputs, step.Int32, d.earlierCounts),
 		parents:       matrix(d.parents),
-		tokens:        stepArray{addr: tokens.addr, rowBytes: 8, rows: uint32(rounds), width: 1, element: step.Int64},
-		errors:        codesIn(codes),
+		errors:        answersIn(answers),
 	}
+	d.call.parcel = d.inputs.nextParcel()
 	sizes := stepSizes{rounds: rounds, vocab: vocab, rows: 1}
 	return w.launch(w.stream.step.draft, &d.call.grid, &d.inputs, sizes, width, w.stream.id[0])
 }

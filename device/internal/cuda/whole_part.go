@@ -20,9 +20,9 @@ type part struct {
 	stream  uintptr
 	waiting []int
 
-	// results is host memory that holds the codes, and after them the arrays.
+	// results is host memory that holds the answers, and after them the reports.
 	results mapped
-	arrays  partResults
+	reports partReports
 }
 
 // partShape covers all the rounds of a part.
@@ -67,10 +67,15 @@ func (s *partShape) coverSettings(round *plan.Round) {
 	}
 }
 
-// resultCells counts the 32-bit results of a part, other than its codes.
-func (p *part) resultCells() int { return p.count * (1 + (p.depth+1)*(4+2*p.alternatives+p.chosen)) }
+// reportCells counts the 32-bit results that a part has for log-probabilities.
+func (p *part) reportCells() int {
+	if !p.hasReports {
+		return 0
+	}
+	return p.count * (p.depth + 1) * (2 + 2*p.alternatives + p.chosen)
+}
 
 // hasRoom ends a part early if long rounds with many log-probabilities would pin much host memory.
 func (p *part) hasRoom(rows int) bool {
-	return rows+step.MaxTreeDrafts+1 <= partRows && p.resultCells() < 1<<20
+	return rows+step.MaxTreeDrafts+1 <= partRows && p.reportCells() < 1<<20
 }

@@ -10,9 +10,8 @@ import (
 	"github.com/draftgate/draftgate/kernels"
 )
 
-// partResults are the arrays of [step.Verify] of the same names. Floats are held as their bits.
-type partResults struct {
-	counts, tokens, path                   []int32
+// partReports are the arrays of [step.Verify] of the same names. Floats are held as their bits.
+type partReports struct {
 	logprobs, ranks                        []int32
 	topTokens, topLogprobs, chosenLogprobs []int32
 }
@@ -21,7 +20,7 @@ type partResults struct {
 func (p *part) placeResults(g *gpu, call *verifyCall) (err error) {
 	width := p.depth + 1
 	positions := p.count * width
-	cells := p.resultCells()
+	cells := p.reportCells()
 	words := p.count + ceilDiv(cells, 2)
 	if words > len(p.results.words) {
 		if err := g.freeMapped(&p.results); err != nil {
@@ -32,7 +31,12 @@ func (p *part) placeResults(g *gpu, call *verifyCall) (err error) {
 			return err
 		}
 	}
-	call.errors = codesIn(mapped{words: p.results.words[:p.count], addr: p.results.addr})
+	call.errors = answersIn(mapped{words: p.results.words[:p.count], addr: p.results.addr})
+	// The answers stand for the tokens, whose width says how many positions a round may have.
+	call.tokens.width = uint32(width)
+	if !p.hasReports {
+		return nil
+	}
 
 	room := p.results.from(p.count)
 	free := unsafe.Slice((*int32)(unsafe.Pointer(&room.words[0])), cells)
@@ -43,21 +47,16 @@ func (p *part) placeResults(g *gpu, call *verifyCall) (err error) {
 		free = free[rows*width:]
 		return taken
 	}
-	a := &p.arrays
-	a.counts = place(&call.counts, step.Int32, p.count, 1)
-	a.tokens = place(&call.tokens, step.Int32, p.count, width)
-	a.path = place(&call.path, step.Int32, p.count, width)
-	if p.hasReports {
-		a.logprobs = place(&call.logprobs, step.Float32, p.count, width)
-		a.ranks = place(&call.ranks, step.Int32, p.count, width)
-		a.topTokens = place(&call.topTokens, step.Int32, positions, p.alternatives)
-		a.topLogprobs = place(&call.topLogprobs, step.Float32, positions, p.alternatives)
-		a.chosenLogprobs = place(&call.chosenLogprobs, step.Float32, positions, p.chosen)
-	}
+	a := &p.reports
+	a.logprobs = place(&call.logprobs, step.Float32, p.count, width)
+	a.ranks = place(&call.ranks, step.Int32, p.count, width)
+	a.topTokens = place(&call.topTokens, step.Int32, positions, p.alternatives)
+	a.topLogprobs = place(&call.topLogprobs, step.Float32, positions, p.alternatives)
+	a.chosenLogprobs = place(&call.chosenLogprobs, step.Float32, positions, p.chosen)
 	return nil
 }
 
-// collect writes the verdict of each round as soon as its code has come, so that little is left to do after the slowest.
+// collect writes the verdict of each round as soon as its answer has come, so that little is left to do after the slowest.
 func (w *wholeRunner) collect(parts []part, verdicts []kernels.Verdict) error {
 	for polls, waiting := 0, true; waiting; {
 		waiting = false
@@ -87,13 +86,13 @@ func (w *wholeRunner) collect(parts []part, verdicts []kernels.Verdict) error {
 func (w *wholeRunner) collectReady(p *part, verdicts []kernels.Verdict) {
 	waiting := p.waiting[:0]
 	for _, i := range p.waiting {
-		code := atomic.LoadUint64(&p.results.words[i])
-		if code == pending {
+		word := atomic.LoadUint64(&p.results.words[i])
+		if word == pending {
 			waiting = append(waiting, i)
 			continue
 		}
-		if succeeded(code) && !p.isRefused[i] {
-			p.conclude(i, &verdicts[p.indices[i]])
+		if given := answer(word); given.succeeded() && !p.isRefused[i] {
+			p.conclude(i, given, &verdicts[p.indices[i]])
 		} else {
 			w.left = append(w.left, p.indices[i])
 		}
@@ -103,25 +102,15 @@ func (w *wholeRunner) collectReady(p *part, verdicts []kernels.Verdict) {
 }
 
 // conclude turns the results of the part's i-th round into a verdict.
-func (p *part) conclude(i int, out *kernels.Verdict) {
+func (p *part) conclude(i int, given answer, out *kernels.Verdict) {
 	round := &p.plans[i]
-	a := &p.arrays
-	first := i * (p.depth + 1)
-	end := first + int(a.counts[i])
-	// Each token is a draft that stands, but for the last, which was drawn unless the output ends with a draft.
-	var answer plan.Answer
-	for position := first; position < end; position++ {
-		if a.path[position] >= 0 {
-			answer.Row = a.path[position] + 1
-		} else {
-			answer.Token = a.tokens[position]
-		}
-	}
-	round.Conclude(answer, out)
+	round.Conclude(plan.Answer{Row: given.row(), Token: given.token()}, out)
 	if out.Err != nil || round.Needs&plan.Logprobs == 0 {
 		return
 	}
-	for position := first; position < end; position++ {
+	a := &p.reports
+	first := i * (p.depth + 1)
+	for position := first; position < first+len(out.Tokens); position++ {
 		report := round.AddReport(floatOf(a.logprobs[position]), a.ranks[position], out)
 		for k := position * p.alternatives; k < (position+1)*p.alternatives; k++ {
 			if a.topTokens[k] >= 0 {

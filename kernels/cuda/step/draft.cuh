@@ -2,6 +2,7 @@
 #pragma once
 
 #include "findings.cuh"
+#include "host.cuh"
 #include "tree.cuh"
 
 SHARED(drafting, DraftCall)
@@ -137,12 +138,13 @@ INLINE void draft_round(const DraftCall& call, u32 round) {
     if (node.p.top == Infinity || lost_token) code = BadValue;
   }
   if (!made.writes) return;
-  if (threadIdx.x == 0) call.tokens.set_integer(round, 0, made.token);
-  if (call.errors.present()) write_code(call.grid, call.errors, round, code);
+  if ((threadIdx.x == 0) & !call.grid.host_polls) call.tokens.set_integer(round, 0, made.token);
+  if (call.errors.present()) write_code(call.grid, call.errors, {u16(code), 0, made.token}, false);
 }
 
 template <class Rows>
 INLINE void draft_step(const DraftCall& call) {
+  if (call.grid.host_polls) fetch_parcel(call.parcel);
   if (threadIdx.x >= Threads / 2) copy_parameter(call, drafting());
   if (warp() - JoiningWarp < 2) join_team(call.grid);
   draft_round<Rows>(call, own_round());

@@ -76,14 +76,9 @@ struct Drawing {
 
 SHARED(drawing, Drawing)
 
-// draw_from_list is for one warp, if the main law was totalled by its list. It draws as target-only does, from what the
-// row's drafts leave. Every block of the crew has the list, and the first is the drawer.
-INLINE void draw_from_list(float cutoff) {
-  if (crew().rank != 0) {
-    if (lane() == 0) drawing().is_drawer = false;
-    return;
-  }
-  const Node& node = node_at(main_law().row);
+// listed_token is for one warp, if a row's law was totalled by its list. It draws as target-only does, from what the
+// row's drafts leave.
+INLINE int listed_token(const Node& node, float cutoff) {
   const bool has_token = lane() < shortlist().count;
   const u64 rank = has_token ? shortlist().ranks[lane()] : rank_of(Absent, 0);
   const u32 token = ranked_token(rank);
@@ -104,8 +99,17 @@ INLINE void draw_from_list(float cutoff) {
       before += other_token < token ? other_weight : 0;
     }
   }
-  const int drawn = int(__reduce_max_sync(AllLanes, point - before < weight ? token + 1 : 0)) - 1;
-  if (lane() == 0) drawing() = {true, {0, 0, {0, 0}}, drawn};
+  return int(__reduce_max_sync(AllLanes, point - before < weight ? token + 1 : 0)) - 1;
+}
+
+// draw_from_list does that for the main law. Every block of the crew has the list, and the first is the drawer.
+INLINE void draw_from_list(float cutoff) {
+  if (crew().rank != 0) {
+    if (lane() == 0) drawing().is_drawer = false;
+    return;
+  }
+  const int token = listed_token(node_at(main_law().row), cutoff);
+  if (lane() == 0) drawing() = {true, {0, 0, {0, 0}}, token};
 }
 
 // begin_draw is for one warp, if its crew totalled its tiles for the team's last exchange. It only reads

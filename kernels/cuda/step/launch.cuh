@@ -164,10 +164,26 @@ struct Array {
 
 struct BlockScratch;
 
-// Offer is a bit for a kind of simple round.
-enum Offer : u8 { GreedyRounds = 1, RoundsWithQ = 2, FilteredRounds = 4, FilteredRoundsWithQ = 8 };
+// Parcel is the slots, the short lists and the vectors of a launch for which the host waits. They lie in host memory, and
+// the arrays point to where the launch will put them on the card.
+struct Parcel {
+  const uint4* from;
+  uint4* to;
+  // The vectors from begin up to end are copied.
+  u32 begin, end;
+  // The first two vectors on the card take the launch's number: the second before the copy, and the first after it.
+  u64 number;
+};
 
-// Grid says how a launch's blocks share its rounds. Its numbers from simple_rows on change speed, and never a result.
+// Answer is all that a host that polls learns of a round, but for its log-probabilities. It comes after those.
+struct alignas(8) Answer {
+  u16 code;
+  // row follows the last draft that stands, and token is the one that was drawn or drafted, or NoToken.
+  u16 row;
+  int token;
+};
+
+// Grid says how a launch's blocks share its rounds. Its fields from has_simple_rounds on change speed, and never a result.
 // Unless its teams are of one block, all the blocks of a launch must be on the card at once.
 struct Grid {
   Slot* slots;
@@ -180,15 +196,14 @@ struct Grid {
   u32 tiles;
   // max_drafts sizes the dynamic shared memory. That holds a Node for each draft and one more, and then what is staged.
   u32 max_drafts;
-  // host_polls makes a round's code the last of its results that the host sees.
+  // host_polls is for a host that waits. The launch fetches its inputs, and gives each round an Answer in its errors.
   bool host_polls;
   // borrows_scratch is for more rounds than scratches, or for launches that overlap. Each team is then one block that
   // streams, and takes any scratch that is free.
   bool borrows_scratch;
-  // simple_rows is the most rows that a held or a counted round may have.
+  // has_simple_rounds lets rounds be simple ones. Those that go by row may have up to simple_rows.
+  bool has_simple_rounds;
   u8 simple_rows;
-  // offers says which other simple rounds the launch runs.
-  u8 offers;
   // window_jobs is how many laws a team summarises at once, and crew_blocks the most blocks that take one.
   u32 window_jobs, crew_blocks;
   // counting_blocks is the largest crew that estimates a total, or counts bfloat16 values just to total them.
@@ -212,12 +227,14 @@ struct VerifyCall {
   bool draft_rows_are_probs;
   Array vectors[RoundVectors], matrices[RowMatrices], drafts, parents;
   Array tokens, counts, errors, path, finish, logprobs, ranks, top_tokens, top_logprobs, chosen_logprobs;
+  Parcel parcel;
 };
 
 // DraftCall is step.Draft. Its vectors are the Slots, and the DraftCounts of the earlier drafts.
 struct DraftCall {
   Grid grid;
   Array vectors[DraftCounts + 1], logits, earlier, parents, tokens, errors;
+  Parcel parcel;
 };
 
-static_assert(sizeof(Slot) == 544 && sizeof(VerifyCall) == 720 && sizeof(DraftCall) == 288, "step_layout.go must follow");
+static_assert(sizeof(Slot) == 544 && sizeof(VerifyCall) == 752 && sizeof(DraftCall) == 320, "step_layout.go must follow");

@@ -159,22 +159,21 @@ struct Ways {
 SHARED(ways, Ways)
 
 // simple_ways counts only for a short chain.
+template <bool streams>
 INLINE Ways simple_ways(const VerifyCall& call, const Place& place) {
-  const u32 rows = place.drafts + 1;
-  const bool has_draft_rows = place.has_draft_rows;
   const Grid& given = call.grid;
-  const bool has_q = has_draft_rows & (rows > 1);
-  const bool goes_by_row = !has_q & (rows <= given.simple_rows);
-  const bool has_crews = (rows - 1) << has_draft_rows < given.window_jobs;
-  const u32 offers = has_q & call.draft_rows_are_probs ? given.offers & GreedyRounds : given.offers;
+  const bool has_q = place.has_draft_rows & (place.drafts > 0);
+  const bool goes_by_row = !has_q & (place.drafts < given.simple_rows);
+  const bool is_pooled = has_q & !call.draft_rows_are_probs;
   Ways ways;
-  ways.offer(has_crews & ((offers & GreedyRounds) != 0), Simplicity::Greedy, Way::Greedy);
-  ways.offer((offers & (has_q ? FilteredRoundsWithQ : FilteredRounds)) != 0, Simplicity::Filtered, Way::Pooled);
-  ways.offer(has_q & ((offers & RoundsWithQ) != 0), Simplicity::Tempered, Way::Pooled);
+  ways.offer(u32(place.drafts) << place.has_draft_rows < given.window_jobs, Simplicity::Greedy, Way::Greedy);
+  ways.offer(is_pooled | (streams & !has_q), Simplicity::Filtered, Way::Pooled);
+  ways.offer(goes_by_row & !streams, Simplicity::Filtered, Way::ByRow);
+  ways.offer(is_pooled, Simplicity::Tempered, Way::Pooled);
   ways.offer(goes_by_row, Simplicity::Tempered, Way::ByRow);
   ways.offer(goes_by_row, Simplicity::WithoutQ, Way::ByRow);
   ways.offer(goes_by_row & !call.matrices[Masks].present(), Simplicity::Unmasked, Way::ByRow);
-  return ways;
+  return given.has_simple_rounds ? ways : Ways{};
 }
 
 // Placed is what the call alone says of a round.
@@ -220,8 +219,8 @@ INLINE bool load_round(const VerifyCall& parameter, VerifyCall& call, u32 round)
     is_unusual = read_nodes(call, find_place(call, round));
   }
   // These warps read nodes only in long rounds. A simple round may count values in the work area.
-  const bool may_count = (streams & (call.grid.simple_rows != 0)) | (call.grid.offers > GreedyRounds);
+  const bool may_count = streams | call.matrices[DraftRows].present();
   if ((warp() - NodeParts < 4) & may_count) clear_work_area<128>();
-  if (threadIdx.x == 32 * (NodeWarps - 1)) ways() = simple_ways(call, find_place(call, round));
+  if (threadIdx.x == 32 * (NodeWarps - 1)) ways() = simple_ways<streams>(call, find_place(call, round));
   return !__syncthreads_or(is_unusual);
 }

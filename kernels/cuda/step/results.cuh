@@ -2,6 +2,7 @@
 #pragma once
 
 #include "commit.cuh"
+#include "host.cuh"
 #include "report_results.cuh"
 
 // write_tokens is for the last threads.
@@ -18,6 +19,7 @@ INLINE void write_tokens(const VerifyCall& call, const Emitted& emitted) {
 
 // write_emitted gives each kind of result a warp of its own.
 INLINE void write_emitted(const VerifyCall& call, const Emitted& emitted) {
+  if (call.grid.host_polls) return;
   write_tokens(call, emitted);
   if (threadIdx.x != 64) return;
   call.counts.cell<int>(own_round()) = emitted.count;
@@ -28,7 +30,7 @@ INLINE void write_emitted(const VerifyCall& call, const Emitted& emitted) {
 INLINE void end_round(const VerifyCall& call, Emitted emitted, u32 reported) {
   if (call.logprobs.present()) blank_reports_from(reported);
   write_emitted(call, emitted);
-  write_code(call.grid, call.errors, own_round(), emitted.code);
+  write_code(call.grid, call.errors, {u16(emitted.code), u16(emitted.last_row), emitted.last_token}, call.logprobs.present());
   // A round that emits tokens has had an exchange, so the other blocks have long since read the slot.
   if (emitted.count > 0 && current().stored != nullptr) commit(emitted);
 }

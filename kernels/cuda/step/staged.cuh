@@ -45,6 +45,23 @@ INLINE void deal_hands() {
   own_peaks()[threadIdx.x] = peak;
 }
 
+// pool_staged_top is an exchange that returns the largest of the crew's values.
+INLINE float pool_staged_top(float own_top, bool pools_peaks) {
+  leave_warp_top(own_top);
+  if (pools_peaks) work_area<u16>()[threadIdx.x] = peak_of(own_top);
+  const Exchange exchange = open_crew_exchange();
+  if (warp() == 0) {
+    const int block_top = block_top_key();
+    fetched_hands()[lane()] = 0;
+    gather_words(exchange, u32(block_top) + 0x80000000u, false);
+  } else if (pools_peaks) {
+    fetch_hands(exchange);
+  }
+  __syncthreads();
+  if (pools_peaks) deal_hands();
+  return value_of(__reduce_max_sync(AllLanes, u32(crew_words()[lane()])) - 0x80000000u);
+}
+
 struct StageState {
   // job is the summary whose values and peaks are on the stage, or 0. has_weights is set while its weights are there too.
   u32 job;
@@ -99,7 +116,7 @@ struct Staged {
     if (main_law().sampling.greedy) return {0, 0, block_max(best_of_own(chunks))};
     const bool may_report_best = (slot().alternatives > 0) & is_of_target(main_law().role);
     const bool pools_peaks = (main_law().sampling.top_k != 0) | may_report_best;
-    const float top = pool_top(top_of_own(chunks), pools_peaks);
+    const float top = pool_staged_top(top_of_own(chunks), pools_peaks);
     if (!has_mass(top, main_law().probs)) return {top};
     Searched searched = {min_p_cutoff(top, main_law().sampling.floor), false, 0};
     if (has_search(main_law().sampling)) searched = search_cutoff<Staged>(top, 0);
@@ -171,22 +188,5 @@ struct Staged {
       best = max(best, rank_of(largest, (chunks.begin + i) * ChunkTokens + __ffs(places_from(own, largest)) - 1));
     }
     return best;
-  }
-
-  // pool_top is an exchange that returns the largest of the crew's values.
-  static INLINE float pool_top(float own_top, bool pools_peaks) {
-    leave_warp_top(own_top);
-    if (pools_peaks) work_area<u16>()[threadIdx.x] = peak_of(own_top);
-    const Exchange exchange = open_crew_exchange();
-    if (warp() == 0) {
-      const int block_top = block_top_key();
-      fetched_hands()[lane()] = 0;
-      gather_words(exchange, u32(block_top) + 0x80000000u, false);
-    } else if (pools_peaks) {
-      fetch_hands(exchange);
-    }
-    __syncthreads();
-    if (pools_peaks) deal_hands();
-    return value_of(__reduce_max_sync(AllLanes, u32(crew_words()[lane()])) - 0x80000000u);
   }
 };

@@ -202,11 +202,3 @@ INLINE void form_crews(u32 count, u32 most_blocks) {
   const u32 size = crew_size_for(count, most_blocks);
   if (size != crew().size) split_team(crew(), grid(), size);
 }
-
-// write_code is the last thing that a round writes for its caller. A whole block calls it, and its first thread has the code.
-INLINE void write_code(const Grid& given, const Array& errors, u32 round, Code code) {
-  if (given.host_polls) __syncthreads();
-  if (threadIdx.x != 0) return;
-  if (given.host_polls) __threadfence_system();
-  errors.cell<volatile u32>(round) = code;
-}

@@ -7,6 +7,7 @@
 #include "simple/counted.cuh"
 #include "simple/greedy.cuh"
 #include "simple/held.cuh"
+#include "simple/listed.cuh"
 #include "simple/pooled.cuh"
 #include "steering.cuh"
 
@@ -41,6 +42,8 @@ INLINE bool run_simple_round(Way way) {
   if (__any_sync(AllLanes, way == Way::ByRow)) {
     if constexpr (Rows::Streams) {
       run_counted_round();
+    } else if (__any_sync(AllLanes, slot().simplicity == Simplicity::Filtered)) {
+      run_listed_round();
     } else {
       run_held_round();
     }
@@ -79,6 +82,7 @@ INLINE void verify_round(const VerifyCall& parameter) {
 
 template <class Rows>
 INLINE void verify_step(const VerifyCall& call) {
+  if (call.grid.host_polls) fetch_parcel(call.parcel);
   verify_round<Rows>(call);
   leave_team(grid());
 }

@@ -22,7 +22,7 @@ INLINE void judge_counted_row(u32 row, CountedRow counted) {
   if (warp() != 0) return;
   const u64 total = warp_sum(lane() < Threads / 32 ? warp_result_room()[lane()] : 0);
   if (lane() != 0) return;
-  const bool keeps_draft = judge_draft(row, counted.top, total, true);
+  const bool keeps_draft = judge_draft(row, counted.top, draft_weight(row, counted.top), total, true);
   own_counted() = counted;
   if (!reports) return;
   outcome().log_of_total = log_total(total);

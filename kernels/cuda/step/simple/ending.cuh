@@ -72,7 +72,8 @@ INLINE void end_simple_round(u32 last, float top, u32 parts) {
   }
   wait_for_departures();
   const bool fails = ends_with_draw(last) & (token == NoToken);
-  write_code(call.grid, call.errors, own_round(), !fails ? OK : top == Absent ? NoTokenAllowed : BadValue);
+  const Code code = !fails ? OK : top == Absent ? NoTokenAllowed : BadValue;
+  write_code(call.grid, call.errors, {u16(code), u16(last), token}, call.logprobs.present());
 }
 
 // end_without_rows is for the whole team, if the round has no rule to run.

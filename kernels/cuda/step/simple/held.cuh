@@ -96,7 +96,7 @@ OUTLINE void run_held_round() {
   const u64 best = pools_best ? pool_best(first_block, own.size) : 0;
   if (warp() == 0) {
     const u64 total = warp_sum(own_stretch_weight(read)) + draft_weight(row, top);
-    if (lane() == 0) judge_draft(row, top, total, is_first);
+    if (lane() == 0) judge_draft(row, top, draft_weight(row, top), total, is_first);
     if (reports & (lane() == 0)) outcome().log_of_total = log_total(total);
   } else if ((warp() == 1) & is_first) {
     find_last_row(row);

@@ -91,8 +91,8 @@ INLINE u32 draft_weight(u32 row, float top) {
 }
 
 // judge_draft is for one thread. It is the rule for a row, whose total is 0 if it has no mass.
-INLINE bool judge_draft(u32 row, float top, u64 total, bool posts) {
-  const bool keeps = total != 0 && passes(node_at(row).uniform, double(draft_weight(row, top)), double(total));
+INLINE bool judge_draft(u32 row, float top, u32 of_draft, u64 total, bool posts) {
+  const bool keeps = total != 0 && passes(node_at(row).uniform, double(of_draft), double(total));
   if (posts) simple_exchange().post(board().verdicts + row, u64(__float_as_uint(top)) << 32 | keeps);
   outcome().keeps_draft = keeps;
   return keeps;

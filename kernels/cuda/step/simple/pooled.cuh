@@ -4,9 +4,6 @@
 
 #include "pooled_law.cuh"
 #include "residual.cuh"
-#ifndef TICK
-#define TICK()
-#endif
 
 // ask_of_row is what the token rule or target-only asks of the first row that keeps no draft, as far as is known.
 INLINE void ask_of_row(u32 row) {
@@ -74,7 +71,6 @@ OUTLINE u32 summarize_laws(u32 first_law) {
   if (uniform_warp() == 0) {
     if (!takes_pairs | (end % 2 == 0) | (end == laws)) {
       fetch_summaries({first_law & ~u32(takes_pairs), end}, reads_q);
-      TICK();
       judge_chain();
     }
   } else if ((team_rank() == 0) & (team_size() > 1) & (first_law == 0)) {
@@ -127,15 +123,7 @@ OUTLINE void meet_request() {
     if (lane() == 0) answer_rule(total);
     __syncwarp();
   }
-  if (draws) {
-    descend_to_strip(node_at(row), without, read, weights, [&](Descent descent) {
-      TICK();
-      const Weights own = weights_of_strip(descent.tokens.begin / StripTokens);
-      TICK();
-      const int token = descend_chunks(descent, own);
-      if (lane() == 0) outcome().drawn.token = token;
-    });
-  }
+  if (draws) draw_from_residual(row, without, weights);
   __syncthreads();
 }
 

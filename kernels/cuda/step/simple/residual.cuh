@@ -91,14 +91,19 @@ OUTLINE void weigh_few_strips(Exchange strips) {
   ROLLED for (u32 i = uniform_warp(); i < queue_length(); i += Threads / 32) post_strip(strips, reaching[i], weights_of_strip(reaching[i]));
 }
 
-#ifndef FEW
-#define FEW 3
-#endif
 INLINE void weigh_residual(const Exchange& strips) {
-  const bool is_long = drawn_rows()[0].width > FEW * Threads * ChunkTokens * team_size();
+  const bool is_long = drawn_rows()[0].width > 3 * Threads * ChunkTokens * team_size();
   if (is_long & (draw().p.cutoff != Absent)) {
     weigh_few_strips(strips);
   } else {
     weigh_every_strip(strips);
   }
+}
+
+// draw_from_residual is draw_from_strips for the draw that is open.
+INLINE void draw_from_residual(u32 row, u32 without, WordPair strips) {
+  descend_to_strip(node_at(row), without, drawn_rows()[0], strips, [](Descent descent) {
+    const int token = descend_chunks(descent, weights_of_strip(descent.tokens.begin / StripTokens));
+    if (lane() == 0) outcome().drawn.token = token;
+  });
 }
