@@ -3,12 +3,16 @@
 package cuda_test
 
 import (
+	"maps"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/draftgate/draftgate/device/internal/cuda"
+	"github.com/draftgate/draftgate/internal/cudatest"
 	"github.com/draftgate/draftgate/kernels"
 )
 
@@ -23,22 +27,122 @@ func (r *simpleRound) addQ(random *rand.Rand, noise float64) {
 	}
 }
 
-func TestGreedyAndPooledRoundsGiveTheCPUsResults(t *testing.T) {
+// filter gives a round that has no log-probabilities any temperature and filters.
+func (r *simpleRound) filter(random *rand.Rand) {
+	r.vary(random)
+	s := &r.request.Settings
+	pick(random, hardSettings...)(s)
+	s.Logprobs = kernels.Off
+	s.Rule = pick(random, kernels.Block, kernels.Token)
+	s.FilterOrder = pick(random, s.FilterOrder, kernels.SGLangOrder, kernels.LlamaCppOrder)
+	s.FilterDrafts = pick(random, false, true)
+}
+
+func TestSimpleRoundsWithQOrFiltersGiveTheCPUsResults(t *testing.T) {
 	inSimpleShapes(t, func(t *testing.T, random *rand.Rand, vocab int, cpu, gpu *stepper) {
-		for _, rows := range slices.Concat(hardRows, denseRows, hardRows) {
+		for i, rows := range slices.Repeat(slices.Concat(hardRows, denseRows), 2) {
 			round := newSimpleRound(random, rows.logit, vocab, pick(random, 0, 1, 3, 3))
-			round.vary(random)
-			s := &round.request.Settings
-			pick(random, hardSettings...)(s)
-			s.Logprobs = kernels.Off
-			s.Rule = pick(random, kernels.Block, kernels.Token)
-			s.FilterOrder = pick(random, s.FilterOrder, kernels.SGLangOrder, kernels.LlamaCppOrder)
-			s.FilterDrafts = pick(random, false, true)
-			if random.IntN(4) > 0 {
+			round.filter(random)
+			if i >= len(hardRows)+len(denseRows) {
 				round.addQ(random, pick(random, 0, 0.3, 2, 2))
 			}
 			assert.Equal(t, round.play(cpu), round.play(gpu), "%s, drafts %v, q %v, mask %v, %+v",
-				rows.name, round.drafts, round.draftRows != nil, round.mask != nil, *s)
+				rows.name, round.drafts, round.draftRows != nil, round.mask != nil, round.request.Settings)
 		}
 	})
+}
+
+// newDoubtfulChain has drafts that the drafter likes more than the target does. The block rule then weighs several residuals.
+func newDoubtfulChain(random *rand.Rand, vocab int) *simpleRound {
+	round := newSimpleRound(random, func(rank int, _ *rand.Rand) float64 { return 9 - 2*math.Log(float64(rank)) }, vocab, 3)
+	for i, draft := range round.drafts {
+		round.rows[i][draft] = 8
+		// The edge of a row is read in a way of its own.
+		round.rows[i][vocab-1] = 8
+	}
+	round.addQ(random, 0.3)
+	for i, draft := range round.drafts {
+		round.draftRows[i][draft] = 8.75
+	}
+	round.request.Settings.Rule = pick(random, kernels.Block, kernels.Block, kernels.Token)
+	return round
+}
+
+// drafters each change the q of such a chain.
+var drafters = map[string]func(r *simpleRound){
+	"as it is":      func(*simpleRound) {},
+	"is hotter":     func(r *simpleRound) { r.draftTemperature = new(1.5) },
+	"is greedy":     func(r *simpleRound) { r.draftTemperature = new(0.0) },
+	"is not valid":  func(r *simpleRound) { r.draftRows[1][0] = math.NaN() },
+	"is too large":  func(r *simpleRound) { r.draftRows[1][1] = 300 },
+	"lacks a draft": func(r *simpleRound) { r.draftRows[0][r.drafts[0]] = math.Inf(-1) },
+	"is filtered": func(r *simpleRound) {
+		r.request.Settings.TopK = 4
+		r.request.Settings.FilterDrafts = true
+	},
+	"meets a filter": func(r *simpleRound) { r.request.Settings.TopP = 0.9 },
+	"is narrower": func(r *simpleRound) {
+		for i := range r.draftRows {
+			r.draftRows[i] = r.draftRows[i][:r.vocab-3]
+		}
+	},
+	"gives probabilities": func(r *simpleRound) {
+		r.areProbs = true
+		for _, row := range r.draftRows {
+			for i := range row {
+				row[i] = math.Exp(row[i] - 10)
+			}
+		}
+	},
+	// The draft has no weight in either law, so it falls, and nothing is left of p without q.
+	"is the target": func(r *simpleRound) {
+		r.request.Settings.Rule = kernels.Token
+		r.rows[0][r.drafts[0]] = math.Inf(-1)
+		r.draftRows[0] = r.rows[0]
+	},
+}
+
+func TestASimpleRoundTakesAnyDrafterAsTheCPUDoes(t *testing.T) {
+	inSimpleShapes(t, func(t *testing.T, random *rand.Rand, vocab int, cpu, gpu *stepper) {
+		for _, name := range slices.Sorted(maps.Keys(drafters)) {
+			round := newDoubtfulChain(random, vocab)
+			drafters[name](round)
+			assert.Equal(t, round.play(cpu), round.play(gpu), "the drafter %s", name)
+		}
+	})
+}
+
+// A block that has a long share looks for the strips that a filter leaves, before it weighs any.
+func TestALongShareOfAFilteredRowIsDrawnFromAsOnTheCPU(t *testing.T) {
+	cudatest.Use(t)
+	const vocab = 25_003
+	cpu, gpu := newSteppers(t, vocab, 3)
+	random := rand.New(rand.NewPCG(3, 26))
+	for _, blocks := range []int{1, 2} {
+		cuda.UseTeams(t, cuda.Teams{Blocks: blocks, WindowJobs: blocks, Simple: true})
+		for _, topK := range []int{2, 3, 3, 40, 5000} {
+			round := newDoubtfulChain(random, vocab)
+			round.request.Settings.TopK = topK
+			assert.Equal(t, round.play(cpu), round.play(gpu), "%d blocks, top_k %d", blocks, topK)
+		}
+	}
+}
+
+// Of tokens that tie, the lowest is the best, whichever lane, warp, run or block has the others.
+func TestAGreedySimpleRoundTakesTheFirstOfItsBestTokens(t *testing.T) {
+	cudatest.Use(t)
+	const vocab = 40_003
+	_, gpu := newSteppers(t, vocab, 3)
+	random := rand.New(rand.NewPCG(4, 26))
+	for _, blocks := range []int{1, 2} {
+		cuda.UseTeams(t, cuda.Teams{Blocks: blocks, WindowJobs: 1, Simple: true})
+		for _, apart := range []int{1, 8, 248, 256, 768, 1024, 15 * 1024, 20 * 1024} {
+			round := newSimpleRound(random, func(int, *rand.Rand) float64 { return random.Float64() }, vocab, 0)
+			round.request.Settings.Temperature = 0
+			first := 1024*random.IntN(4) + 8 + random.IntN(7)
+			round.rows[0][first] = 2
+			round.rows[0][first+apart] = 2
+			assert.Equal(t, []int32{int32(first), kernels.Padding}, round.play(gpu)[2], "%d blocks, %d apart", blocks, apart)
+		}
+	}
 }

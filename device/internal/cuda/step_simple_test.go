@@ -19,18 +19,20 @@ import (
 	"github.com/draftgate/draftgate/kernels"
 )
 
-// A short chain without q, filters or edits is a simple round, which has code of its own. These tests hold that to the
-// CPU, whether its rows are held or counted.
+// A short chain of bfloat16 rows without edits is a simple round, which has code of its own. These tests hold each kind
+// to the CPU. Those for rounds with q or a filter go on in step_pooled_test.go.
 
 // simpleRound has aligned bfloat16 rows, whose padding is NaN.
 type simpleRound struct {
 	request *kernels.Request
 	vocab   int
 	rows    [][]float64
-	// draftRows may be nil.
-	draftRows [][]float64
-	drafts    []int32
-	mask      []int32
+	// draftRows may be nil, and narrower than the rows. draftTemperature may be nil too.
+	draftRows        [][]float64
+	draftTemperature *float64
+	areProbs         bool
+	drafts           []int32
+	mask             []int32
 }
 
 // newSimpleRound makes most drafts far likelier than any other token, so that a round can end at any row.
@@ -70,7 +72,7 @@ func (r *simpleRound) matrix(s *stepper, rows [][]float64) step.Array {
 	width := (r.vocab + 7) / 8 * 8
 	var data []byte
 	for _, row := range rows {
-		for _, value := range slices.Concat(row, slices.Repeat([]float64{math.NaN()}, width-r.vocab)) {
+		for _, value := range slices.Concat(row, slices.Repeat([]float64{math.NaN()}, width-len(row))) {
 			data = appendFloat(data, step.BFloat16, value)
 		}
 	}
@@ -79,7 +81,7 @@ func (r *simpleRound) matrix(s *stepper, rows [][]float64) step.Array {
 
 // play verifies the round three times, each after the one before was committed. It returns every result.
 func (r *simpleRound) play(s *stepper) (results [][]int32) {
-	require.NoError(s.t, s.Start(0, r.request, nil, 0))
+	require.NoError(s.t, s.Start(0, r.request, r.draftTemperature, 0))
 	positions := len(r.rows) + 1
 	call := step.Verify{
 		Slots:       s.integers(1, 0),
@@ -101,6 +103,8 @@ func (r *simpleRound) play(s *stepper) (results [][]int32) {
 	}
 	if len(r.draftRows) > 0 {
 		call.DraftRows = r.matrix(s, r.draftRows)
+		call.DraftRows.Width = int64(len(r.draftRows[0]))
+		call.DraftRowsAreProbs = r.areProbs
 	}
 	for range 3 {
 		require.NoError(s.t, s.Verify(&call, 0))
@@ -116,6 +120,7 @@ func inSimpleShapes(t *testing.T, test func(t *testing.T, random *rand.Rand, voc
 		{cuda.Teams{Blocks: 1, WindowJobs: 1}, 3072},
 		{cuda.Teams{Blocks: 3, WindowJobs: 3}, 17_001},
 		{cuda.Teams{Blocks: 6, WindowJobs: 3}, 13},
+		{cuda.Teams{Blocks: 15, WindowJobs: 7}, 4100},
 		{cuda.Teams{Blocks: 4, WindowJobs: 4, Staged: true}, 6500},
 		{cuda.Teams{Blocks: 13, WindowJobs: 4, Staged: true}, 17_001},
 	}
@@ -123,6 +128,7 @@ func inSimpleShapes(t *testing.T, test func(t *testing.T, random *rand.Rand, voc
 		shapes = append(shapes,
 			shape{cuda.Teams{Blocks: 4, WindowJobs: 4}, 151_936},
 			shape{cuda.Teams{Blocks: 33, WindowJobs: 4}, 262_144},
+			shape{cuda.Teams{Blocks: 133, WindowJobs: 7, Staged: true}, 151_936},
 			shape{cuda.Teams{Blocks: 52, WindowJobs: 4, Staged: true}, 50_257},
 		)
 	}
@@ -160,7 +166,7 @@ func TestASimpleRowOfTinyValuesIsWeighedTokenByToken(t *testing.T) {
 	})
 }
 
-// simpleEndings each change a round whose three drafts stand. After the last three it must not be run as a simple one.
+// simpleEndings each change a round whose three drafts stand. After the last three most kinds are no longer simple.
 var simpleEndings = map[string]func(r *simpleRound){
 	"every draft stands":       func(*simpleRound) {},
 	"a draft is a stop token":  func(r *simpleRound) { r.request.Settings.StopTokens = r.drafts[1:2] },
@@ -185,12 +191,26 @@ var simpleEndings = map[string]func(r *simpleRound){
 	"the rule is the invariant": func(r *simpleRound) { r.request.Settings.Rule = kernels.Invariant },
 }
 
+// simpleKinds each make a round of one kind.
+var simpleKinds = map[string]func(r *simpleRound, random *rand.Rand){
+	"with logprobs": func(r *simpleRound, _ *rand.Rand) { r.request.Settings.Logprobs = 2 },
+	"greedy":        func(r *simpleRound, _ *rand.Rand) { r.request.Settings.Temperature = 0 },
+	"filtered":      func(r *simpleRound, _ *rand.Rand) { r.request.Settings.TopK = 5 },
+	"with q": func(r *simpleRound, random *rand.Rand) {
+		r.request.Settings.Rule = pick(random, kernels.Token, kernels.Block)
+		r.addQ(random, 0.5)
+	},
+}
+
 func TestASimpleRoundEndsAsOnTheCPU(t *testing.T) {
 	inSimpleShapes(t, func(t *testing.T, random *rand.Rand, vocab int, cpu, gpu *stepper) {
-		for _, name := range slices.Sorted(maps.Keys(simpleEndings)) {
-			round := newStandingChain(random, vocab, 3)
-			simpleEndings[name](round)
-			assert.Equal(t, round.play(cpu), round.play(gpu), name)
+		for _, kind := range slices.Sorted(maps.Keys(simpleKinds)) {
+			for _, ending := range slices.Sorted(maps.Keys(simpleEndings)) {
+				round := newStandingChain(random, vocab, 3)
+				simpleKinds[kind](round, random)
+				simpleEndings[ending](round)
+				assert.Equal(t, round.play(cpu), round.play(gpu), "%s: %s", kind, ending)
+			}
 		}
 	})
 }
@@ -202,7 +222,6 @@ func newStandingChain(random *rand.Rand, vocab, drafts int) *simpleRound {
 		round.drafts[i] = int32(2 + i)
 		round.rows[i][2+i] = 60
 	}
-	round.request.Settings.Logprobs = 2
 	return round
 }
 
@@ -210,12 +229,17 @@ func newStandingChain(random *rand.Rand, vocab, drafts int) *simpleRound {
 func TestTheLongestSimpleChainCanStand(t *testing.T) {
 	cudatest.Use(t)
 	const vocab, drafts = 40, 31
+	t.Setenv("EMULATED_PROCESSORS", "16")
 	cpu, gpu := newSteppers(t, vocab, drafts)
-	round := newStandingChain(rand.New(rand.NewPCG(31, 25)), vocab, drafts)
-	want := round.play(cpu)
-	require.Equal(t, []int32{drafts + 1}, want[1])
-	for _, blocks := range []int{1, 4} {
-		cuda.UseTeams(t, cuda.Teams{Blocks: blocks, WindowJobs: blocks, Simple: true})
-		assert.Equal(t, want, round.play(gpu), "%d blocks", blocks)
+	random := rand.New(rand.NewPCG(31, 25))
+	for _, kind := range slices.Sorted(maps.Keys(simpleKinds)) {
+		round := newStandingChain(random, vocab, drafts)
+		simpleKinds[kind](round, random)
+		want := round.play(cpu)
+		require.Equal(t, []int32{drafts + 1}, want[1])
+		for _, blocks := range []int{1, 4, 32} {
+			cuda.UseTeams(t, cuda.Teams{Blocks: blocks, WindowJobs: blocks, Simple: true})
+			assert.Equal(t, want, round.play(gpu), "%s, %d blocks", kind, blocks)
+		}
 	}
 }

@@ -176,7 +176,7 @@ struct Parcel {
 };
 
 // Answer is all that a host that polls learns of a round, but for its log-probabilities. It comes after those.
-struct alignas(8) Answer {
+struct Answer {
   u16 code;
   // row follows the last draft that stands, and token is the one that was drawn or drafted, or NoToken.
   u16 row;

@@ -30,7 +30,8 @@ INLINE void write_emitted(const VerifyCall& call, const Emitted& emitted) {
 INLINE void end_round(const VerifyCall& call, Emitted emitted, u32 reported) {
   if (call.logprobs.present()) blank_reports_from(reported);
   write_emitted(call, emitted);
-  write_code(call.grid, call.errors, {u16(emitted.code), u16(emitted.last_row), emitted.last_token}, call.logprobs.present());
+  const Answer answer = {u16(emitted.code), u16(emitted.last_row), emitted.last_token};
+  write_code(call.grid, call.errors, answer, call.logprobs.present());
   // A round that emits tokens has had an exchange, so the other blocks have long since read the slot.
   if (emitted.count > 0 && current().stored != nullptr) commit(emitted);
 }

@@ -42,7 +42,7 @@ INLINE u32 first_child_if_kept(const Node& node) {
   const Node& child = node_at(node.first_child);
   const double drawn = child.uniform * double(child.draft_weight) * double(node.p.total);
   const double limit = double(child.target_weight) * double(node.q.total);
-  const bool is_clear = (fabs(drawn - limit) >= limit * 0x1p-40) | (node.first_child == 0);
+  const bool is_clear = (fabs(drawn - limit) >= limit * 0x1p-10) | (node.first_child == 0);
   return (is_clear ? drawn < limit : stands_narrowly(node)) ? node.first_child : 0;
 }
 

@@ -17,7 +17,7 @@ INLINE u32 first_reaching(const Run& chunks, float top) {
   return strip * StripTokens + __ffs(places_from(values_in(chunk), top)) - 1;
 }
 
-// best_of_share is for a whole block. Each warp leaves the rank of its best token, whose value is +∞ if one is invalid.
+// leave_best_of_share is for a whole block. Each warp leaves the rank of its best token, whose value is +∞ if one is invalid.
 INLINE void leave_best_of_share(const SimpleRow& read, Span tiles) {
   float best = Absent;
   u32 token = 0;

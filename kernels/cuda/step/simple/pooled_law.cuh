@@ -5,12 +5,13 @@
 #include "../streamed/counted.cuh"
 #include "counted_row.cuh"
 
-// The laws of a chain are each row's p, and then its q if the method reads that.
+// The laws of a chain are each row's p, and then its q if the round has draft rows.
 struct ChainLaw {
   u32 row;
   bool is_q;
 
-  static INLINE ChainLaw of(u32 law, bool reads_q) { return {law >> reads_q, (law & reads_q) != 0}; }
+  static INLINE u32 count() { return ((placed().rows - 1) << placed().has_draft_rows) + 1; }
+  static INLINE ChainLaw of(u32 index) { return {index >> placed().has_draft_rows, (index & placed().has_draft_rows) != 0}; }
   INLINE SimpleRow read() const { return is_q ? SimpleRow::of_q(row) : SimpleRow::of(row); }
   INLINE const Sampling& sampling() const { return is_q ? slot().draft : slot().target; }
 };
@@ -23,10 +24,13 @@ INLINE void prepare_law(ChainLaw law) {
   main_law().sampling = law.sampling();
 }
 
+INLINE Pool& own_pool() { return team().first[team_rank() - foreseen_crew().rank].pool; }
+
 // pool_row is for a whole block, after count_row. In the crew's last block it reports true, and the work area and
 // counted are then of the whole row.
-INLINE bool pool_row(const Crew& own, CountedRow& counted) {
-  Pool& pool = team().first[own.index * own.size].pool;
+INLINE bool pool_row(CountedRow& counted) {
+  Pool& pool = own_pool();
+  const u32 last_block = foreseen_crew().size - 1;
   uint4* counts = work_area<uint4>();
   if (threadIdx.x == 0) raise_in_memory(&pool.top_key, key_of(counted.top) + 0x80000000u);
   if ((threadIdx.x == 32) & counted.has_rounded) raise_in_memory(&pool.rounded, 1u);
@@ -39,7 +43,7 @@ INLINE bool pool_row(const Crew& own, CountedRow& counted) {
     if ((four.z | four.w) != 0) add_in_memory(pairs + 1, u64(four.w) << 32 | four.z);
   }
   __syncthreads();
-  if (!__syncthreads_or(threadIdx.x == 0 && count_in(&pool.blocks, own.size - 1) == own.size - 1)) return false;
+  if (!__syncthreads_or(threadIdx.x == 0 && count_in(&pool.blocks, last_block) == last_block)) return false;
 
   counted = {value_of(__ldcg(&pool.top_key) - 0x80000000u), __ldcg(&pool.rounded) != 0};
   uint4 vectors[CountBins / 4 / Threads];
@@ -54,26 +58,31 @@ INLINE bool pool_row(const Crew& own, CountedRow& counted) {
   return true;
 }
 
-// summarize_law is for a whole block, after count_row. A law that the counts cannot settle is posted as an invalid one.
-INLINE void summarize_law(const Crew& own, u32 law, CountedRow counted) {
-  if (own.size > 1 && !pool_row(own, counted)) return;
+// A summary takes two notes. The first has the total. The second has the cut-off, and then the draft's value and the top
+// as a pair. A law that the counts cannot settle is posted as an invalid one.
+INLINE u64 range_word(float top, Filtered filtered) {
+  const float posted_top = filtered.total != 0 ? top : Infinity;
+  return u64(pair_of(outcome().draft_value, posted_top)) << 32 | __float_as_uint(filtered.cutoff);
+}
+
+// summarize_law is for a whole block, after count_row.
+INLINE void summarize_law(u32 index, CountedRow counted) {
+  const bool pools = foreseen_crew().size > 1;
+  if (pools && !pool_row(counted)) return;
   if (threadIdx.x == 0) counting().rounded = counted.has_rounded;
   __syncthreads();
-  const Filtered filtered = counted.top > Absent ? filter_by_counts(counted.top) : Filtered{0, 0};
+  const Filtered filtered = filter_by_counts(counted.top);
   if (threadIdx.x >= 2) return;
-  const u32 values = __byte_perm(__float_as_uint(outcome().draft_value), __float_as_uint(filtered.total != 0 ? counted.top : Infinity), 0x7632);
-  const u64 word = threadIdx.x == 0 ? filtered.total : u64(values) << 32 | __float_as_uint(filtered.cutoff);
-  simple_exchange().post(board().summaries[law] + threadIdx.x, word);
-  if (own.size == 1) return;
-  Pool& pool = team().first[own.index * own.size].pool;
-  (threadIdx.x == 0 ? pool.top_key : pool.rounded) = 0;
+  const u64 word = threadIdx.x == 0 ? filtered.total : range_word(counted.top, filtered);
+  simple_exchange().post(board().summaries[index] + threadIdx.x, word);
+  if (pools) (threadIdx.x == 0 ? own_pool().top_key : own_pool().rounded) = 0;
 }
 
 // fetch_summaries is for a warp, and up to 32 laws. It records them in the nodes.
-INLINE void fetch_summaries(Span laws, bool reads_q) {
+INLINE void fetch_summaries(Span laws) {
   const bool has_law = lane() < laws.size();
   const u32 index = has_law ? laws.begin + lane() : 0;
-  const ChainLaw law = ChainLaw::of(index, reads_q);
+  const ChainLaw law = ChainLaw::of(index);
   Node& node = node_at(law.row);
   const u32 draft = node.first_child;
   const float scale = law.sampling().scale;

@@ -1,7 +1,7 @@
-// How the team of a pooled round weighs the strips of a residual, or of p.
+// How a simple round weighs the strips of a residual, or of p under a filter, and draws from them.
 #pragma once
 
-#include "../streamed/tile_bins.cuh"
+#include "../streamed/queue.cuh"
 #include "strips.cuh"
 
 // drawn_rows are those of p and q in the draw. The second is empty if beta is 0.
@@ -88,11 +88,16 @@ OUTLINE void weigh_few_strips(Exchange strips) {
     }
   });
   __syncthreads();
-  ROLLED for (u32 i = uniform_warp(); i < queue_length(); i += Threads / 32) post_strip(strips, reaching[i], weights_of_strip(reaching[i]));
+  ROLLED for (u32 i = uniform_warp(); i < queue_length(); i += Threads / 32) {
+    post_strip(strips, reaching[i], weights_of_strip(reaching[i]));
+  }
 }
 
+// Looking through a share first pays if each warp has more than so many strips.
+constexpr u32 FewStrips = 3;
+
 INLINE void weigh_residual(const Exchange& strips) {
-  const bool is_long = drawn_rows()[0].width > 3 * Threads * ChunkTokens * team_size();
+  const bool is_long = drawn_rows()[0].width > FewStrips * Threads * ChunkTokens * team_size();
   if (is_long & (draw().p.cutoff != Absent)) {
     weigh_few_strips(strips);
   } else {

@@ -24,7 +24,8 @@ struct SimpleRow {
   // share returns the part that lies in some tiles, as a row of its own.
   INLINE SimpleRow share(Span tiles) const {
     const u32 first = tiles.begin * TileTokens;
-    return {values + 2 * first, mask == nullptr ? nullptr : mask + first / 8, within({0, width}, {first, tiles.end * TileTokens}).size()};
+    const Span tokens = within({0, width}, {first, tiles.end * TileTokens});
+    return {values + 2 * first, mask == nullptr ? nullptr : mask + first / 8, tokens.size()};
   }
 
   INLINE u32 strips() const { return (width + StripTokens - 1) / StripTokens; }
