@@ -13,6 +13,7 @@ import (
 
 	"github.com/draftgate/draftgate/device/internal/cuda"
 	"github.com/draftgate/draftgate/internal/cudatest"
+	"github.com/draftgate/draftgate/internal/step"
 	"github.com/draftgate/draftgate/kernels"
 )
 
@@ -79,6 +80,11 @@ var drafters = map[string]func(r *simpleRound){
 	"is filtered": func(r *simpleRound) {
 		r.request.Settings.TopK = 4
 		r.request.Settings.FilterDrafts = true
+		// The filter takes from q the token that has the most weight in p.
+		for i, row := range r.draftRows {
+			copy(row[1:], []float64{12, 12, 12, 12, 11.9})
+			r.rows[i][5] = 10
+		}
 	},
 	"meets a filter": func(r *simpleRound) { r.request.Settings.TopP = 0.9 },
 	"is narrower": func(r *simpleRound) {
@@ -94,6 +100,7 @@ var drafters = map[string]func(r *simpleRound){
 			}
 		}
 	},
+	"is of float32": func(r *simpleRound) { r.draftType = step.Float32 },
 	// The draft has no weight in either law, so it falls, and nothing is left of p without q.
 	"is the target": func(r *simpleRound) {
 		r.request.Settings.Rule = kernels.Token

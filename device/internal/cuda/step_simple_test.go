@@ -3,6 +3,7 @@
 package cuda_test
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -30,9 +31,11 @@ type simpleRound struct {
 	// draftRows may be nil, and narrower than the rows. draftTemperature may be nil too.
 	draftRows        [][]float64
 	draftTemperature *float64
-	areProbs         bool
-	drafts           []int32
-	mask             []int32
+	// draftType is bfloat16 unless it is set.
+	draftType step.Type
+	areProbs  bool
+	drafts    []int32
+	mask      []int32
 }
 
 // newSimpleRound makes most drafts far likelier than any other token, so that a round can end at any row.
@@ -68,15 +71,15 @@ func (r *simpleRound) vary(random *rand.Rand) {
 
 func (r *simpleRound) maskWords() int { return (r.vocab + 31) / 32 }
 
-func (r *simpleRound) matrix(s *stepper, rows [][]float64) step.Array {
+func (r *simpleRound) matrix(s *stepper, elements step.Type, rows [][]float64) step.Array {
 	width := (r.vocab + 7) / 8 * 8
 	var data []byte
 	for _, row := range rows {
 		for _, value := range slices.Concat(row, slices.Repeat([]float64{math.NaN()}, width-len(row))) {
-			data = appendFloat(data, step.BFloat16, value)
+			data = appendFloat(data, elements, value)
 		}
 	}
-	return s.array(step.BFloat16, width, data)
+	return s.array(elements, width, data)
 }
 
 // play verifies the round three times, each after the one before was committed. It returns every result.
@@ -87,7 +90,7 @@ func (r *simpleRound) play(s *stepper) (results [][]int32) {
 		Slots:       s.integers(1, 0),
 		DraftCounts: s.integers(1, int32(len(r.drafts))),
 		Drafts:      s.integers(1, append(slices.Clone(r.drafts), kernels.Padding)...),
-		Logits:      r.matrix(s, r.rows),
+		Logits:      r.matrix(s, step.BFloat16, r.rows),
 		Tokens:      s.result(step.Int32, 1, positions),
 		Path:        s.result(step.Int32, 1, positions),
 		Counts:      s.result(step.Int32, 1, 1),
@@ -102,7 +105,7 @@ func (r *simpleRound) play(s *stepper) (results [][]int32) {
 		call.Mask = s.integers(r.maskWords(), r.mask...)
 	}
 	if len(r.draftRows) > 0 {
-		call.DraftRows = r.matrix(s, r.draftRows)
+		call.DraftRows = r.matrix(s, cmp.Or(r.draftType, step.BFloat16), r.draftRows)
 		call.DraftRows.Width = int64(len(r.draftRows[0]))
 		call.DraftRowsAreProbs = r.areProbs
 	}
@@ -176,6 +179,12 @@ var simpleEndings = map[string]func(r *simpleRound){
 	"a draft is no token":      func(r *simpleRound) { r.drafts[2] = int32(r.vocab) + 8 },
 	"a row is not valid":       func(r *simpleRound) { r.rows[2][r.vocab-2] = math.NaN() },
 	"a row allows no token":    func(r *simpleRound) { r.rows[1] = slices.Repeat([]float64{math.Inf(-1)}, r.vocab) },
+	"a draft is infinite":      func(r *simpleRound) { r.rows[1][r.drafts[1]] = math.Inf(1) },
+	"an early row is masked": func(r *simpleRound) {
+		r.request.Settings.Rule = kernels.Block
+		r.request.Settings.MinTokens = 5
+		r.mask = make([]int32, len(r.rows)*r.maskWords())
+	},
 	"a bad row is not reached": func(r *simpleRound) {
 		r.rows[1][r.drafts[1]] = math.Inf(-1)
 		r.rows[2][1] = math.Inf(1)

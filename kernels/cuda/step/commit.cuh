@@ -11,6 +11,14 @@ struct Newcomer {
   u32 place;
 };
 
+// Merging is what count_tokens keeps in the work area.
+struct Merging {
+  int tokens[Threads];
+  // The newcomers are in any order. first_place is the least of theirs.
+  u32 count, first_place;
+  Newcomer newcomers[Threads];
+};
+
 // make_room moves each entry of the seen list up by the number of newcomers that belong before it.
 // It works down from the end, and each batch is read before any of it is written.
 INLINE void make_room(const Newcomer* newcomers, u32 count, u32 first_place) {
@@ -40,9 +48,14 @@ INLINE void make_room(const Newcomer* newcomers, u32 count, u32 first_place) {
 // Each distinct token is the business of the thread at its first position.
 OUTLINE u32 count_tokens(Emitted emitted) {
   const int token = threadIdx.x < emitted.count ? emitted.token_at(threadIdx.x) : NoToken;
-  int* tokens = work_area<int>();
+  Merging& merging = *work_area<Merging>();
+  const int* tokens = merging.tokens;
   __syncthreads();
-  tokens[threadIdx.x] = token;
+  merging.tokens[threadIdx.x] = token;
+  if (threadIdx.x == Threads - 1) {
+    merging.count = 0;
+    merging.first_place = ~0u;
+  }
   __syncthreads();
   bool is_first = token != NoToken;
   int times = 0;
@@ -54,14 +67,18 @@ OUTLINE u32 count_tokens(Emitted emitted) {
   const List<TokenCount> near = seen_near(is_first ? token : 0);
   const u32 place = is_first ? u32(near.at - seen) + first_from(near, token) : 0;
   const bool is_new = is_first && (place == slot().seen.count || seen[place].token != token);
-  const RunningSum news = block_running_sum(is_new);
+  if (is_new) {
+    merging.newcomers[atomicAdd(&merging.count, 1)] = {token, place};
+    atomicMin(&merging.first_place, place);
+  }
+  // The others read only the entries' tokens.
   if (is_first && !is_new) seen[place].count += times;
-  if (news.total == 0) return slot().seen.count;
+  __syncthreads();
+  const u32 count = merging.count;
+  if (count == 0) return slot().seen.count;
 
-  Newcomer* newcomers = work_area<Newcomer>();
-  const u32 count = u32(news.total);
-  if (is_new) newcomers[news.before] = {token, place};
-  make_room(newcomers, count, block_min(is_new ? place : ~0u));
+  const Newcomer* newcomers = merging.newcomers;
+  make_room(newcomers, count, merging.first_place);
   if (is_new) {
     u32 before = 0;
     ROLLED for (u32 k = 0; k < count; k++) before += newcomers[k].token < token;
