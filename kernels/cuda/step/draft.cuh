@@ -33,7 +33,7 @@ INLINE Path follow_path(u32 last_row) {
 OUTLINE void link_siblings(u32 parent, u32 rows) {
   const u32 row = threadIdx.x;
   const bool is_child = row > 0 && row < rows && node_at(row).parent == parent;
-  span_children(is_child, rows);
+  span_children(is_child);
   link_children(is_child, is_child && u32(node_at(row).token) < slot().vocab && !repeats_sibling(row), rows);
   __syncthreads();
 }

@@ -169,7 +169,8 @@ INLINE Ways simple_ways(const VerifyCall& call, const Place& place) {
   ways.offer(u32(place.drafts) << place.has_draft_rows < given.window_jobs, Simplicity::Greedy, Way::Greedy);
   ways.offer(is_pooled | (streams & !has_q), Simplicity::Filtered, Way::Pooled);
   ways.offer(goes_by_row & !streams, Simplicity::Filtered, Way::ByRow);
-  ways.offer(is_pooled, Simplicity::Tempered, Way::Pooled);
+  // A block that weighs all of a residual alone is quicker with the general way's tables.
+  ways.offer(is_pooled & (team_size() > 1), Simplicity::Tempered, Way::Pooled);
   ways.offer(goes_by_row, Simplicity::Tempered, Way::ByRow);
   ways.offer(goes_by_row, Simplicity::WithoutQ, Way::ByRow);
   ways.offer(goes_by_row & !call.matrices[Masks].present(), Simplicity::Unmasked, Way::ByRow);

@@ -32,21 +32,14 @@ INLINE int narrow_token(i64 id) { return id == int(id) ? int(id) : -2; }
 // parent_row takes a draft's entry of the parents. It returns Dropped unless that is -1 or an earlier draft.
 INLINE u32 parent_row(i64 parent, u32 draft) { return parent >= -1 && parent < draft ? u32(parent + 1) : Dropped; }
 
-// span_children sets each node's first_child and last_child from the threads whose nodes count as children.
-// It begins and ends with a barrier.
-INLINE void span_children(bool is_child, u32 rows) {
+// span_children sets each node's first_child and last_child, which are 0, from the threads whose nodes count as children.
+// It ends with a barrier.
+INLINE void span_children(bool is_child) {
   const u32 row = threadIdx.x;
+  Node& parent = node_at(is_child ? node_at(row).parent : 0);
+  if (is_child && atomicMax(&parent.last_child, row) == 0) parent.first_child = row;
   __syncthreads();
-  if (row < rows) {
-    node_at(row).first_child = 0;
-    node_at(row).last_child = 0;
-  }
-  __syncthreads();
-  if (is_child) atomicMax(&node_at(node_at(row).parent).last_child, row);
-  __syncthreads();
-  if (row < rows) node_at(row).first_child = node_at(row).last_child;
-  __syncthreads();
-  if (is_child) atomicMin(&node_at(node_at(row).parent).first_child, row);
+  if (is_child) atomicMin(&parent.first_child, row);
   __syncthreads();
 }
 
@@ -66,7 +59,12 @@ INLINE void link_children(bool is_child, bool is_kept, u32 rows) {
   const u32 row = threadIdx.x;
   if (__syncthreads_or(is_child && !is_kept)) {
     if (is_child && !is_kept) node_at(row).parent = Dropped;
-    span_children(is_kept, rows);
+    if (row < rows) {
+      node_at(row).first_child = 0;
+      node_at(row).last_child = 0;
+    }
+    __syncthreads();
+    span_children(is_kept);
   }
   if (!is_kept) return;
   const u32 parent = node_at(row).parent;
@@ -148,7 +146,7 @@ OUTLINE void grow_tree(u32 rows, u32 padded_width, bool reads_q) {
   const u32 row = threadIdx.x;
   const bool is_draft = row > 0 && row < rows;
   const bool is_child = is_draft && node_at(row).parent != Dropped;
-  span_children(is_child, rows);
+  span_children(is_child);
   const Fault fault = is_draft ? fault_of(row, padded_width) : Fault::None;
   if (fault != Fault::None) node_at(row).is_faulty = true;
   __syncthreads();

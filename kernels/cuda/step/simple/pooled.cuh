@@ -1,7 +1,8 @@
 // A simple round whose laws are counted by crews. Every block runs the rule, and the whole team weighs the strips that
 // the rule asks for. The team's first block draws from those, and writes the results.
 //
-// Such a round gives up at a law that is invalid or cannot be counted, and at an empty residual. It then runs the general way.
+// Such a round gives up at a law that is invalid or cannot be counted, or if it would end at an empty residual.
+// It then runs the general way.
 #pragma once
 
 #include "pooled_law.cuh"
@@ -93,12 +94,13 @@ INLINE void answer_rule(u32 row) {
   const u64 total = team_rank() == 0 ? warp_sum(own_stretch_weight(drawn_rows()[0])) : exchange.fetch({true, note});
   if (lane() != 0) return;
   if (team_rank() == 0) exchange.post(note, total);
-  if ((total == 0) | (current().method != Method::Block)) {
-    decision().request = total == 0 ? Request::Fail : Request::Draw;
-    return;
+  if (current().method == Method::Block) {
+    decision().answer(total);
+    decide_with_q();
+  } else {
+    decision().request = Request::Draw;
   }
-  decision().answer(total);
-  decide_with_q();
+  if ((total == 0) & (decision().row == row)) decision().request = Request::Fail;
 }
 
 // meet_request is for a whole team. It weighs what the rule asks for, and the first block draws from that while the rule
