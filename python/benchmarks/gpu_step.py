@@ -2,7 +2,8 @@
 
 Times are µs. "Waited" runs from a graph's launch until the host has seen its end, and is what the aims refer to.
 "Queued" is the time between steps that were all launched ahead. It says little for a lone request, where it can exceed
-the waited time.
+the waited time. "Empty" is the waited time of a graph whose one kernel touches one number, which no step can beat.
+It moves with the load on the host, so it is timed in turn with each cell.
 """
 
 import argparse
@@ -30,8 +31,8 @@ SIZES = (1, 64, 256)
 ROUNDS, MOST_BATCHES = 512, 192
 SECTIONS = ("presets", "standard", "tree", "draft", "host")
 HEADING = (
-    f"{'':10}{'':9}{'tokens a round':>18}{'waited':>20}{'':13}{'queued':>24}\n"
-    f"{'':10}{'requests':>9}{'vLLM':>9}{'ours':>9}{'vLLM':>10}{'ours':>10}{'ratio':>7}{'asked':>6}"
+    f"{'':10}{'':9}{'tokens a round':>18}{'waited':>28}{'':13}{'queued':>24}\n"
+    f"{'':10}{'requests':>9}{'vLLM':>9}{'ours':>9}{'empty':>8}{'vLLM':>10}{'ours':>10}{'ratio':>7}{'asked':>6}"
     f"{'':7}{'vLLM':>8}{'ours':>9}{'ratio':>7}"
 )
 
@@ -90,6 +91,10 @@ def vllm_graphs(batches: Sequence[Rounds], settings: draftgate.Settings) -> Grap
     return Graphs([counts_of(VllmStep(batch, settings, apply_token_bitmask_inplace_triton)) for batch in batches])
 
 
+def empty_graphs(count: int) -> Graphs:
+    return Graphs([torch.ones(1).abs_ for _ in range(count)])
+
+
 def compare(
     name: str, rounds: Rounds, settings: draftgate.Settings, asked: Sequence[float], options: argparse.Namespace
 ) -> None:
@@ -97,15 +102,16 @@ def compare(
         batches = rounds.batches(requests, MOST_BATCHES)
         line = f"{name:10}{requests:9}"
         with our_graphs(batches, settings) as graphs:
-            ours, *peers = time_together(graphs, *([] if options.alone else [vllm_graphs(batches, settings)]))
+            others = [] if options.alone else [vllm_graphs(batches, settings)]
+            ours, empty, *peers = time_together(graphs, empty_graphs(len(batches)), *others)
         if not peers:
-            print(f"{line}{ours.tokens_per_round:18.2f}{ours.waited:20.1f}{ours.queued:37.1f}", flush=True)
+            print(f"{line}{ours.tokens_per_round:18.2f}{empty.waited:8.1f}{ours.waited:20.1f}{ours.queued:37.1f}", flush=True)
             continue
         theirs = peers[0]
         ratio = theirs.waited / ours.waited
         aim = dict(zip(SIZES, asked, strict=False)).get(requests)
         line += f"{theirs.tokens_per_round:9.2f}{ours.tokens_per_round:9.2f}"
-        line += f"{theirs.waited:10.1f}{ours.waited:10.1f}{ratio:7.2f}"
+        line += f"{empty.waited:8.1f}{theirs.waited:10.1f}{ours.waited:10.1f}{ratio:7.2f}"
         line += f"{'':13}" if aim is None else f"{aim:6g}{'met' if ratio >= aim else 'MISSED':>7}"
         print(f"{line}{theirs.queued:8.1f}{ours.queued:9.1f}{theirs.queued / ours.queued:7.2f}", flush=True)
 
@@ -116,9 +122,6 @@ def time_presets(options: argparse.Namespace) -> None:
         shape = Preset({}, (0, 0, 0), drafts, steepness, dtype)
         return from_file(ROUNDS, shape, options.rows) if options.rows else synthetic(ROUNDS, shape)
 
-    again, in_turn = time_together(*(Graphs([torch.ones(1).abs_ for _ in range(count)]) for count in (1, MOST_BATCHES)))
-    print(f"\nNo step can beat a graph whose one kernel touches one number. Waited for, that takes {again.waited:.1f},")
-    print(f"or {in_turn.waited:.1f} if {MOST_BATCHES} such graphs take turns, as those of a lone request do.")
     print(f"\nThe presets, on {options.rows or 'synthetic rows'}\n{HEADING}")
     for name in options.presets:
         preset = PRESETS[name]

@@ -119,6 +119,75 @@ func TestASimpleRoundTakesAnyDrafterAsTheCPUDoes(t *testing.T) {
 	})
 }
 
+// newLikelyTree gives each node three children, which are among its five likeliest tokens. So any branch may be taken.
+func newLikelyTree(random *rand.Rand, vocab, drafts int) *simpleRound {
+	round := newSimpleRound(random, func(int, *rand.Rand) float64 { return random.NormFloat64() }, vocab, drafts)
+	round.request.Settings.TopK = 5
+	for row := range round.rows {
+		for child, token := range random.Perm(vocab)[:5] {
+			round.rows[row][token] = 40 - float64(child)/2
+			if draft := 3*row + child; child < 3 && draft < drafts {
+				round.drafts[draft] = int32(token)
+				round.parents = append(round.parents, int32(row-1))
+			}
+		}
+	}
+	return round
+}
+
+// treeChanges each change such a tree. After the last two, a round that has dropped some drafts gives up.
+var treeChanges = []func(r *simpleRound){
+	func(*simpleRound) {},
+	func(r *simpleRound) { r.request.Settings.StopTokens = r.drafts[1:2] },
+	func(r *simpleRound) { r.drafts[0] = kernels.Padding },
+	func(r *simpleRound) { r.parents[4] = 7 },
+	func(r *simpleRound) {
+		r.drafts[2] = r.drafts[1]
+		r.rows[0][r.drafts[0]] = 300
+	},
+	func(r *simpleRound) {
+		r.drafts[2] = r.drafts[1]
+		r.rows[1][0] = math.NaN()
+	},
+}
+
+func TestAFilteredTreeGivesTheCPUsResults(t *testing.T) {
+	inSimpleShapes(t, func(t *testing.T, random *rand.Rand, vocab int, cpu, gpu *stepper) {
+		for i, change := range treeChanges {
+			round := newLikelyTree(random, vocab, 12)
+			change(round)
+			assert.Equal(t, round.play(cpu), round.play(gpu), "change %d", i)
+		}
+	})
+}
+
+// The token rule divides only if a draft is within a thousandth of its limit. This test closes in on that limit.
+func TestADraftThatBarelyStandsOrFallsIsJudgedAsOnTheCPU(t *testing.T) {
+	cudatest.Use(t)
+	const vocab = 8
+	cpu, gpu := newSteppers(t, vocab, 1)
+	random := rand.New(rand.NewPCG(5, 26))
+	for range 2 {
+		round := newSimpleRound(random, func(int, *rand.Rand) float64 { return 0 }, vocab, 1)
+		round.request.Settings.Rule = kernels.Token
+		round.rows[0] = make([]float64, vocab)
+		round.rows[0][round.drafts[0]] = -8
+		round.addQ(random, 0)
+		// The drafter's temperature moves the limit, and halving finds where the draft begins to stand.
+		stands, falls := 1.0, 1e6
+		for range 24 {
+			round.draftTemperature = new(math.Sqrt(stands * falls))
+			want := round.play(cpu)
+			assert.Equal(t, want, round.play(gpu), "draft temperature %v", *round.draftTemperature)
+			if want[1][0] == 2 {
+				stands = *round.draftTemperature
+			} else {
+				falls = *round.draftTemperature
+			}
+		}
+	}
+}
+
 // A block that has a long share looks for the strips that a filter leaves, before it weighs any.
 func TestALongShareOfAFilteredRowIsDrawnFromAsOnTheCPU(t *testing.T) {
 	cudatest.Use(t)

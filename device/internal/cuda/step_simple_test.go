@@ -33,9 +33,11 @@ type simpleRound struct {
 	draftTemperature *float64
 	// draftType is bfloat16 unless it is set.
 	draftType step.Type
-	areProbs  bool
-	drafts    []int32
-	mask      []int32
+	// parents is nil for a chain.
+	parents  []int32
+	areProbs bool
+	drafts   []int32
+	mask     []int32
 }
 
 // newSimpleRound makes most drafts far likelier than any other token, so that a round can end at any row.
@@ -100,6 +102,9 @@ func (r *simpleRound) play(s *stepper) (results [][]int32) {
 		Ranks:       s.result(step.Int32, 1, positions),
 		TopTokens:   s.result(step.Int32, positions, 33),
 		TopLogprobs: s.result(step.Float32, positions, 33),
+	}
+	if r.parents != nil {
+		call.Parents = s.integers(1, append(slices.Clone(r.parents), 0)...)
 	}
 	if r.mask != nil {
 		call.Mask = s.integers(r.maskWords(), r.mask...)
@@ -179,7 +184,11 @@ var simpleEndings = map[string]func(r *simpleRound){
 	"a draft is no token":      func(r *simpleRound) { r.drafts[2] = int32(r.vocab) + 8 },
 	"a row is not valid":       func(r *simpleRound) { r.rows[2][r.vocab-2] = math.NaN() },
 	"a row allows no token":    func(r *simpleRound) { r.rows[1] = slices.Repeat([]float64{math.Inf(-1)}, r.vocab) },
-	"a draft is infinite":      func(r *simpleRound) { r.rows[1][r.drafts[1]] = math.Inf(1) },
+	"a draft is filtered out": func(r *simpleRound) {
+		r.request.Settings.TopK = 3
+		copy(r.rows[0][5:], []float64{60.25, 60.25, 60.25})
+	},
+	"a draft is infinite": func(r *simpleRound) { r.rows[1][r.drafts[1]] = math.Inf(1) },
 	"an early row is masked": func(r *simpleRound) {
 		r.request.Settings.Rule = kernels.Block
 		r.request.Settings.MinTokens = 5

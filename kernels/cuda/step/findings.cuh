@@ -12,14 +12,18 @@ OUTLINE Findings with_winner(Findings findings) {
   return findings;
 }
 
-// weigh_own_draft is for the thread of a draft, once the main law has been summarised.
-template <class Rows>
-INLINE void weigh_own_draft(const Findings& findings) {
+// share_own_weight is for the thread of a draft.
+INLINE void share_own_weight(bool is_q, u32 weight) {
   Node& node = node_at(own_draft());
-  const bool is_q = main_law().role == Role::Draft;
-  const u32 weight = has_mass(findings.top, main_law().probs) ? Rows::weight_of(node, findings) : 0;
   if (team_size() > 1) team_exchange().post(draft_weight_note(own_draft(), is_q), weight);
   (is_q ? node.draft_weight : node.target_weight) = weight;
+}
+
+// weigh_own_draft is for that thread, once the main law has been summarised.
+template <class Rows>
+INLINE void weigh_own_draft(const Findings& findings) {
+  const u32 weight = has_mass(findings.top, main_law().probs) ? Rows::weight_of(node_at(own_draft()), findings) : 0;
+  share_own_weight(main_law().role == Role::Draft, weight);
 }
 
 template <class Rows>
@@ -52,6 +56,8 @@ enum FindingsNote : u32 { WeightNote, BestNote, RangeNote };
 constexpr u32 PeaksFlag = 4;
 constexpr u32 FlagBits = 3;
 
+INLINE u64 range_word(float top, float cutoff) { return u64(__float_as_uint(top)) << 32 | __float_as_uint(cutoff); }
+
 // shares_peaks reports whether other blocks may come to read any peaks that this one wrote in its job.
 INLINE bool shares_peaks() {
   return (window().job.task == Task::P) & (main_law().role == Role::Target) & (current().method != Method::Greedy);
@@ -69,7 +75,7 @@ INLINE void share_findings(const Findings& findings) {
   }
   const Exchange exchange = team_exchange();
   const u64 weight = findings.weight << FlagBits | (has_peaks ? PeaksFlag : 0) | u32(findings.totalled);
-  const u64 range = u64(__float_as_uint(findings.top)) << 32 | __float_as_uint(findings.cutoff);
+  const u64 range = range_word(findings.top, findings.cutoff);
   const u64 word = lane() == WeightNote ? weight : lane() == BestNote ? findings.best : range;
   if (has_peaks & shares_peaks()) release_writes();
   if (lane() <= RangeNote) exchange.post(exchange.place(team_rank(), lane()), word);

@@ -100,13 +100,11 @@ INLINE void draw_randoms() {
   ROLLED for (u32 i = thread; i < 2 * rows; i += Indexers) draw_random(i, has_drafts);
 }
 
-// foresee_first_job is for one warp, and asks for what foresee_own_row could not. It takes the number of rows that are
-// known to form a chain.
-INLINE void foresee_first_job(u32 rows, bool reads_q, bool of_mask) {
-  const u32 index = foreseen_crew().index;
-  const u32 row = index >> reads_q;
-  const bool is_q = (index & reads_q) != 0;
-  if (!(placed().has_draft_rows | of_mask) | (row >= rows) | (is_q & of_mask)) return;
+// foresee_first_job is for one warp, and asks for what foresee_own_row could not. It takes the row of the block's first job.
+INLINE void foresee_first_job(u32 row, bool reads_q, bool of_mask) {
+  const bool is_q = (foreseen_crew().index & reads_q) != 0;
+  const bool is_foreseen = !placed().has_draft_rows & !of_mask & (placed().is_short_chain | (row == 0));
+  if (is_foreseen | (row >= placed().rows) | (is_q & of_mask)) return;
   const Row ahead = node_at(row).rows[of_mask ? Masks : is_q ? DraftRows : Logits];
   foresee_share(ahead, of_mask, of_mask ? ForeseenBytes / 16 : ForeseenBytes);
 }
@@ -121,16 +119,15 @@ INLINE void check_own_round(const VerifyCall& call) {
 // It ends with a barrier.
 template <class Rows>
 INLINE void open_round(const VerifyCall& call) {
-  if (!placed().is_short_chain) {
-    if (warp() < 2) foresee_first_job(1, may_read_q(call), warp() % 2 == 1);
-    grow_tree(placed().rows, placed().padded_width, may_read_q(call));
-  }
+  if (!placed().is_short_chain) grow_tree(placed().rows, placed().padded_width, may_read_q(call));
   if (warp() == 0) {
     list_first_window<Rows>(call);
   } else if (warp() == 1) {
     check_own_round(call);
   } else if (thread_from_last() >= Indexers) {
-    if (placed().is_short_chain & (placed().code == OK)) foresee_first_job(placed().rows, may_read_q(call), warp() % 2 == 1);
+    const u32 steps = foreseen_crew().index >> may_read_q(call);
+    const u32 row = placed().is_short_chain ? steps : first_descendant(0, steps);
+    if (placed().code == OK) foresee_first_job(row, may_read_q(call), warp() % 2 == 1);
     if (threadIdx.x == 64) decision() = {};
   } else {
     if (slot().penalizes) index_seen();

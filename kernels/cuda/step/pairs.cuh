@@ -6,9 +6,6 @@
 // pair_of takes a value that a bfloat16 holds, and returns a pair of it.
 INLINE u32 pair_of(float value) { return __byte_perm(__float_as_uint(value), 0, 0x3232); }
 
-// This one takes two such values.
-INLINE u32 pair_of(float first, float second) { return __byte_perm(__float_as_uint(first), __float_as_uint(second), 0x7632); }
-
 // PairRanker counts the tokens that reach a finite value, which a bfloat16 holds.
 struct PairRanker {
   u32 minus_least;

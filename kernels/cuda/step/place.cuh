@@ -158,23 +158,30 @@ struct Ways {
 
 SHARED(ways, Ways)
 
-// simple_ways counts only for a short chain.
+INLINE bool is_short_chain(const VerifyCall& call, u32 rows) {
+  return (rows == 1) | (!call.parents.present() & (rows <= MaxShortChainRows));
+}
+
+// simple_ways counts only for a place that has passed its check.
 template <bool streams>
 INLINE Ways simple_ways(const VerifyCall& call, const Place& place) {
   const Grid& given = call.grid;
   const bool has_q = place.has_draft_rows & (place.drafts > 0);
   const bool goes_by_row = !has_q & (place.drafts < given.simple_rows);
   const bool is_pooled = has_q & !call.draft_rows_are_probs;
-  Ways ways;
+  // Long chains count as trees.
+  Ways of_trees;
+  of_trees.offer(streams & !has_q, Simplicity::Filtered, Way::Pooled);
+  Ways ways = of_trees;
   ways.offer(u32(place.drafts) << place.has_draft_rows < given.window_jobs, Simplicity::Greedy, Way::Greedy);
-  ways.offer(is_pooled | (streams & !has_q), Simplicity::Filtered, Way::Pooled);
+  ways.offer(is_pooled, Simplicity::Filtered, Way::Pooled);
   ways.offer(goes_by_row & !streams, Simplicity::Filtered, Way::ByRow);
   // A block that weighs all of a residual alone is quicker with the general way's tables.
   ways.offer(is_pooled & (team_size() > 1), Simplicity::Tempered, Way::Pooled);
   ways.offer(goes_by_row, Simplicity::Tempered, Way::ByRow);
   ways.offer(goes_by_row, Simplicity::WithoutQ, Way::ByRow);
   ways.offer(goes_by_row & !call.matrices[Masks].present(), Simplicity::Unmasked, Way::ByRow);
-  return given.has_simple_rounds ? ways : Ways{};
+  return !given.has_simple_rounds ? Ways{} : is_short_chain(call, place.drafts + 1) ? ways : of_trees;
 }
 
 // Placed is what the call alone says of a round.
@@ -195,12 +202,11 @@ INLINE Placed placed_at(const VerifyCall& call, const Place& place, bool repeats
   const u32 rows = code == OK ? place.drafts + 1 : 1;
   const u32 draft_width = call.matrices[DraftRows].width;
   const u32 padded_width = max(call.matrices[Logits].width, place.has_draft_rows ? draft_width : 0);
-  const bool is_short_chain = (rows == 1) | (!call.parents.present() & (rows <= MaxShortChainRows));
-  return {code, rows, padded_width, place.has_draft_rows, is_short_chain};
+  return {code, rows, padded_width, place.has_draft_rows, is_short_chain(call, rows)};
 }
 
 // load_round fills in the slot, the nodes, placed and the ways, and the call from the kernel's parameter. It ends with a
-// barrier, and reports whether the round is a short chain whose rows of values are all aligned and of bfloat16.
+// barrier, and reports whether the round has a place, and all its rows of values are aligned and of bfloat16.
 template <bool streams>
 INLINE bool load_round(const VerifyCall& parameter, VerifyCall& call, u32 round) {
   bool is_unusual = false;
@@ -211,7 +217,7 @@ INLINE bool load_round(const VerifyCall& parameter, VerifyCall& call, u32 round)
     foresee_own_row(call, find_place(call, round));
   } else if (warp() == NodeWarps) {
     const Placed found = placed_at(call, find_place(call, round), repeats_slot);
-    is_unusual = (found.code != OK) | !found.is_short_chain;
+    is_unusual = found.code != OK;
     if (lane() == 0) {
       placed() = found;
       clear_tree();
@@ -224,4 +230,10 @@ INLINE bool load_round(const VerifyCall& parameter, VerifyCall& call, u32 round)
   if ((warp() - NodeParts < 4) & may_count) clear_work_area<128>();
   if (threadIdx.x == 32 * (NodeWarps - 1)) ways() = simple_ways<streams>(call, find_place(call, round));
   return !__syncthreads_or(is_unusual);
+}
+
+// reload_nodes is for a whole block, between two barriers. It leaves the nodes as load_round did.
+OUTLINE void reload_nodes(const VerifyCall& call) {
+  if (warp() < NodeWarps) read_nodes(call, find_place(call, own_round()));
+  if (threadIdx.x == Threads - 1) clear_tree();
 }

@@ -53,19 +53,12 @@ INLINE Progress end_following(const Node& node) {
 
 // consult is for the first warp, after a window. It fills in progress.
 INLINE void consult() {
-  const u32 jobs = crew().count;
-  const u32 row = window().jobs[min(lane(), jobs - 1)].row;
-  const u32 next_row = window().jobs[min(lane() + 1, jobs - 1)].row;
   const bool has_summarized = decision().request == Request::Summarize;
-  // A row's last job prepares it.
-  const bool prepares = has_summarized & (lane() < jobs) & ((lane() + 1 == jobs) | (next_row != row));
-  const u32 taken = prepares ? prepare(node_at(row)) : 0;
-  __syncwarp();
-  // The rule would go down the window's rows one by one, for as long as each takes the next.
-  if (lane() != leading_lanes((lane() + 1 < jobs) & ((next_row == row) | (taken == next_row)))) return;
-  if (has_summarized) decision().row = row;
-  const bool ends = has_summarized & !current().reads_q & node_at(row).is_valid & (taken == 0);
-  progress() = ends ? end_following(node_at(row)) : advance();
+  const Reached reached = prepare_window(has_summarized);
+  if (!reached.is_own) return;
+  if (has_summarized) decision().row = reached.row;
+  const bool ends = has_summarized & !current().reads_q & node_at(reached.row).is_valid & (reached.taken == 0);
+  progress() = ends ? end_following(node_at(reached.row)) : advance();
 }
 
 // draw_ahead is for one warp, after a window. It begins the draw that the rule would make from this block's job.

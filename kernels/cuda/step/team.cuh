@@ -30,8 +30,8 @@ struct Board {
   // These are by block, except that a launch that streams has one report for each row.
   Note arrivals[MaxTeamBlocks], departures[MaxTeamBlocks], tops[MaxTeamBlocks], reports[MaxTeamBlocks];
   Note verdicts[MaxShortChainRows], residuals[MaxShortChainRows];
-  // summaries has two notes for each law.
-  Note summaries[2 * MaxShortChainRows][2];
+  // summaries has two notes for each row's p, and two for its q.
+  Note summaries[MaxNodes][2][2];
   Note alternatives[MaxShortChainRows][MaxSimpleAlternatives];
 };
 
@@ -67,7 +67,7 @@ struct alignas(128) BlockScratch {
   Note draft_weights[2][2 * MaxNodes];
 };
 
-static_assert(sizeof(BlockScratch) == 177920, "step_layout.go must follow");
+static_assert(sizeof(BlockScratch) == 192384, "step_layout.go must follow");
 
 // Span is the chunks or tiles from begin up to end.
 struct Span {

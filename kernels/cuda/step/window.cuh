@@ -89,6 +89,25 @@ INLINE void list_summaries(const Outline& round, u32 row, u32 laws_done, u32 fir
   form_crews<Rows>(jobs, grid().crew_blocks);
 }
 
+// Reached is the last row of a window that the rule would come to, and the draft that it takes there, or 0.
+struct Reached {
+  // is_own is set in the one lane that has that row.
+  bool is_own;
+  u32 row, taken;
+};
+
+// prepare_window is for a warp, after a window. If that has summarised, the last job of each row prepares it.
+INLINE Reached prepare_window(bool has_summarized) {
+  const u32 jobs = crew().count;
+  const u32 row = window().jobs[min(lane(), jobs - 1)].row;
+  const u32 next_row = window().jobs[min(lane() + 1, jobs - 1)].row;
+  const bool prepares = has_summarized & (lane() < jobs) & ((lane() + 1 == jobs) | (next_row != row));
+  const u32 taken = prepares ? prepare(node_at(row)) : 0;
+  __syncwarp();
+  // The rule would go down the window's rows one by one, for as long as each takes the next.
+  return {lane() == leading_lanes((lane() + 1 < jobs) & ((next_row == row) | (taken == next_row))), row, taken};
+}
+
 // list_residual is for one thread. The row's p has been summarised, and its q too unless beta is 0.
 // The crew that staged p may still have its weights. Streaming takes all the blocks that it can get.
 template <class Rows>

@@ -99,7 +99,8 @@ OUTLINE void end_counted_round(u32 first_row) {
   if (!ends_round) return;
 
   const bool fetches = draws & has_stretch(read);
-  const WordPair strips = fetches ? fetch_strips(strips_in(0), last.row, read, draft_weight(last.row, last.top)) : WordPair{0, 0};
+  WordPair strips = {0, 0};
+  if (fetches) strips = fetch_strips(strips_in(0), read, node_at(last.row).first_child, draft_weight(last.row, last.top));
   __syncthreads();
   if (fetches) draw_from_strips(last.row, read, last.top, strips);
   report_other_rows(last.row, last.top, 1);

@@ -88,7 +88,8 @@ OUTLINE void run_held_round() {
   // For a rank, every block needs the token. Each draws it for itself, which saves an exchange.
   const bool reports = wants_reports(verifying());
   if (!is_first & !reports) return;
-  const WordPair strips = has_stretch(read) ? fetch_strips(strips_in(first_block), row, read, draft_weight(row, top)) : WordPair{0, 0};
+  WordPair strips = {0, 0};
+  if (has_stretch(read)) strips = fetch_strips(strips_in(first_block), read, node_at(row).first_child, draft_weight(row, top));
   __syncthreads();
 
   if (has_stretch(read)) draw_from_strips(row, read, top, strips);

@@ -49,9 +49,10 @@ OUTLINE u64 draw_beyond_list(u32 row, float top, float cutoff, u32 of_draft) {
     open_residual(row, 0);
   }
   const SimpleRow read = SimpleRow::of(row);
-  const WordPair weights = has_stretch(read) ? fetch_strips(strips, row, read, of_draft) : WordPair{0, 0};
+  const u32 draft = node_at(row).first_child;
+  const WordPair weights = has_stretch(read) ? fetch_strips(strips, read, draft, of_draft) : WordPair{0, 0};
   __syncthreads();
-  if (has_stretch(read)) draw_from_residual(row, node_at(row).first_child, weights);
+  if (has_stretch(read)) draw_from_residual(row, draft, weights);
   return warp_sum(own_stretch_weight(read)) + of_draft;
 }
 

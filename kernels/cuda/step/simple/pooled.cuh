@@ -19,71 +19,87 @@ INLINE void ask_of_row(u32 row) {
   decision().residual_beta = subtracts & node.is_valid ? double(node.p.total) / double(node.q.total) : 0;
 }
 
-// judge_chain is for the first warp, after new summaries. It runs the rule until that asks for something.
-INLINE void judge_chain() {
-  __syncwarp();
-  const u32 taken = lane() < current().node_count ? prepare(node_at(lane())) : 0;
-  __syncwarp();
-  if (lane() != leading_lanes(taken != 0)) return;
+// judge_window is for the first warp, after new summaries. It runs the rule until that asks for something.
+INLINE void judge_window() {
+  const Reached reached = prepare_window(true);
+  if (!reached.is_own) return;
   if (current().method == Method::Block) {
     decide_with_q();
   } else {
-    ask_of_row(lane());
+    ask_of_row(reached.taken != 0 ? reached.taken : reached.row);
   }
   open_residual(decision().row, decision().residual_beta);
 }
 
-// open_pooled_round is for the last warps.
+// A pooled round lists its windows as any other does. Its crews are those of foreseen_crew, and crew keeps its size for the
+// general way.
+struct Pooled {
+  static constexpr bool Streams = false;
+};
+
+// open_pooled_round is for a whole block. Its jobs are for the last warps.
 INLINE void open_pooled_round() {
-  if (warp() == PoolingWarp) {
-    const bool has_drafts = placed_tree().last_row > 0;
-    ROLLED for (u32 i = lane(); i < 2 * placed().rows; i += 32) draw_random(i, has_drafts);
+  const u32 thread = 32 * (PoolingWarp + 1) - 1 - threadIdx.x;
+  if (warp() == LinkingWarp) {
+    list_first_window<Pooled>(verifying());
+  } else if (warp() == PreparingWarp) {
+    check_own_round(verifying());
     if (lane() == 0) decision() = {};
+  } else if ((thread & ~31) < 2 * placed().rows) {
+    const bool has_drafts = placed_tree().last_row > 0;
+    ROLLED for (u32 i = thread; i < 2 * placed().rows; i += 32 * (PoolingWarp + 1)) draw_random(i, has_drafts);
   }
-  open_simple_round(false);
+  __syncwarp();
 }
 
-// summarize_laws is for a whole team, whose work areas are clear. It takes a law for each crew, from one on, and then runs
-// the rule. It returns the first law that is left, or 0 if the round has no rule to run.
-OUTLINE u32 summarize_laws(u32 first_law) {
-  const u32 laws = ChainLaw::count();
-  const u32 end = min(first_law + grid().window_jobs, laws);
-  const u32 index = first_law + foreseen_crew().index;
-  const bool has_law = index < end;
-  const ChainLaw law = ChainLaw::of(has_law ? index : 0);
-  if (warp() >= PoolingWarp) {
-    if (warp() == PreparingWarp) {
-      prepare_law(law);
-    } else if (first_law == 0) {
-      open_pooled_round();
-    }
-  }
-  const CountedRow counted = count_row(law.read().share(has_law ? foreseen_crew().tiles : Span{0, 0}));
-  if (current().method == Method::Nothing) return 0;
-  if (first_law == 0) arrive();
-  if (has_law) summarize_law(index, counted);
-  // A block that is alone has nothing to judge between a row's p and its q.
-  const bool takes_pairs = (team_size() == 1) & placed().has_draft_rows;
+// first_job is the block's in the first window, if it has one there. It does not wait for that to be listed.
+INLINE Job first_job() {
+  return job_after({placed().rows, placed().is_short_chain, placed().has_draft_rows}, 0, foreseen_crew().index);
+}
+
+// fetch_pooled_window is for a whole block. In the first window, the team's first block also waits for all to arrive.
+INLINE void fetch_pooled_window(bool is_first) {
   if (uniform_warp() == 0) {
-    if (!takes_pairs | (end % 2 == 0) | (end == laws)) {
-      fetch_summaries({first_law & ~u32(takes_pairs), end});
-      judge_chain();
-    }
-  } else if ((team_rank() == 0) & (team_size() > 1) & (first_law == 0)) {
-    wait_for_arrivals();
+    fetch_summaries();
+    return;
   }
-  __syncthreads();
-  return end;
+  if (__any_sync(AllLanes, has_own_draft())) fetch_draft_weights();
+  if (is_first & (team_rank() == 0)) wait_for_arrivals();
 }
 
-// open_next_laws is for a whole team. If few laws are left, their crews are larger.
-OUTLINE void open_next_laws(u32 first_law) {
+// summarize_window is for a whole team, whose work areas are clear. It runs the rule too, and ends with a barrier.
+// It reports false if the round has no rule to run.
+OUTLINE bool summarize_window(bool is_first) {
+  const u32 index = foreseen_crew().index;
+  const Job job = is_first ? first_job() : window().jobs[index % MaxWindowJobs];
+  const bool may_have_job = is_first ? (index < grid().window_jobs) & (job.row < placed().rows) : index < crew().count;
+  if (may_have_job) open_pooled_law(job);
+  if (is_first) open_pooled_round();
+  const CountedRow counted = count_row(may_have_job ? row_of(job).share(foreseen_crew().tiles) : SimpleRow{nullptr, nullptr, 0});
+  if (current().method == Method::Nothing) return false;
+  if (is_first) arrive();
+  if (index < crew().count) summarize_law(job, counted);
+  if (team_size() > 1) fetch_pooled_window(is_first);
+  __syncthreads();
+  // A block that is alone has nothing to judge between a row's p and its q.
+  if ((team_size() == 1) && lacks_q(node_at(job.row))) return true;
+  if (uniform_warp() == 0) judge_window();
+  __syncthreads();
+  return true;
+}
+
+// open_next_window is for a whole team. If few laws are left, their crews are larger.
+OUTLINE void open_next_window() {
   // A pool must be zeros again before any block adds to it.
   if (foreseen_crew().size > 1) meet_team();
   __syncthreads();
-  const u32 crews = min(ChainLaw::count() - first_law, grid().window_jobs);
-  if ((threadIdx.x == 0) & (team_size() > 1)) split_team(foreseen_crew(), grid(), crew_size_for(crews, grid().crew_blocks));
-  clear_work_area();
+  if (uniform_warp() == 0) {
+    const u32 row = decision().row;
+    list_summaries<Pooled>(Outline(current()), row, node_at(row).p_job != 0, window().next_job, grid().window_jobs);
+    if ((lane() == 0) & (team_size() > 1)) split_team(foreseen_crew(), grid(), crew_size_for(crew().count, grid().crew_blocks));
+  } else if (warp() >= 8) {
+    clear_work_area<256>();
+  }
   __syncthreads();
 }
 
@@ -115,7 +131,7 @@ OUTLINE void meet_request() {
   const bool draws = (team_rank() == 0) & has_stretch(read);
   const u32 without = current().method == Method::TargetOnly ? node_at(row).first_child : 0;
   const u32 of_draft = without != 0 ? node_at(without).target_weight : 0;
-  const WordPair weights = draws ? fetch_strips(strips, row, read, of_draft) : WordPair{0, 0};
+  const WordPair weights = draws ? fetch_strips(strips, read, without, of_draft) : WordPair{0, 0};
   if (threadIdx.x == 0) outcome().drawn.token = NoToken;
   __syncthreads();
 
@@ -127,27 +143,21 @@ OUTLINE void meet_request() {
   __syncthreads();
 }
 
-// forget_findings leaves the nodes as load_round did.
-OUTLINE void forget_findings() {
-  __syncthreads();
-  if (threadIdx.x < placed().rows) {
-    const int token = node_at(threadIdx.x).token;
-    const u32 parent = node_at(threadIdx.x).parent;
-    Node& node = new_node(threadIdx.x);
-    node.token = token;
-    node.parent = parent;
-  }
+// give_up is for a whole team. The general way takes some of the same notes, so it needs a new tag.
+OUTLINE void give_up() {
+  meet_team();
+  reload_nodes(verifying());
   __syncthreads();
 }
 
 // run_pooled_round reports false, in all the blocks of the team, if it gives up.
 OUTLINE bool run_pooled_round() {
-  u32 next_law = summarize_laws(0);
-  while (next_law != 0 && decision().request == Request::Summarize) {
-    open_next_laws(next_law);
-    next_law = summarize_laws(next_law);
+  if (!placed().is_short_chain) grow_tree(placed().rows, placed().padded_width, false);
+  const bool has_rule = summarize_window(true);
+  while (has_rule && decision().request == Request::Summarize) {
+    open_next_window();
+    summarize_window(false);
   }
-  const bool has_rule = next_law != 0;
   while (has_rule && ((decision().request == Request::Weigh) | (decision().request == Request::Draw))) {
     const u32 row = decision().row;
     meet_request();
@@ -156,7 +166,7 @@ OUTLINE bool run_pooled_round() {
     __syncthreads();
   }
   if (!has_rule || decision().request == Request::Fail) {
-    forget_findings();
+    give_up();
     return false;
   }
   const int token = decision().request == Request::Draw ? outcome().drawn.token : NoToken;

@@ -2,26 +2,20 @@
 // counts to the crew's finds the cut-off and the total.
 #pragma once
 
+#include "../findings.cuh"
 #include "../streamed/counted.cuh"
 #include "counted_row.cuh"
 
-// The laws of a chain are each row's p, and then its q if the round has draft rows.
-struct ChainLaw {
-  u32 row;
-  bool is_q;
+INLINE SimpleRow row_of(Job job) { return job.task == Task::Q ? SimpleRow::of_q(job.row) : SimpleRow::of(job.row); }
 
-  static INLINE u32 count() { return ((placed().rows - 1) << placed().has_draft_rows) + 1; }
-  static INLINE ChainLaw of(u32 index) { return {index >> placed().has_draft_rows, (index & placed().has_draft_rows) != 0}; }
-  INLINE SimpleRow read() const { return is_q ? SimpleRow::of_q(row) : SimpleRow::of(row); }
-  INLINE const Sampling& sampling() const { return is_q ? slot().draft : slot().target; }
-};
+// is_own_draft_of reports whether this thread has a draft that was made at a row. It needs no links, unless there is a tree.
+INLINE bool is_own_draft_of(u32 row) { return own_draft() - 1 < placed().rows - 1 && node_at(own_draft()).parent == row; }
 
-// prepare_law is for a warp.
-INLINE void prepare_law(ChainLaw law) {
-  const float value = law.row + 1 < placed().rows ? law.read().value_of(node_at(law.row + 1).token) : Absent;
-  if (lane() != 0) return;
-  outcome().draft_value = value;
-  main_law().sampling = law.sampling();
+// open_pooled_law is for a whole block. Any block of a crew may come to weigh the law's drafts, so each reads their values.
+INLINE void open_pooled_law(Job job) {
+  if (is_own_draft_of(job.row)) node_at(own_draft()).value = row_of(job).value_of(node_at(own_draft()).token);
+  if (threadIdx.x == Threads - 1) main_law().sampling = job.task == Task::Q ? slot().draft : slot().target;
+  __syncwarp();
 }
 
 INLINE Pool& own_pool() { return team().first[team_rank() - foreseen_crew().rank].pool; }
@@ -58,42 +52,38 @@ INLINE bool pool_row(CountedRow& counted) {
   return true;
 }
 
-// A summary takes two notes. The first has the total. The second has the cut-off, and then the draft's value and the top
-// as a pair. A law that the counts cannot settle is posted as an invalid one.
-INLINE u64 range_word(float top, Filtered filtered) {
-  const float posted_top = filtered.total != 0 ? top : Infinity;
-  return u64(pair_of(outcome().draft_value, posted_top)) << 32 | __float_as_uint(filtered.cutoff);
-}
+INLINE Summary& summary_of(Job job) { return job.task == Task::Q ? node_at(job.row).q : node_at(job.row).p; }
 
-// summarize_law is for a whole block, after count_row.
-INLINE void summarize_law(u32 index, CountedRow counted) {
+// A summary takes two notes: the total, and then the top with the cut-off.
+INLINE Note* summary_notes(Job job) { return board().summaries[job.row][job.task == Task::Q]; }
+
+// summarize_law is for a whole block, after count_row. A law that the counts cannot settle is posted as an invalid one.
+INLINE void summarize_law(Job job, CountedRow counted) {
   const bool pools = foreseen_crew().size > 1;
   if (pools && !pool_row(counted)) return;
   if (threadIdx.x == 0) counting().rounded = counted.has_rounded;
   __syncthreads();
   const Filtered filtered = filter_by_counts(counted.top);
-  if (threadIdx.x >= 2) return;
-  const u64 word = threadIdx.x == 0 ? filtered.total : range_word(counted.top, filtered);
-  simple_exchange().post(board().summaries[index] + threadIdx.x, word);
-  if (pools) (threadIdx.x == 0 ? own_pool().top_key : own_pool().rounded) = 0;
+  const float top = filtered.total != 0 ? counted.top : Infinity;
+  const bool is_q = job.task == Task::Q;
+  if (threadIdx.x < 2) {
+    const u64 word = threadIdx.x == 0 ? filtered.total : range_word(top, filtered.cutoff);
+    if (team_size() > 1) simple_exchange().post(summary_notes(job) + threadIdx.x, word);
+    if ((team_size() == 1) & (threadIdx.x == 0)) summary_of(job) = {top, filtered.cutoff, filtered.total};
+    if (pools) (threadIdx.x == 0 ? own_pool().top_key : own_pool().rounded) = 0;
+  } else if (is_own_draft_of(job.row)) {
+    const Scales scales = {top, main_law().sampling.scale, filtered.cutoff, false};
+    share_own_weight(is_q, scales.weight(node_at(own_draft()).value));
+  }
+  __syncwarp();
 }
 
-// fetch_summaries is for a warp, and up to 32 laws. It records them in the nodes.
-INLINE void fetch_summaries(Span laws) {
-  const bool has_law = lane() < laws.size();
-  const u32 index = has_law ? laws.begin + lane() : 0;
-  const ChainLaw law = ChainLaw::of(index);
-  Node& node = node_at(law.row);
-  const u32 draft = node.first_child;
-  const float scale = law.sampling().scale;
-  const Note* notes = board().summaries[index];
+// fetch_summaries is for a warp. It records those of the window in the nodes.
+INLINE void fetch_summaries() {
+  const bool has_law = lane() < crew().count;
+  const Job job = window().jobs[has_law ? lane() : 0];
+  const Note* notes = summary_notes(job);
   const WordPair words = simple_exchange().fetch_pair({has_law, notes}, {has_law, notes + 1});
-  if (!has_law) return;
-  const u32 values = words.second >> 32;
-  const Summary summary = {__uint_as_float(values & 0xffff0000), __uint_as_float(u32(words.second)), words.first};
-  (law.is_q ? node.q : node.p) = summary;
-  (law.is_q ? node.q_job : node.p_job) = index + 1;
-  if (draft == 0) return;
-  const u32 weight = Scales{summary.top, scale, summary.cutoff, false}.weight(widen(BFloat16, values));
-  (law.is_q ? node_at(draft).draft_weight : node_at(draft).target_weight) = weight;
+  const Summary summary = {__uint_as_float(words.second >> 32), __uint_as_float(u32(words.second)), words.first};
+  if (has_law) summary_of(job) = summary;
 }

@@ -25,14 +25,21 @@ INLINE bool has_stretch(const SimpleRow& read) { return own_stretch() * StretchT
 
 SHARED(stretch_weights, u64[Threads / 32])
 
-// fetch_strips is for a warp that has a stretch. The weights leave out so much for the row's draft, and so does the stretch's.
-INLINE WordPair fetch_strips(const Exchange& strips, u32 row, const SimpleRow& read, u64 of_draft) {
+// fetch_strips is for a warp that has a stretch. The weights leave out those of some siblings, and so does the stretch's.
+// of_first is the first sibling's weight.
+INLINE WordPair fetch_strips(const Exchange& strips, const SimpleRow& read, u32 without, u64 of_first) {
   const u32 first = 2 * (32 * own_stretch() + lane());
   const Note* notes = strips.notes + first;
-  const u32 draft_strip = u32(node_at(node_at(row).first_child).token) / StripTokens;
+  u32 draft_strip = u32(node_at(without).token) / StripTokens;
+  u32 sibling = node_at(without).sibling;
   WordPair weights = strips.fetch_pair({first < read.strips(), notes}, {first + 1 < read.strips(), notes + 1});
-  weights.first -= draft_strip == first ? min(of_draft, weights.first) : 0;
-  weights.second -= draft_strip == first + 1 ? min(of_draft, weights.second) : 0;
+  ROLLED for (u64 of_draft = of_first;; sibling = node_at(sibling).sibling) {
+    weights.first -= draft_strip == first ? min(of_draft, weights.first) : 0;
+    weights.second -= draft_strip == first + 1 ? min(of_draft, weights.second) : 0;
+    if (sibling == 0) break;
+    draft_strip = u32(node_at(sibling).token) / StripTokens;
+    of_draft = node_at(sibling).target_weight;
+  }
   const u64 sum = warp_sum(weights.first + weights.second);
   if (lane() == 0) stretch_weights()[own_stretch()] = sum;
   return weights;

@@ -68,7 +68,9 @@ struct Counter {
 
   INLINE void add(const Values& values) {
 #pragma unroll
-    for (u32 i = 0; i < ChunkTokens; i += 2) add_pair(pair_of(values.of[i], values.of[i + 1]));
+    for (u32 i = 0; i < ChunkTokens; i += 2) {
+      add_pair(__byte_perm(__float_as_uint(values.of[i]), __float_as_uint(values.of[i + 1]), 0x7632));
+    }
   }
 
   INLINE bool has_rounded() const { return (rounding & 0x7fff7fff) != 0; }
