@@ -83,7 +83,8 @@ var drafters = map[string]func(r *simpleRound){
 		// The filter takes from q the token that has the most weight in p.
 		for i, row := range r.draftRows {
 			copy(row[1:], []float64{12, 12, 12, 12, 11.9})
-			r.rows[i][5] = 10
+			row[r.drafts[i]] = 12.25
+			r.rows[i][5] = 9
 		}
 	},
 	"meets a filter": func(r *simpleRound) { r.request.Settings.TopP = 0.9 },
@@ -100,7 +101,15 @@ var drafters = map[string]func(r *simpleRound){
 			}
 		}
 	},
-	"is of float32": func(r *simpleRound) { r.draftType = step.Float32 },
+	// The bits of such small values would also pass for a row of bfloat16.
+	"is of float16": func(r *simpleRound) {
+		r.draftType = step.Float16
+		for _, row := range r.draftRows {
+			for i := range row {
+				row[i] -= 9
+			}
+		}
+	},
 	// The draft has no weight in either law, so it falls, and nothing is left of p without q.
 	"is the target": func(r *simpleRound) {
 		r.request.Settings.Rule = kernels.Token

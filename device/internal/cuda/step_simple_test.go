@@ -185,8 +185,8 @@ var simpleEndings = map[string]func(r *simpleRound){
 	"a row is not valid":       func(r *simpleRound) { r.rows[2][r.vocab-2] = math.NaN() },
 	"a row allows no token":    func(r *simpleRound) { r.rows[1] = slices.Repeat([]float64{math.Inf(-1)}, r.vocab) },
 	"a draft is filtered out": func(r *simpleRound) {
-		r.request.Settings.TopK = 3
-		copy(r.rows[0][5:], []float64{60.25, 60.25, 60.25})
+		r.request.Settings.TopK = 2
+		copy(r.rows[0][5:], []float64{60.25, 60.25})
 	},
 	"a draft is infinite": func(r *simpleRound) { r.rows[1][r.drafts[1]] = math.Inf(1) },
 	"an early row is masked": func(r *simpleRound) {

@@ -50,11 +50,10 @@ INLINE void end_greedy_round() {
 OUTLINE void run_greedy_round() {
   const u32 rows = placed().rows;
   const Crew own = foreseen_crew();
-  // The crews that would take q have nothing to do.
+  // The crews that would take q have nothing to do. Such a block posts nothing, so it may as well come late.
   const bool has_q = placed().has_draft_rows;
   const bool is_first = team_rank() == 0;
   const Exchange exchange = simple_exchange();
-  arrive();
   if ((own.index >> has_q >= rows) | ((own.index & has_q) != 0)) return;
   if (is_first) open_simple_round(false);
   leave_best_of_share(SimpleRow::of(own.index >> has_q), own.tiles);
@@ -69,7 +68,6 @@ OUTLINE void run_greedy_round() {
     const u64 rank = warp_max(exchange.fetch({lane() < own.size, board().tops + (row << has_q) * own.size + lane()}));
     if (lane() == 0) team_words()[row] = rank;
   }
-  wait_for_arrivals();
   __syncthreads();
   if (current().method == Method::Nothing) {
     end_without_rule();
