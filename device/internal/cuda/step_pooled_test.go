@@ -144,12 +144,25 @@ func newLikelyTree(random *rand.Rand, vocab, drafts int) *simpleRound {
 	return round
 }
 
-// treeChanges each change such a tree. After the last two, a round that has dropped some drafts gives up.
+// treeChanges each change such a tree. After the last two, a filtered round that has dropped some drafts gives up.
 var treeChanges = []func(r *simpleRound){
 	func(*simpleRound) {},
 	func(r *simpleRound) { r.request.Settings.StopTokens = r.drafts[1:2] },
+	func(r *simpleRound) { r.request.Settings.MaxTokens = 5 },
 	func(r *simpleRound) { r.drafts[0] = kernels.Padding },
 	func(r *simpleRound) { r.parents[4] = 7 },
+	func(r *simpleRound) { r.drafts[4] = int32(r.vocab) + 8 },
+	// The children of a draft that was not made are dropped, whatever its own parent is.
+	func(r *simpleRound) {
+		r.drafts[2] = kernels.Padding
+		r.parents[2] = 11
+		r.drafts[9] = int32(r.vocab) + 8
+	},
+	// The best token is a later child's, twice over.
+	func(r *simpleRound) {
+		r.rows[0][r.drafts[2]] = 50
+		r.rows[3][r.drafts[10]] = 50
+	},
 	func(r *simpleRound) {
 		r.drafts[2] = r.drafts[1]
 		r.rows[0][r.drafts[0]] = 300
@@ -160,12 +173,15 @@ var treeChanges = []func(r *simpleRound){
 	},
 }
 
-func TestAFilteredTreeGivesTheCPUsResults(t *testing.T) {
+func TestAFilteredOrGreedyTreeGivesTheCPUsResults(t *testing.T) {
 	inSimpleShapes(t, func(t *testing.T, random *rand.Rand, vocab int, cpu, gpu *stepper) {
 		for i, change := range treeChanges {
-			round := newLikelyTree(random, vocab, 12)
-			change(round)
-			assert.Equal(t, round.play(cpu), round.play(gpu), "change %d", i)
+			for _, temperature := range []float64{0, 1} {
+				round := newLikelyTree(random, vocab, 12)
+				round.request.Settings.Temperature = temperature
+				change(round)
+				assert.Equal(t, round.play(cpu), round.play(gpu), "change %d, temperature %v", i, temperature)
+			}
 		}
 	})
 }

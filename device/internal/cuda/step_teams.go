@@ -15,7 +15,7 @@ type stepSizes struct {
 }
 
 // likelyTreeRows is how far a window reads down a tree.
-const likelyTreeRows = 6
+const likelyTreeRows = 5
 
 // laws returns how many laws of a round are worth summarising at once.
 func (s stepSizes) laws() int {

@@ -33,8 +33,17 @@ INLINE Path follow_path(u32 last_row) {
 OUTLINE void link_siblings(u32 parent, u32 rows) {
   const u32 row = threadIdx.x;
   const bool is_child = row > 0 && row < rows && node_at(row).parent == parent;
-  span_children(is_child);
-  link_children(is_child, is_child && u32(node_at(row).token) < slot().vocab && !repeats_sibling(row), rows);
+  if (is_child) atomicMax(&node_at(parent).last_child, row);
+  __syncthreads();
+  if (is_child) link_sibling(row);
+  __syncthreads();
+  const bool is_kept = is_child && u32(node_at(row).token) < slot().vocab && !node_at(row).is_faulty;
+  if (is_child && !is_kept) node_at(row).parent = Dropped;
+  if (is_kept) atomicMax(&node_at(parent).first_child, counted_back(row));
+  __syncthreads();
+  // The links pass over the dropped drafts this time.
+  if (is_kept) link_sibling(row);
+  if (row == 0) node_at(parent).first_child = counted_back(node_at(parent).first_child);
   __syncthreads();
 }
 

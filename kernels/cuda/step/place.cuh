@@ -134,14 +134,28 @@ INLINE bool read_nodes(const VerifyCall& call, const Place& place) {
   return is_unusual;
 }
 
+// foresee_descendant is for a warp. It returns the row that so many first children lead to, as far as the first 32 drafts
+// tell, or MaxNodes.
+INLINE u32 foresee_descendant(const Array& parents, const Place& place, u32 steps) {
+  const u32 entry = place.first_draft + lane();
+  const bool is_draft = (int(lane()) < place.drafts) & (entry < parents.rows);
+  const u32 parent = is_draft ? parent_row(parents.integer(entry), lane()) : Dropped;
+  u32 row = 0;
+  ROLLED for (; steps > 0; steps--) {
+    row = __ffs(__ballot_sync(AllLanes, parent == row));
+    if (row == 0) return MaxNodes;
+  }
+  return row;
+}
+
 // foresee_own_row is for one warp. Each crew's first job follows from the call alone, if any draft rows are read.
 INLINE void foresee_own_row(const VerifyCall& call, const Place& place) {
-  const u32 row = foreseen_crew().index >> place.has_draft_rows;
+  const u32 steps = foreseen_crew().index >> place.has_draft_rows;
+  const u32 row = call.parents.present() & (steps > 0) ? foresee_descendant(call.parents, place, steps) : steps;
   const bool is_q = (foreseen_crew().index & place.has_draft_rows) != 0;
   const Array& matrix = call.matrices[is_q ? DraftRows : Logits];
   const u32 index = (is_q ? u32(place.first_draft_row) : place.first_row) + row;
-  const u32 last_row = call.parents.present() ? 0 : place.drafts;
-  if ((row + is_q > last_row) | (index >= matrix.rows)) return;
+  if ((row + is_q > u32(place.drafts)) | (index >= matrix.rows)) return;
   foresee_share(matrix.row(index), false, EarlyBytes);
 }
 
@@ -173,6 +187,7 @@ INLINE Ways simple_ways(const VerifyCall& call, const Place& place) {
   Ways of_trees;
   of_trees.offer(streams & !has_q, Simplicity::Filtered, Way::Pooled);
   Ways ways = of_trees;
+  of_trees.offer(!streams, Simplicity::Greedy, Way::Greedy);
   ways.offer(u32(place.drafts) << place.has_draft_rows < given.window_jobs, Simplicity::Greedy, Way::Greedy);
   ways.offer(is_pooled, Simplicity::Filtered, Way::Pooled);
   ways.offer(goes_by_row & !streams, Simplicity::Filtered, Way::ByRow);

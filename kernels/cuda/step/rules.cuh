@@ -49,10 +49,9 @@ INLINE u32 first_child_if_kept(const Node& node) {
 // CloseCall stands for a draft that may or may not be taken, as far as an estimated total can tell.
 constexpr u32 CloseCall = 0xffff;
 
-// winning_child returns the draft that equals a row's winner, or 0.
-INLINE u32 winning_child(const Node& node) {
-  u32 child = node.first_child;
-  while ((child != 0) & (node_at(child).token != node.winner)) child = node_at(child).sibling;
+// sibling_with returns the draft that has a token, among one and its later siblings, or 0.
+INLINE u32 sibling_with(u32 child, int token) {
+  while ((child != 0) & (node_at(child).token != token)) child = node_at(child).sibling;
   return child;
 }
 
@@ -98,7 +97,7 @@ INLINE u32 prepare(Node& node) {
   if (method == Method::TargetOnly) {
     taken = passing_child(node);
   } else if (!current().reads_q) {
-    taken = winning_child(node);
+    taken = sibling_with(node.first_child, node.winner);
   } else if (method == Method::Rejection) {
     taken = first_child_if_kept(node);
   }

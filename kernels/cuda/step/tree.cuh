@@ -1,4 +1,4 @@
-// Turns a round's drafts into a checked tree of nodes, as plan.Round does. Thread i makes node i.
+// Turns a round's drafts into a checked tree of nodes, as plan.Round does.
 #pragma once
 
 #include "../common/philox.cuh"
@@ -32,48 +32,6 @@ INLINE int narrow_token(i64 id) { return id == int(id) ? int(id) : -2; }
 // parent_row takes a draft's entry of the parents. It returns Dropped unless that is -1 or an earlier draft.
 INLINE u32 parent_row(i64 parent, u32 draft) { return parent >= -1 && parent < draft ? u32(parent + 1) : Dropped; }
 
-// span_children sets each node's first_child and last_child, which are 0, from the threads whose nodes count as children.
-// It ends with a barrier.
-INLINE void span_children(bool is_child) {
-  const u32 row = threadIdx.x;
-  Node& parent = node_at(is_child ? node_at(row).parent : 0);
-  if (is_child && atomicMax(&parent.last_child, row) == 0) parent.first_child = row;
-  __syncthreads();
-  if (is_child) atomicMin(&parent.first_child, row);
-  __syncthreads();
-}
-
-// repeats_sibling follows span_children.
-INLINE bool repeats_sibling(u32 row) {
-  const Node& node = node_at(row);
-  bool repeats = false;
-  ROLLED for (u32 other = node_at(node.parent).first_child; other < row; other++) {
-    repeats |= node_at(other).parent == node.parent && node_at(other).token == node.token;
-  }
-  return repeats;
-}
-
-// link_children takes the threads whose nodes are kept as children, and drops the other threads' children.
-// It ends without a barrier.
-INLINE void link_children(bool is_child, bool is_kept, u32 rows) {
-  const u32 row = threadIdx.x;
-  if (__syncthreads_or(is_child && !is_kept)) {
-    if (is_child && !is_kept) node_at(row).parent = Dropped;
-    if (row < rows) {
-      node_at(row).first_child = 0;
-      node_at(row).last_child = 0;
-    }
-    __syncthreads();
-    span_children(is_kept);
-  }
-  if (!is_kept) return;
-  const u32 parent = node_at(row).parent;
-  if (row == node_at(parent).last_child) return;
-  u32 sibling = row + 1;
-  while (node_at(sibling).parent != parent) sibling++;
-  node_at(row).sibling = sibling;
-}
-
 // Fault is what is wrong with a draft, whatever its ancestors are. Any fault drops it.
 enum class Fault { None, NotMade, BadParent, BadToken, Repeat };
 
@@ -83,21 +41,17 @@ INLINE Fault fault_of_token(int token, u32 padded_width) {
   return u32(token) < slot().vocab ? Fault::None : beyond;
 }
 
-INLINE Fault fault_of(u32 row, u32 padded_width) {
-  const Node& node = node_at(row);
+// fault_of follows link_sibling, which marks the repeats.
+INLINE Fault fault_of(const Node& node, u32 padded_width) {
   if (node.parent == Dropped && node.token != NoToken) return Fault::BadParent;
   const Fault fault = fault_of_token(node.token, padded_width);
-  return fault == Fault::None && repeats_sibling(row) ? Fault::Repeat : fault;
+  return fault == Fault::None && node.is_faulty ? Fault::Repeat : fault;
 }
 
-// depth_of returns how many drafts lead to a row, or Dropped if it or one of them has a fault.
-INLINE u32 depth_of(u32 row) {
-  u32 depth = 0;
-  for (; row != 0; row = node_at(row).parent) {
-    if (row == Dropped || node_at(row).is_faulty) return Dropped;
-    depth++;
-  }
-  return depth;
+// stands reports whether neither a row nor any that leads to it is faulty.
+INLINE bool stands(u32 row) {
+  while (row != 0 && row != Dropped && !node_at(row).is_faulty) row = node_at(row).parent;
+  return row == 0;
 }
 
 // A sibling may repeat an earlier one only where q is not read.
@@ -140,27 +94,88 @@ INLINE void settle_node(Node& node, u32 depth, u32 first_child) {
   node.bans_stops = is_early(depth);
 }
 
+// link_sibling is for a child, once its parent has its last_child. It marks the next sibling that repeats its token, and
+// reports whether there is one.
+INLINE bool link_sibling(u32 row) {
+  Node& node = node_at(row);
+  u32 sibling = 0;
+  u32 repeat = 0;
+  ROLLED for (u32 other = node_at(node.parent).last_child; other > row; other--) {
+    const bool is_sibling = node_at(other).parent == node.parent;
+    sibling = is_sibling ? other : sibling;
+    repeat = is_sibling & (node_at(other).token == node.token) ? other : repeat;
+  }
+  node.sibling = sibling;
+  if (repeat != 0) node_at(repeat).is_faulty = true;
+  return repeat != 0;
+}
+
+// While children are being linked, first_child counts back from MaxNodes. The first then has the largest number, and 0 is
+// still none.
+INLINE u32 counted_back(u32 row) { return row == 0 ? 0 : MaxNodes - row; }
+
+INLINE void settle_in_tree(u32 row) {
+  u32 depth = 0;
+  for (u32 above = row; above != 0 && above != Dropped; above = node_at(above).parent) depth++;
+  atomicMax(&grown().last_row, row);
+  atomicMax(&grown().depth, depth);
+  settle_node(node_at(row), depth, counted_back(node_at(row).first_child));
+}
+
+// link_nodes is for a whole block. It takes every node that has a parent to stand, and reports whether a draft has a
+// fault. It ends with a barrier.
+INLINE bool link_nodes(u32 rows) {
+  // Each draft has a thread in each half of the block.
+  constexpr u32 Half = Threads / 2;
+  static_assert(MaxNodes == Half + 1);
+  const u32 row = threadIdx.x % Half + 1;
+  const bool settles = threadIdx.x >= Half;
+  const u32 parent = row < rows ? node_at(row).parent : Dropped;
+  const bool is_child = parent != Dropped;
+  if (is_child) atomicMax(settles ? &node_at(parent).first_child : &node_at(parent).last_child, settles ? counted_back(row) : row);
+  __syncthreads();
+
+  bool has_fault = false;
+  if (!settles & is_child) {
+    has_fault = (u32(node_at(row).token) >= slot().vocab) | (node_at(parent).parent == Dropped);
+    has_fault |= link_sibling(row);
+  } else if (!settles & (row < rows)) {
+    has_fault = node_at(row).token != NoToken;
+  }
+  const bool has_root = threadIdx.x == Half - 1;
+  if ((settles & is_child) | has_root) settle_in_tree(has_root ? 0 : row);
+  return __syncthreads_or(has_fault);
+}
+
+// drop_faults is for a whole block. It makes padding of each draft that has a fault or follows one, and undoes link_nodes.
+// It ends with a barrier.
+OUTLINE void drop_faults(u32 rows, u32 padded_width, bool reads_q) {
+  const u32 row = threadIdx.x;
+  const bool is_draft = row > 0 && row < rows;
+  Node& node = node_at(is_draft ? row : 0);
+  const Fault fault = is_draft ? fault_of(node, padded_width) : Fault::None;
+  if (fault != Fault::None) node.is_faulty = true;
+  __syncthreads();
+  const bool parent_stands = is_draft && stands(node.parent);
+  const Code code = code_of(fault, parent_stands, reads_q);
+  if (code != OK) atomicMin(&grown().first_error, row << 16 | code);
+  __syncthreads();
+  if (is_draft & (node.is_faulty | !parent_stands)) {
+    node.parent = Dropped;
+    node.token = NoToken;
+  }
+  if (row < rows) {
+    node.first_child = 0;
+    node.last_child = 0;
+  }
+  if (row == 0) grown() = {grown().first_error, 0, 0};
+  __syncthreads();
+}
+
 // grow_tree takes nodes that have a token and a parent. It drops those that are never taken, and links the others.
 // It fills in grown, and ends with a barrier.
 OUTLINE void grow_tree(u32 rows, u32 padded_width, bool reads_q) {
-  const u32 row = threadIdx.x;
-  const bool is_draft = row > 0 && row < rows;
-  const bool is_child = is_draft && node_at(row).parent != Dropped;
-  span_children(is_child);
-  const Fault fault = is_draft ? fault_of(row, padded_width) : Fault::None;
-  if (fault != Fault::None) node_at(row).is_faulty = true;
-  __syncthreads();
-  const u32 parent_depth = is_draft ? depth_of(node_at(row).parent) : Dropped;
-  const Code code = code_of(fault, parent_depth != Dropped, reads_q);
-  if (code != OK) atomicMin(&grown().first_error, row << 16 | code);
-  const bool stands = fault == Fault::None && parent_depth != Dropped;
-  if (stands) {
-    atomicMax(&grown().last_row, row);
-    atomicMax(&grown().depth, parent_depth + 1);
-  }
-  link_children(is_child, stands, rows);
-  if (stands || row == 0) settle_node(node_at(row), row == 0 ? 0 : parent_depth + 1, node_at(row).first_child);
-  __syncthreads();
+  while (link_nodes(rows)) drop_faults(rows, padded_width, reads_q);
 }
 
 // short_chain is for one warp. It returns what grow_tree would find of drafts that each follow the one before, which the

@@ -51,7 +51,11 @@ INLINE bool run_simple_round(Way way) {
     return true;
   }
   if (__any_sync(AllLanes, way == Way::Greedy)) {
-    run_greedy_round();
+    if (__any_sync(AllLanes, placed().is_short_chain)) {
+      run_greedy_chain();
+    } else {
+      run_greedy_tree();
+    }
     return true;
   }
   return __any_sync(AllLanes, run_pooled_round());
