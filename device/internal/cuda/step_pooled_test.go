@@ -131,7 +131,6 @@ func TestASimpleRoundTakesAnyDrafterAsTheCPUDoes(t *testing.T) {
 // newLikelyTree gives each node three children, which are among its five likeliest tokens. So any branch may be taken.
 func newLikelyTree(random *rand.Rand, vocab, drafts int) *simpleRound {
 	round := newSimpleRound(random, func(int, *rand.Rand) float64 { return random.NormFloat64() }, vocab, drafts)
-	round.request.Settings.TopK = 5
 	for row := range round.rows {
 		for child, token := range random.Perm(vocab)[:5] {
 			round.rows[row][token] = 40 - float64(child)/2
@@ -173,14 +172,22 @@ var treeChanges = []func(r *simpleRound){
 	},
 }
 
+// treeSettings each leave a row of such a tree no more than its five likeliest tokens.
+var treeSettings = map[string]func(s *kernels.Settings){
+	"greedy": func(s *kernels.Settings) { s.Temperature = 0 },
+	"top_k":  func(s *kernels.Settings) { s.TopK = 5 },
+	// This filter makes no shortlist to draw from.
+	"min_p": func(s *kernels.Settings) { s.MinP = 0.2 },
+}
+
 func TestAFilteredOrGreedyTreeGivesTheCPUsResults(t *testing.T) {
 	inSimpleShapes(t, func(t *testing.T, random *rand.Rand, vocab int, cpu, gpu *stepper) {
-		for i, change := range treeChanges {
-			for _, temperature := range []float64{0, 1} {
+		for _, name := range slices.Sorted(maps.Keys(treeSettings)) {
+			for i, change := range treeChanges {
 				round := newLikelyTree(random, vocab, 12)
-				round.request.Settings.Temperature = temperature
+				treeSettings[name](&round.request.Settings)
 				change(round)
-				assert.Equal(t, round.play(cpu), round.play(gpu), "change %d, temperature %v", i, temperature)
+				assert.Equal(t, round.play(cpu), round.play(gpu), "%s, change %d", name, i)
 			}
 		}
 	})

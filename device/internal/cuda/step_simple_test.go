@@ -130,6 +130,7 @@ func inSimpleShapes(t *testing.T, test func(t *testing.T, random *rand.Rand, voc
 		{cuda.Teams{Blocks: 6, WindowJobs: 3}, 13},
 		{cuda.Teams{Blocks: 15, WindowJobs: 7}, 4100},
 		{cuda.Teams{Blocks: 4, WindowJobs: 4, Staged: true}, 6500},
+		{cuda.Teams{Blocks: 5, WindowJobs: 2, Staged: true}, 4100},
 		{cuda.Teams{Blocks: 13, WindowJobs: 4, Staged: true}, 17_001},
 	}
 	if !cudatest.Use(t) {

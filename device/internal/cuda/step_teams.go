@@ -141,6 +141,10 @@ func streamedTeaming(sizes stepSizes, card room) teaming {
 		simpleRows:      sizes.countedRows(),
 		hasSimpleRounds: sizes.allowsSimpleRounds(),
 	}
+	// A tree often leaves its first children, so a small team does better to read fewer rows, and each of them sooner.
+	if sizes.hasTrees && !sizes.hasDraftRows {
+		teams.windowJobs = min(teams.windowJobs, max(1, teamBlocks/2))
+	}
 	// Reading a share again pays only if the round then ends in its first window. With q, a residual would follow.
 	if teams.windowJobs > 1 && teams.windowJobs == sizes.laws() && !sizes.hasDraftRows {
 		teams.shortTiles = shortTiles

@@ -160,14 +160,18 @@ INLINE void foresee_own_row(const VerifyCall& call, const Place& place) {
 }
 
 // Way is how a round is run. All but the general way are for simple rounds.
-enum class Way : u32 { General, ByRow, Greedy, Pooled };
+enum class Way : u32 { General, ByRow, Greedy, Pooled, Following };
 
-// Ways has the way that each simplicity takes, in two bits.
+// Ways has the way that each simplicity takes, in four bits. A later offer takes the place of an earlier one.
 struct Ways {
   u32 bits = 0;
 
-  INLINE void offer(bool is_offered, Simplicity simplicity, Way way) { bits |= is_offered ? u32(way) << 2 * u32(simplicity) : 0; }
-  INLINE Way of(Simplicity simplicity) const { return Way(bits >> 2 * u32(simplicity) & 3); }
+  INLINE void offer(bool is_offered, Simplicity simplicity, Way way) {
+    const u32 shift = 4 * u32(simplicity);
+    bits = is_offered ? (bits & ~(15 << shift)) | u32(way) << shift : bits;
+  }
+
+  INLINE Way of(Simplicity simplicity) const { return Way(bits >> 4 * u32(simplicity) & 15); }
 };
 
 SHARED(ways, Ways)
@@ -185,9 +189,11 @@ INLINE Ways simple_ways(const VerifyCall& call, const Place& place) {
   const bool is_pooled = has_q & !call.draft_rows_are_probs;
   // Long chains count as trees.
   Ways of_trees;
-  of_trees.offer(streams & !has_q, Simplicity::Filtered, Way::Pooled);
+  of_trees.offer(!has_q, Simplicity::Filtered, streams ? Way::Pooled : Way::Following);
   Ways ways = of_trees;
-  of_trees.offer(!streams, Simplicity::Greedy, Way::Greedy);
+  of_trees.offer(true, Simplicity::Greedy, Way::Following);
+  // A team that streams gives the last rows of a chain larger crews in the general way.
+  ways.offer(!streams | (team_size() == 1), Simplicity::Greedy, Way::Following);
   ways.offer(u32(place.drafts) << place.has_draft_rows < given.window_jobs, Simplicity::Greedy, Way::Greedy);
   ways.offer(is_pooled, Simplicity::Filtered, Way::Pooled);
   ways.offer(goes_by_row & !streams, Simplicity::Filtered, Way::ByRow);

@@ -39,26 +39,26 @@ OUTLINE void end_with_reports(bool is_drawer, int token) {
 template <class Rows>
 INLINE bool run_simple_round(Way way) {
   // The votes show the compiler that a warp's lanes go the same way, which keeps the code of other rounds short.
+  const bool is_filtered = __any_sync(AllLanes, slot().simplicity == Simplicity::Filtered);
   if (__any_sync(AllLanes, way == Way::ByRow)) {
     if constexpr (Rows::Streams) {
       run_counted_round();
-    } else if (__any_sync(AllLanes, slot().simplicity == Simplicity::Filtered)) {
-      run_listed_round();
+    } else if (is_filtered) {
+      run_listed_chain();
     } else {
       run_held_round();
     }
     depart();
-    return true;
+  } else if (__any_sync(AllLanes, way == Way::Greedy)) {
+    run_greedy_chain();
+  } else if (__any_sync(AllLanes, way == Way::Pooled)) {
+    return __any_sync(AllLanes, run_pooled_round());
+  } else if (!is_filtered) {
+    follow_greedily();
+  } else if constexpr (!Rows::Streams) {
+    follow_by_lists();
   }
-  if (__any_sync(AllLanes, way == Way::Greedy)) {
-    if (__any_sync(AllLanes, placed().is_short_chain)) {
-      run_greedy_chain();
-    } else {
-      run_greedy_tree();
-    }
-    return true;
-  }
-  return __any_sync(AllLanes, run_pooled_round());
+  return true;
 }
 
 template <class Rows>

@@ -1,9 +1,10 @@
-// A simple round that has a filter and no q, in a launch that stages its rows. Each row has a crew, which searches for
-// its cut-off as in any staged round. The crew's first block then judges the draft, and draws a token.
+// A simple round that has a filter and no q, in a launch that stages its rows. A row's crew searches for its cut-off as in
+// any staged round. The crew's first block then judges the drafts, and draws a token.
 #pragma once
 
 #include "../staged.cuh"
 #include "ending.cuh"
+#include "following.cuh"
 #include "residual.cuh"
 
 // open_listed_law is for the first thread. It sets what a search needs.
@@ -15,8 +16,9 @@ INLINE void open_listed_law() {
   clear_shortlist();
 }
 
-// stage_simple_row is for a whole block, and finishes opening the round. It returns the row's top.
-INLINE float stage_simple_row(u32 row) {
+// stage_simple_row is for a whole block. It returns the row's top. prepare has work for the last warps, which stage the least.
+template <class Prepare>
+INLINE float stage_simple_row(u32 row, Prepare prepare) {
   const Span tiles = foreseen_crew().tiles;
   float top = Absent;
   if (2 * warp() < tiles.size() * TileStrips) {
@@ -26,17 +28,18 @@ INLINE float stage_simple_row(u32 row) {
     staged_values()[64 * warp() + lane()] = values_in(chunks[0]);
     staged_values()[64 * warp() + 32 + lane()] = values_in(chunks[1]);
   }
-  if (warp() == PreparingWarp) {
-    prepare_row(row);
-  } else {
-    open_simple_round(false);
-  }
+  prepare();
   if (threadIdx.x == 0) open_listed_law();
   return pool_staged_top(top, slot().target.top_k != 0);
 }
 
-// draw_beyond_list is for a whole crew, whose filters leave many tokens. In its first block it returns the row's total,
-// and one warp sets the outcome's token.
+INLINE Searched search_simple_row(float top) {
+  if (has_mass(top, false) & has_search(slot().target)) return search_cutoff<Staged>(top, 0);
+  return {min_p_cutoff(top, slot().target.floor), false, 0};
+}
+
+// draw_beyond_list is for a whole crew, whose filters leave many tokens. It takes the weight of the row's first draft.
+// In the first block it returns the total of all tokens but the drafts, and one warp sets the outcome's token.
 OUTLINE u64 draw_beyond_list(u32 row, float top, float cutoff, u32 of_draft) {
   const Exchange strips = strips_in(team_rank() - crew().rank);
   const Scales scales = {top, slot().target.scale, cutoff, false};
@@ -53,14 +56,21 @@ OUTLINE u64 draw_beyond_list(u32 row, float top, float cutoff, u32 of_draft) {
   const WordPair weights = has_stretch(read) ? fetch_strips(strips, read, draft, of_draft) : WordPair{0, 0};
   __syncthreads();
   if (has_stretch(read)) draw_from_residual(row, draft, weights);
-  return warp_sum(own_stretch_weight(read)) + of_draft;
+  return warp_sum(own_stretch_weight(read));
 }
 
-OUTLINE void run_listed_round() {
+// run_listed_chain is for a chain that has a crew for each of its rows.
+OUTLINE void run_listed_chain() {
   const u32 row = foreseen_crew().index;
   arrive();
   if (row >= placed().rows) return;
-  const float top = stage_simple_row(row);
+  const float top = stage_simple_row(row, [&] {
+    if (warp() == PreparingWarp) {
+      prepare_row(row);
+    } else {
+      open_simple_round(false);
+    }
+  });
   if ((current().method == Method::Nothing) | (row >= current().node_count)) {
     wait_for_arrivals();
     __syncthreads();
@@ -69,11 +79,10 @@ OUTLINE void run_listed_round() {
   }
 
   const bool is_valid = has_mass(top, false);
-  Searched searched = {min_p_cutoff(top, slot().target.floor), false, 0};
-  if (is_valid & has_search(slot().target)) searched = search_cutoff<Staged>(top, 0);
+  Searched searched = search_simple_row(top);
   const bool are_few = searched.are_few();
   const u32 of_draft = outcome().draft_value >= searched.cutoff ? draft_weight(row, top) : 0;
-  if (is_valid & !are_few) searched.total = draw_beyond_list(row, top, searched.cutoff, of_draft);
+  if (is_valid & !are_few) searched.total = of_draft + draw_beyond_list(row, top, searched.cutoff, of_draft);
   if (crew().rank != 0) return;
 
   if (warp() == 0) {
@@ -90,4 +99,47 @@ OUTLINE void run_listed_round() {
   if ((last_row().row != row) | outcome().keeps_draft) return;
   report_other_rows(row, top, crew().size);
   end_simple_round(row, top, crew().size);
+}
+
+// total_with_drafts takes the total of a row's other tokens.
+INLINE u64 total_with_drafts(const Node& node, u64 total) {
+  ROLLED for (u32 child = node.first_child; child != 0; child = node_at(child).sibling) total += node_at(child).target_weight;
+  return total;
+}
+
+// choose_by_list is for a whole crew. Its first block chooses the draft that the row keeps, or else draws a token.
+INLINE void choose_by_list(u32 row) {
+  const bool has_draft = is_own_draft_of(row);
+  const float value = has_draft ? SimpleRow::of(row).value_of(node_at(own_draft()).token) : Absent;
+  const float top = stage_simple_row(row, [&] {
+    if (warp() != PreparingWarp) return;
+    const bool has_drafts = placed_tree().last_row > 0;
+    if (lane() < 2) draw_random(2 * row + lane(), has_drafts);
+    if (lane() == 0) outcome().drawn.token = NoToken;
+  });
+  const bool is_valid = has_mass(top, false);
+  const Searched searched = search_simple_row(top);
+  if (has_draft) node_at(own_draft()).target_weight = is_valid & (value >= searched.cutoff) ? simple_weight(value, top) : 0;
+  __syncthreads();
+
+  Node& node = node_at(row);
+  const bool are_few = searched.are_few();
+  u64 total = searched.total;
+  if (is_valid & !are_few) {
+    const u32 of_first = node.first_child != 0 ? node_at(node.first_child).target_weight : 0;
+    total = total_with_drafts(node, draw_beyond_list(row, top, searched.cutoff, of_first));
+    __syncthreads();
+  }
+  if (uniform_warp() != 0) return;
+  if (lane() == 0) node.p.total = total;
+  __syncwarp();
+  const bool is_first = crew().rank == 0;
+  const u32 kept = is_valid & is_first ? passing_child(node) : 0;
+  int token = kept != 0 ? node_at(kept).token : outcome().drawn.token;
+  if (is_first & are_few & (kept == 0)) token = listed_token(node, searched.cutoff);
+  if (lane() == 0) post_choice(is_first ? rank_of(top, token) : NoChoice);
+}
+
+OUTLINE void follow_by_lists() {
+  follow_drafts([](u32 row) { choose_by_list(row); });
 }

@@ -85,6 +85,9 @@ INLINE void prepare_row(u32 row) {
   outcome().own_rank = 0;
 }
 
+// is_own_draft_of reports whether this thread has a draft that was made at a row. It needs no links, unless there is a tree.
+INLINE bool is_own_draft_of(u32 row) { return own_draft() - 1 < placed().rows - 1 && node_at(own_draft()).parent == row; }
+
 // draft_weight returns that of the draft of the block's row, or 0 if it has none.
 INLINE u32 draft_weight(u32 row, float top) {
   return (node_at(row).first_child != 0) & has_mass(top, false) ? simple_weight(outcome().draft_value, top) : 0;

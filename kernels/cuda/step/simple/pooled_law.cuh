@@ -8,9 +8,6 @@
 
 INLINE SimpleRow row_of(Job job) { return job.task == Task::Q ? SimpleRow::of_q(job.row) : SimpleRow::of(job.row); }
 
-// is_own_draft_of reports whether this thread has a draft that was made at a row. It needs no links, unless there is a tree.
-INLINE bool is_own_draft_of(u32 row) { return own_draft() - 1 < placed().rows - 1 && node_at(own_draft()).parent == row; }
-
 // open_pooled_law is for a whole block. Any block of a crew may come to weigh the law's drafts, so each reads their values.
 INLINE void open_pooled_law(Job job) {
   if (is_own_draft_of(job.row)) node_at(own_draft()).value = row_of(job).value_of(node_at(own_draft()).token);
