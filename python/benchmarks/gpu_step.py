@@ -105,7 +105,8 @@ def compare(
             others = [] if options.alone else [vllm_graphs(batches, settings)]
             ours, empty, *peers = time_together(graphs, empty_graphs(len(batches)), *others)
         if not peers:
-            print(f"{line}{ours.tokens_per_round:18.2f}{empty.waited:8.1f}{ours.waited:20.1f}{ours.queued:37.1f}", flush=True)
+            line += f"{ours.tokens_per_round:18.2f}{empty.waited:8.1f}"
+            print(f"{line}{ours.waited:20.1f}{ours.queued:37.1f}", flush=True)
             continue
         theirs = peers[0]
         ratio = theirs.waited / ours.waited

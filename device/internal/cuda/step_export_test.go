@@ -53,8 +53,8 @@ func useTeaming(t *testing.T, choose func(stepSizes, room) teaming) {
 // The kernels assert the same numbers.
 func TestTheStepsStructsHaveTheKernelsSizes(t *testing.T) {
 	assert.EqualValues(t, 544, unsafe.Sizeof(slotRecord{}))
-	assert.EqualValues(t, 752, unsafe.Sizeof(verifyCall{}))
-	assert.EqualValues(t, 320, unsafe.Sizeof(draftCall{}))
+	assert.EqualValues(t, 720, unsafe.Sizeof(verifyCall{}))
+	assert.EqualValues(t, 288, unsafe.Sizeof(draftCall{}))
 }
 
 func TestEveryTeamingFitsTheCardAndTheScratch(t *testing.T) {

@@ -106,12 +106,6 @@ type stepArray struct {
 	element     step.Type
 }
 
-type parcel struct {
-	from, to   uint64
-	begin, end uint32
-	number     uint64
-}
-
 // answer is the word that ends a round for a host that polls.
 type answer uint64
 
@@ -141,12 +135,9 @@ type verifyCall struct {
 
 	slots, draftCounts, hasDraftRows, commit, rowStarts, logits, mask, draftRows, drafts, parents stepArray
 	tokens, counts, errors, path, finish, logprobs, ranks, topTokens, topLogprobs, chosenLogprobs stepArray
-
-	parcel parcel
 }
 
 type draftCall struct {
 	grid                                                           stepGrid
 	slots, earlierCounts, logits, earlier, parents, tokens, errors stepArray
-	parcel                                                         parcel
 }

@@ -91,7 +91,7 @@ func (w *wholeRunner) addSlot(in *inputs, request *kernels.Request, settings *pl
 	}
 }
 
-// launch enqueues a kernel whose parameter starts with this grid.
+// launch sends the inputs on a stream, and enqueues a kernel whose parameter starts with this grid.
 func (w *wholeRunner) launch(kernel stepKernel, grid *stepGrid, in *inputs, sizes stepSizes, maxDrafts int, stream uintptr) error {
 	s := w.stream
 	*grid = stepGrid{slots: in.slotsAddr(), slotCount: uint32(in.slots), maxDrafts: uint32(maxDrafts), hostPolls: true}
@@ -99,6 +99,9 @@ func (w *wholeRunner) launch(kernel stepKernel, grid *stepGrid, in *inputs, size
 		return err
 	}
 	if err := s.area.Flush(); err != nil {
+		return err
+	}
+	if err := in.upload(s.gpu, stream); err != nil {
 		return err
 	}
 	return w.launcher.launch(kernel, grid, sizes, stream)

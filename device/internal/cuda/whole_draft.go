@@ -114,7 +114,6 @@ func (w *wholeRunner) submitDrafts(inputs []kernels.DraftInput, vocab int, answe
 		parents:       matrix(d.parents),
 		errors:        answersIn(answers),
 	}
-	d.call.parcel = d.inputs.nextParcel()
 	sizes := stepSizes{rounds: rounds, vocab: vocab, rows: 1}
 	return w.launch(w.stream.step.draft, &d.call.grid, &d.inputs, sizes, width, w.stream.id[0])
 }

@@ -11,20 +11,16 @@ import (
 const (
 	// shortListBytes is the longest list that travels among a launch's inputs. A longer one is staged like a host row.
 	shortListBytes = 256
-	// vectorBytes is what a thread of the kernels copies at once.
-	vectorBytes = 16
-	// noteBytes come first, and say how far a launch has come with its copy.
-	noteBytes = 2 * vectorBytes
-	// listBytes holds those, and the short lists of a launch. A slot has eight lists.
-	listBytes = noteBytes + partRounds*8*shortListBytes
+	// listBytes holds the short lists of a launch. A slot has eight lists.
+	listBytes = partRounds * 8 * shortListBytes
 	// partRows is the most rows in one launch, each of which takes 56 bytes of its vectors.
 	partRows = 16 << 10
 	// inputBytes also has room for the slots, and for the vectors that have an entry for each round.
 	inputBytes = listBytes + partRounds*(int(unsafe.Sizeof(slotRecord{}))+64) + 56*partRows
 )
 
-// inputs is all that one launch reads, but for rows and long lists. It is written in pinned memory, and the launch copies it
-// to the card. The lists grow down from the first slot, and the slots and then the vectors grow up from there.
+// inputs is all that one launch reads, but for rows and long lists. It is written in pinned memory, and goes to the card
+// in one copy. The lists grow down from the first slot, and the slots and then the vectors grow up from there.
 type inputs struct {
 	pinned mapped
 	// addr is where the copy of the pinned memory lies on the card.
@@ -32,8 +28,7 @@ type inputs struct {
 	// The bytes from begin up to end are in use.
 	begin, end int
 	slots      int
-	// launches counts those that have fetched the inputs.
-	launches uint64
+	uploadArgs [4]uintptr
 }
 
 // open does nothing the second time.
@@ -43,26 +38,17 @@ func (in *inputs) open(g *gpu) (err error) {
 			return err
 		}
 	}
-	if in.addr != 0 {
-		return nil
+	if in.addr == 0 {
+		in.addr, err = g.Alloc(inputBytes)
 	}
-	addr, err := g.Alloc(inputBytes)
-	if err != nil {
-		return err
-	}
-	// Memory that was used before may hold the notes of an earlier launch.
-	if err := g.Write(addr, make([]byte, noteBytes)); err != nil {
-		return errors.Join(err, g.release(g.free, uintptr(addr)))
-	}
-	in.addr = addr
-	return nil
+	return err
 }
 
 func (in *inputs) close(g *gpu) error {
 	return errors.Join(g.freeMapped(&in.pinned), g.release(g.free, uintptr(in.addr)))
 }
 
-// reset is for when the last launch has answered.
+// reset is for when the last copy has ended.
 func (in *inputs) reset() {
 	in.begin = listBytes
 	in.end = listBytes
@@ -96,14 +82,9 @@ func addVector[T any](in *inputs, element step.Type, entries []T) stepArray {
 	return stepArray{addr: addr, rowBytes: int64(unsafe.Sizeof(entries[0])), rows: uint32(len(entries)), width: 1, element: element}
 }
 
-// nextParcel tells a launch what to fetch.
-func (in *inputs) nextParcel() parcel {
-	in.launches++
-	return parcel{
-		from:   in.pinned.addr,
-		to:     in.addr,
-		begin:  uint32(in.begin / vectorBytes),
-		end:    uint32(ceilDiv(in.end, vectorBytes)),
-		number: in.launches,
-	}
+// upload enqueues the copy.
+func (in *inputs) upload(g *gpu, stream uintptr) error {
+	begin := uintptr(in.begin)
+	in.uploadArgs = [...]uintptr{uintptr(in.addr) + begin, uintptr(in.pinned.addr) + begin, uintptr(in.end) - begin, stream}
+	return g.check(g.upload.name, g.upload.status(in.uploadArgs[:]))
 }

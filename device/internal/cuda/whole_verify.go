@@ -182,7 +182,6 @@ func (w *wholeRunner) submit(p *part, overlaps bool) error {
 		call.draftRows = addVector(&p.inputs, rowTable, v.draftRows[:rows])
 		call.hasDraftRows = addVector(&p.inputs, step.Int32, v.hasDraftRows[:p.count])
 	}
-	call.parcel = p.inputs.nextParcel()
 	if err := p.placeResults(w.stream.gpu, call); err != nil {
 		return err
 	}

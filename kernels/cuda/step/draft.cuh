@@ -1,8 +1,8 @@
 // A drafting round from end to end. Its nodes are the earlier drafts that the new one follows, and its siblings.
 #pragma once
 
+#include "answer.cuh"
 #include "findings.cuh"
-#include "host.cuh"
 #include "tree.cuh"
 
 SHARED(drafting, DraftCall)
@@ -153,7 +153,6 @@ INLINE void draft_round(const DraftCall& call, u32 round) {
 
 template <class Rows>
 INLINE void draft_step(const DraftCall& call) {
-  if (call.grid.host_polls) fetch_parcel(call.parcel);
   if (threadIdx.x >= Threads / 2) copy_parameter(call, drafting());
   if (warp() - JoiningWarp < 2) join_team(call.grid);
   draft_round<Rows>(call, own_round());

@@ -164,17 +164,6 @@ struct Array {
 
 struct BlockScratch;
 
-// Parcel is the slots, the short lists and the vectors of a launch for which the host waits. They lie in host memory, and
-// the arrays point to where the launch will put them on the card.
-struct Parcel {
-  const uint4* from;
-  uint4* to;
-  // The vectors from begin up to end are copied.
-  u32 begin, end;
-  // The first two vectors on the card take the launch's number: the second before the copy, and the first after it.
-  u64 number;
-};
-
 // Answer is all that a host that polls learns of a round, but for its log-probabilities. It comes after those.
 struct Answer {
   u16 code;
@@ -196,7 +185,7 @@ struct Grid {
   u32 tiles;
   // max_drafts sizes the dynamic shared memory. That holds a Node for each draft and one more, and then what is staged.
   u32 max_drafts;
-  // host_polls is for a host that waits. The launch fetches its inputs, and gives each round an Answer in its errors.
+  // host_polls is for a host that waits. Each round then gives it an Answer in the errors, and no tokens.
   bool host_polls;
   // borrows_scratch is for more rounds than scratches, or for launches that overlap. Each team is then one block that
   // streams, and takes any scratch that is free.
@@ -227,14 +216,12 @@ struct VerifyCall {
   bool draft_rows_are_probs;
   Array vectors[RoundVectors], matrices[RowMatrices], drafts, parents;
   Array tokens, counts, errors, path, finish, logprobs, ranks, top_tokens, top_logprobs, chosen_logprobs;
-  Parcel parcel;
 };
 
 // DraftCall is step.Draft. Its vectors are the Slots, and the DraftCounts of the earlier drafts.
 struct DraftCall {
   Grid grid;
   Array vectors[DraftCounts + 1], logits, earlier, parents, tokens, errors;
-  Parcel parcel;
 };
 
-static_assert(sizeof(Slot) == 544 && sizeof(VerifyCall) == 752 && sizeof(DraftCall) == 320, "step_layout.go must follow");
+static_assert(sizeof(Slot) == 544 && sizeof(VerifyCall) == 720 && sizeof(DraftCall) == 288, "step_layout.go must follow");

@@ -1,8 +1,8 @@
 // How a verifying round ends: one block writes its results, and commits it.
 #pragma once
 
+#include "answer.cuh"
 #include "commit.cuh"
-#include "host.cuh"
 #include "report_results.cuh"
 
 // write_tokens is for the last threads.

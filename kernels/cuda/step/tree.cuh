@@ -132,7 +132,8 @@ INLINE bool link_nodes(u32 rows) {
   const bool settles = threadIdx.x >= Half;
   const u32 parent = row < rows ? node_at(row).parent : Dropped;
   const bool is_child = parent != Dropped;
-  if (is_child) atomicMax(settles ? &node_at(parent).first_child : &node_at(parent).last_child, settles ? counted_back(row) : row);
+  if (is_child & settles) atomicMax(&node_at(parent).first_child, counted_back(row));
+  if (is_child & !settles) atomicMax(&node_at(parent).last_child, row);
   __syncthreads();
 
   bool has_fault = false;

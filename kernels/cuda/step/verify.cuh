@@ -86,7 +86,6 @@ INLINE void verify_round(const VerifyCall& parameter) {
 
 template <class Rows>
 INLINE void verify_step(const VerifyCall& call) {
-  if (call.grid.host_polls) fetch_parcel(call.parcel);
   verify_round<Rows>(call);
   leave_team(grid());
 }

@@ -16,7 +16,7 @@ INLINE void open_listed_law() {
   clear_shortlist();
 }
 
-// stage_simple_row is for a whole block. It returns the row's top. prepare has work for the last warps, which stage the least.
+// stage_simple_row is for a whole block. It returns the row's top. prepare gives work to the last warps.
 template <class Prepare>
 INLINE float stage_simple_row(u32 row, Prepare prepare) {
   const Span tiles = foreseen_crew().tiles;
