@@ -149,13 +149,18 @@ var treeChanges = []func(r *simpleRound){
 	func(r *simpleRound) { r.request.Settings.StopTokens = r.drafts[1:2] },
 	func(r *simpleRound) { r.request.Settings.MaxTokens = 5 },
 	func(r *simpleRound) { r.drafts[0] = kernels.Padding },
+	func(r *simpleRound) { copy(r.drafts, slices.Repeat([]int32{kernels.Padding}, 3)) },
 	func(r *simpleRound) { r.parents[4] = 7 },
 	func(r *simpleRound) { r.drafts[4] = int32(r.vocab) + 8 },
-	// The children of a draft that was not made are dropped, whatever its own parent is.
+	// All the drafts follow one that was not made, whose own parent does not count. So the round has none.
 	func(r *simpleRound) {
-		r.drafts[2] = kernels.Padding
-		r.parents[2] = 11
-		r.drafts[9] = int32(r.vocab) + 8
+		r.drafts[0] = kernels.Padding
+		copy(r.parents, []int32{11, 0, 0})
+	},
+	// The filters leave out a draft that has weight.
+	func(r *simpleRound) {
+		r.rows[0][r.drafts[0]] = 37.75
+		r.rows[0][slices.Index(r.rows[0], slices.Min(r.rows[0]))] = 39.5
 	},
 	// The best token is a later child's, twice over.
 	func(r *simpleRound) {
@@ -172,7 +177,7 @@ var treeChanges = []func(r *simpleRound){
 	},
 }
 
-// treeSettings each leave a row of such a tree no more than its five likeliest tokens.
+// treeSettings each leave a row of such a tree at most its five likeliest tokens.
 var treeSettings = map[string]func(s *kernels.Settings){
 	"greedy": func(s *kernels.Settings) { s.Temperature = 0 },
 	"top_k":  func(s *kernels.Settings) { s.TopK = 5 },

@@ -208,3 +208,29 @@ func TestHardRowsGiveTheCPUsResultsInEveryTeaming(t *testing.T) {
 		})
 	}
 }
+
+// Only the three best tokens have weight, and the earlier siblings take two of them.
+func TestADraftAvoidsItsSiblingsAmongRepeatsAndPadding(t *testing.T) {
+	cudatest.Use(t)
+	const vocab = 40
+	earlier := []int32{kernels.Padding, 7, 1 << 30, 7, kernels.Padding, 30, 7}
+	var logits []byte
+	for token := range vocab {
+		logits = appendFloat(logits, step.Float32, map[int]float64{7: 100, 30: 99, 12: 98}[token])
+	}
+	gpu := newStepper(t, "cuda:0", step.Config{Slots: 1, Vocab: vocab, MaxDrafts: len(earlier) + 1})
+	for _, temperature := range []float64{0, 1} {
+		request := kernels.NewRequest(1)
+		request.Settings.Temperature = temperature
+		require.NoError(t, gpu.Start(0, request, nil, 0))
+		call := step.Draft{
+			Slots:   gpu.integers(1, 0),
+			Logits:  gpu.array(step.Float32, vocab, logits),
+			Earlier: gpu.integers(len(earlier), earlier...),
+			Parents: gpu.integers(len(earlier)+1, slices.Repeat([]int32{-1}, len(earlier)+1)...),
+			Tokens:  gpu.result(step.Int32, 1, 1),
+		}
+		require.NoError(t, gpu.Draft(&call, 0))
+		assert.Equal(t, [][]int32{{12}}, gpu.words(call.Tokens), "temperature %v", temperature)
+	}
+}
