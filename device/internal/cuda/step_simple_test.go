@@ -20,8 +20,8 @@ import (
 	"github.com/draftgate/draftgate/kernels"
 )
 
-// A short chain of bfloat16 rows without edits is a simple round, which has code of its own. These tests hold each kind
-// to the CPU. Those for rounds with q or a filter go on in step_pooled_test.go.
+// Most rounds of bfloat16 rows without edits are simple ones, which have code of their own. These tests hold each kind
+// to the CPU. They go on in step_pooled_test.go and step_following_test.go.
 
 // simpleRound has aligned bfloat16 rows, whose padding is NaN.
 type simpleRound struct {

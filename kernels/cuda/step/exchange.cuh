@@ -4,7 +4,7 @@
 // exchange's tag. A note arrives whole, so that takes no fence and no counter. Since every block waits for every
 // other, none is ever two exchanges ahead, and two places for each note are enough.
 //
-// A simple round posts each of its notes just once, in places of its own. See simple/outcome.cuh.
+// A simple round that goes by row posts each of its notes just once, in places of its own. See simple/outcome.cuh.
 //
 // Every block of a team runs the rule for itself, so all must make the same decisions, or one would wait for ever
 // in an exchange that the others skip. A row may be overwritten while it is read. So no block decides anything from
