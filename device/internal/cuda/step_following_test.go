@@ -33,7 +33,7 @@ func newLikelyTree(random *rand.Rand, vocab, drafts int) *simpleRound {
 	return round
 }
 
-// treeChanges each change such a tree. After the last two, a filtered round that has dropped some drafts gives up.
+// treeChanges each change such a tree. After the last two, a pooled round that has dropped some drafts gives up.
 var treeChanges = []func(r *simpleRound){
 	func(*simpleRound) {},
 	func(r *simpleRound) { r.request.Settings.StopTokens = r.drafts[1:2] },

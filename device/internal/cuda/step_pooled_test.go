@@ -101,6 +101,7 @@ var drafters = map[string]func(r *simpleRound){
 			}
 		}
 	},
+	"is of float32": func(r *simpleRound) { r.draftType = step.Float32 },
 	// The bits of such small values would also pass for a row of bfloat16.
 	"is of float16": func(r *simpleRound) {
 		r.draftType = step.Float16

@@ -58,6 +58,4 @@ OUTLINE void run_greedy_chain() {
   end_with_choice(last, team_words()[last]);
 }
 
-OUTLINE void follow_greedily() {
-  follow_drafts([](u32 row) { choose_best(row); });
-}
+OUTLINE void follow_greedily() { follow_drafts(choose_best); }

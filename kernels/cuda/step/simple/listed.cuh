@@ -140,6 +140,4 @@ INLINE void choose_by_list(u32 row) {
   if (lane() == 0) post_choice(is_first ? rank_of(top, token) : NoChoice);
 }
 
-OUTLINE void follow_by_lists() {
-  follow_drafts([](u32 row) { choose_by_list(row); });
-}
+OUTLINE void follow_by_lists() { follow_drafts(choose_by_list); }
