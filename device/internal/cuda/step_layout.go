@@ -28,7 +28,7 @@ const (
 
 	nodeBytes         = 192
 	stagedTileBytes   = 4 * stepTileTokens
-	blockScratchBytes = 192384
+	blockScratchBytes = 178176
 	fixedSharedBytes  = 49040
 	// A stage has a peak for each thread, before its tiles.
 	stagedPeaksBytes = peakBytes * stepThreads

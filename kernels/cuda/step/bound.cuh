@@ -30,6 +30,13 @@ INLINE u32 peaks_reaching(uint4 v, u32 least_peak) {
   return places_in_pairs({reaches(v.x), reaches(v.y), reaches(v.z), reaches(v.w)});
 }
 
+// count_reaching_peak counts those peaks. Half of a peak has no top bit, so a sum can carry into that.
+INLINE u32 count_reaching_peak(uint4 v, u32 least_peak) {
+  const u32 raise = (0x8000 - (least_peak + 1) / 2) * 0x10001;
+  auto carry = [&](u32 pair) { return ((pair >> 1) + raise) & 0x80008000; };
+  return __popc(carry(v.x) | carry(v.y) >> 1 | carry(v.z) >> 2 | carry(v.w) >> 3);
+}
+
 // MaxListedTopK leaves a shortlist room for more tokens than were asked for.
 constexpr u32 MaxListedTopK = Threads / 4;
 
@@ -59,7 +66,7 @@ INLINE float bound_of_best(u32 count, u32 own_peak, float floor) {
     const u32 peak = peaks[threadIdx.x >> part_bits];
     u32 reaching = 0;
     ROLLED for (u32 i = threadIdx.x & (parts - 1); i < found / 8; i += parts) {
-      reaching += __popc(peaks_reaching(contenders()[i], max(peak, 1u)));
+      reaching += count_reaching_peak(contenders()[i], max(peak, 1u));
     }
     const u32 bounding = __reduce_max_sync(AllLanes, sum_of_parts(reaching, parts) >= count ? peak : 0);
     if (lane() == 0) atomicMax(&bounding_peak(), bounding);

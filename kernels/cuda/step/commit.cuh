@@ -96,7 +96,7 @@ OUTLINE void shift_recent(Emitted emitted) {
 
 // advance_slot steps the slot's counters, and gives it the new length of its seen list.
 INLINE void advance_slot(const Emitted& emitted, u32 seen_count) {
-  if (threadIdx.x != 32) return;
+  if (threadIdx.x != 32 * (LastWarp - 2)) return;
   Slot& stored = *current().stored;
   const bool has_drafts = current().node_count > 1;
   const u64 counter = round_counter(has_drafts) + current().weighs_drafts;

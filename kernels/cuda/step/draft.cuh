@@ -60,7 +60,10 @@ struct NewDraft {
 
 // read_earlier makes a thread's node. The last is the new draft's, and has only a parent.
 INLINE void read_earlier(const DraftCall& call, u32 round, u32 row, u32 earlier) {
-  Node& node = new_node(row);
+  clear_node(row);
+  Node& node = node_at(row);
+  node.token = 0;
+  node.parent = 0;
   node.rows[Masks] = {};
   node.rows[DraftRows] = call.logits.row(round);
   if (row == 0) return;

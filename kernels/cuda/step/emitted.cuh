@@ -35,7 +35,7 @@ INLINE Emitted emitted_at(u32 row, int token) {
   return {OK, token == NoToken ? last.finish : finish, count, last.depth, row, token};
 }
 
-// ValuedToken is a token with its value or its log-probability. It fits in a note.
+// ValuedToken is a token with its value. It fits in a note.
 struct ValuedToken {
   int token;
   float value;

@@ -32,13 +32,25 @@ struct Exchange {
   };
 
   // Fetching is for a whole warp. Lanes that left the loop one by one would stay apart, and run all that follows slowly.
-  INLINE WordPair fetch_pair(Wanted first, Wanted second, bool acquires = false) const {
-    for (;;) {
-      const Note one = first.waits ? load_note(first.at, acquires) : Note{0, tag};
-      const Note other = second.waits ? load_note(second.at, false) : Note{0, tag};
-      if (__all_sync(AllLanes, (one.tag == tag) & (other.tag == tag))) return {one.word, other.word};
-      let_others_run();
+  // Only the first note acquires.
+  template <u32 Count>
+  INLINE void fetch_each(const Wanted (&wanted)[Count], u64 (&words)[Count], bool acquires = false) const {
+    for (;; let_others_run()) {
+      bool have_come = true;
+#pragma unroll
+      for (u32 i = 0; i < Count; i++) {
+        const Note note = wanted[i].waits ? load_note(wanted[i].at, acquires & (i == 0)) : Note{0, tag};
+        words[i] = note.word;
+        have_come &= note.tag == tag;
+      }
+      if (__all_sync(AllLanes, have_come)) return;
     }
+  }
+
+  INLINE WordPair fetch_pair(Wanted first, Wanted second, bool acquires = false) const {
+    u64 words[2];
+    fetch_each({first, second}, words, acquires);
+    return {words[0], words[1]};
   }
 
   INLINE u64 fetch(Wanted wanted, bool acquires = false) const { return fetch_pair(wanted, {false, nullptr}, acquires).first; }

@@ -75,6 +75,9 @@ INLINE void raise_in_memory(u32* word, u32 least) {
 // let_others_run is for a loop that waits for another block. On a card they run anyway.
 INLINE void let_others_run() {}
 
+// end_thread is for a thread that has nothing left to do but return. It saves the jumps back to the kernel's end.
+INLINE void end_thread() { asm volatile("exit;"); }
+
 // Rows pass through the card's cache under this policy. They then do not push out the kernel's own code, for which a
 // round would otherwise wait behind the rows that it is loading.
 INLINE u64 evicted_first() {
@@ -137,6 +140,7 @@ INLINE u32 or_acquiring(u32* word, u32 bits) { return atomicOr(word, bits); }
 INLINE void add_in_memory(u64* sum, u64 amount) { atomicAdd(sum, amount); }
 INLINE void raise_in_memory(u32* word, u32 least) { atomicMax(word, least); }
 INLINE void let_others_run() { __nanosleep(0); }
+INLINE void end_thread() {}
 INLINE uint4 load_from_row(const uint4* at, bool = false) { return *at; }
 INLINE void prefetch(const u8* at) { static_cast<void>(*static_cast<const volatile u8*>(at)); }
 INLINE void prefetch_bytes(const u8* at, u32 bytes) { prefetch(at + threadIdx.x % 2 * (bytes - 1)); }

@@ -45,13 +45,13 @@ static_assert(RoundVectors < JoiningWarp && JoiningWarp + 2 + Entries::Adders ==
 INLINE bool read_entries(const VerifyCall& call, VerifyCall& copy, u32 round) {
   bool repeats_slot = false;
   if (warp() <= RoundVectors) {
+    if (threadIdx.x == 32 * Commits) foresee_drafts(call.drafts, round);
     const int number = call.vectors[min(warp(), u32(RowStarts))].number(round + warp() / RoundVectors, 1);
     if (lane() == 0) round_entries().of[warp()] = number;
   } else if (thread_from_last() < 32 * Entries::Adders) {
     copy_parameter(call, copy);
     repeats_slot = read_earlier_rounds(call, round);
   } else {
-    if (threadIdx.x == 32 * JoiningWarp) foresee_drafts(call.drafts, round);
     join_team(call.grid);
   }
   return __syncthreads_or(repeats_slot);
@@ -120,6 +120,8 @@ INLINE bool read_nodes(const VerifyCall& call, const Place& place) {
       const bool is_given = (part != DraftRows) | (place.has_draft_rows & (row < last_row));
       const Row found = is_given & matrix.present() & (index < matrix.rows) ? matrix.row(index) : Row{};
       node_at(row).rows[part] = found;
+      // Most rounds have no masks, so these warps have the time.
+      if (part == Masks) clear_node(row);
       is_unusual |= (part != Masks) & is_given & ((u64(found.at) % 16 != 0) | (found.type != BFloat16));
       continue;
     }
@@ -127,7 +129,7 @@ INLINE bool read_nodes(const VerifyCall& call, const Place& place) {
     const bool is_draft = (row > 0) & (entry < call.drafts.rows);
     const i64 token = is_draft ? call.drafts.integer(entry) : 0;
     const i64 parent = is_draft & call.parents.present() ? call.parents.integer(entry) : i64(row) - 2;
-    Node& node = new_node(row);
+    Node& node = node_at(row);
     node.parent = row == 0 ? 0 : parent_row(parent, row - 1);
     node.token = narrow_token(token);
   }
@@ -226,6 +228,14 @@ INLINE Placed placed_at(const VerifyCall& call, const Place& place, bool repeats
   return {code, rows, padded_width, place.has_draft_rows, is_short_chain(call, rows)};
 }
 
+// prepare_simple_ways is for the warps that read nodes only in long rounds. A simple round may count values in the work area.
+template <bool streams>
+INLINE void prepare_simple_ways(const VerifyCall& call, u32 round) {
+  const bool may_count = streams | call.matrices[DraftRows].present();
+  if ((warp() - NodeParts < 4) & may_count) clear_work_area<128>();
+  if (threadIdx.x == 32 * (NodeWarps - 1)) ways() = simple_ways<streams>(call, find_place(call, round));
+}
+
 // load_round fills in the slot, the nodes, placed and the ways, and the call from the kernel's parameter. It ends with a
 // barrier, and reports whether the round has a place, and all its rows of values are aligned and of bfloat16.
 template <bool streams>
@@ -243,13 +253,10 @@ INLINE bool load_round(const VerifyCall& parameter, VerifyCall& call, u32 round)
       placed() = found;
       clear_tree();
     }
-  } else if (first_row_of_warp() <= call.grid.max_drafts) {
-    is_unusual = read_nodes(call, find_place(call, round));
+  } else {
+    if (first_row_of_warp() <= call.grid.max_drafts) is_unusual = read_nodes(call, find_place(call, round));
+    if (warp() >= NodeParts) prepare_simple_ways<streams>(call, round);
   }
-  // These warps read nodes only in long rounds. A simple round may count values in the work area.
-  const bool may_count = streams | call.matrices[DraftRows].present();
-  if ((warp() - NodeParts < 4) & may_count) clear_work_area<128>();
-  if (threadIdx.x == 32 * (NodeWarps - 1)) ways() = simple_ways<streams>(call, find_place(call, round));
   return !__syncthreads_or(is_unusual);
 }
 

@@ -24,6 +24,9 @@ INLINE float logprob_of(float value, Summary summary) {
   return logprob(value, scales.top, scales.scale, reported().log_of_total);
 }
 
+// NoRank is the rank at a position that has no token.
+constexpr int NoRank = -1;
+
 // Report is where the results for one position of one round go.
 struct Report {
   u32 round, position;
@@ -47,7 +50,7 @@ struct Report {
 
   // blank is for a warp. It gives the position the results that have no meaning.
   INLINE void blank() const {
-    if (lane() == 0) set_token(Absent, -1);
+    if (lane() == 0) set_token(Absent, NoRank);
     blank_lists();
   }
 

@@ -21,14 +21,14 @@ INLINE void write_tokens(const VerifyCall& call, const Emitted& emitted) {
 INLINE void write_emitted(const VerifyCall& call, const Emitted& emitted) {
   if (call.grid.host_polls) return;
   write_tokens(call, emitted);
-  if (threadIdx.x != 64) return;
+  if (threadIdx.x != 32 * (LastWarp - 1)) return;
   call.counts.cell<int>(own_round()) = emitted.count;
   if (call.finish.present()) call.finish.cell<int>(own_round()) = emitted.finish;
 }
 
-// end_round is for the block that writes the results. So many tokens have had their log-probabilities reported.
+// end_round is for the block that writes the results. It leaves the reports at so many positions as they are.
 INLINE void end_round(const VerifyCall& call, Emitted emitted, u32 reported) {
-  if (call.logprobs.present()) blank_reports_from(reported);
+  if (call.logprobs.present() & (reported < call.tokens.width)) blank_reports_from(reported);
   write_emitted(call, emitted);
   const Answer answer = {u16(emitted.code), u16(emitted.last_row), emitted.last_token};
   write_code(call.grid, call.errors, answer, call.logprobs.present());

@@ -15,9 +15,11 @@ INLINE u64 higher_peaks(u64 a, u64 b) { return u64(__vmaxu2(u32(a >> 32), u32(b 
 // While peaks are pooled, the work area has those of the block's threads, and further on the hands that each warp fetched.
 INLINE u64* fetched_hands() { return work_area<u64>() + Threads; }
 
-// fetch_hands is for all warps but the first, in an exchange. Between them they post the block's hands, and fetch all.
+// The HandFetchers are so many warps after the first.
+constexpr u32 HandFetchers = 12;
+
+// fetch_hands is for them, in an exchange. Between them they post the block's hands, and fetch all.
 INLINE void fetch_hands(Exchange exchange) {
-  constexpr u32 Fetchers = Threads / 32 - 1;
   const u64* own = work_area<u64>() + lane();
   if (warp() == 1) {
     const u64 own_hands = higher_peaks(higher_peaks(own[0], own[32]), higher_peaks(own[64], own[96]));
@@ -25,35 +27,37 @@ INLINE void fetch_hands(Exchange exchange) {
   }
   // A warp has the hands of up to three blocks.
   auto of_block = [&](u32 turn) {
-    const u32 rank = (turn + 1) * Fetchers - warp();
+    const u32 rank = (turn + 1) * HandFetchers - warp();
     return Exchange::Wanted{rank < crew().size, exchange.place(rank, 1 + lane())};
   };
-  static_assert(3 * Fetchers >= MaxCrewBlocks);
-  const WordPair pair = exchange.fetch_pair(of_block(0), of_block(1));
-  const u64 third = exchange.fetch(of_block(2));
-  fetched_hands()[threadIdx.x] = higher_peaks(higher_peaks(pair.first, pair.second), third);
+  static_assert(3 * HandFetchers >= MaxCrewBlocks);
+  u64 hands[3];
+  exchange.fetch_each({of_block(0), of_block(1), of_block(2)}, hands);
+  fetched_hands()[threadIdx.x - 32] = higher_peaks(higher_peaks(hands[0], hands[1]), hands[2]);
 }
 
 // deal_hands fills own_peaks, after the exchange. A real vocabulary has most of its likely tokens in the first block,
 // so each warp gets its part of that block's hands.
 INLINE void deal_hands() {
   constexpr u32 Warps = Threads / 32;
+  static_assert(HandFetchers * Hands % Threads == 0);
   const u16* dealt = reinterpret_cast<u16*>(fetched_hands()) + lane() * Warps + warp();
   u32 peak = 0;
 #pragma unroll
-  for (u32 i = 0; i < Warps * Hands; i += Threads) peak = max(peak, u32(dealt[i]));
+  for (u32 i = 0; i < HandFetchers * Hands; i += Threads) peak = max(peak, u32(dealt[i]));
   own_peaks()[threadIdx.x] = peak;
 }
 
-// pool_staged_top is an exchange that returns the largest of the crew's values.
-INLINE float pool_staged_top(float own_top, bool pools_peaks) {
+// pool_staged_top is an exchange that returns the largest of the crew's values. Meanwhile the last warps may do other work.
+template <class Meanwhile>
+INLINE float pool_staged_top(float own_top, bool pools_peaks, Meanwhile meanwhile) {
   leave_warp_top(own_top);
   if (pools_peaks) work_area<u16>()[threadIdx.x] = peak_of(own_top);
   const Exchange exchange = open_crew_exchange();
   if (warp() == 0) {
-    const int block_top = block_top_key();
-    fetched_hands()[lane()] = 0;
-    gather_words(exchange, u32(block_top) + 0x80000000u, false);
+    gather_words(exchange, u32(block_top_key()) + 0x80000000u, false);
+  } else if (warp() > HandFetchers) {
+    meanwhile();
   } else if (pools_peaks) {
     fetch_hands(exchange);
   }
@@ -110,16 +114,21 @@ struct Staged {
     return scales_of(main_law(), findings.top, findings.cutoff).weight(staged_value(child.token));
   }
 
+  // search takes the top of a main law that has mass.
+  static INLINE Searched search(float top) {
+    if (has_search(main_law().sampling)) return search_cutoff<Staged>(top, 0);
+    return {min_p_cutoff(top, main_law().sampling.floor), false, 0};
+  }
+
   static INLINE Findings summarize() {
     const Span chunks = staged_chunks();
     stage_values();
     if (main_law().sampling.greedy) return {0, 0, block_max(best_of_own(chunks))};
     const bool may_report_best = (slot().alternatives > 0) & is_of_target(main_law().role);
     const bool pools_peaks = (main_law().sampling.top_k != 0) | may_report_best;
-    const float top = pool_staged_top(top_of_own(chunks), pools_peaks);
+    const float top = pool_staged_top(top_of_own(chunks), pools_peaks, [] {});
     if (!has_mass(top, main_law().probs)) return {top};
-    Searched searched = {min_p_cutoff(top, main_law().sampling.floor), false, 0};
-    if (has_search(main_law().sampling)) searched = search_cutoff<Staged>(top, 0);
+    const Searched searched = search(top);
     if (searched.are_few()) return whole_findings(top, searched.cutoff, searched.total, Totalled::ByList);
     const Scales scales = scales_of(main_law(), top, searched.cutoff);
     if (pools_peaks | has_search(main_law().sampling)) __syncthreads();

@@ -27,12 +27,13 @@ struct alignas(128) Mail {
 
 // Board is where the blocks of a simple round post. Each note is posted once in a launch, under the team's first tag.
 struct Board {
-  // These are by block, except that a launch that streams has one report for each row.
-  Note arrivals[MaxTeamBlocks], departures[MaxTeamBlocks], tops[MaxTeamBlocks], reports[MaxTeamBlocks];
+  // These are by block.
+  Note arrivals[MaxTeamBlocks], departures[MaxTeamBlocks], tops[MaxTeamBlocks];
   Note verdicts[MaxShortChainRows], residuals[MaxShortChainRows];
   // summaries has two notes for each row's p, and two for its q.
   Note summaries[MaxNodes][2][2];
-  Note alternatives[MaxShortChainRows][MaxSimpleAlternatives];
+  // rank_sums are where the blocks of each row add up its rank. They are 0 between launches.
+  u32 rank_sums[MaxShortChainRows];
 };
 
 // Pool is where the blocks of a crew add up their counts. The last to do so reads it, and leaves it as zeros again.
@@ -67,7 +68,7 @@ struct alignas(128) BlockScratch {
   Note draft_weights[2][2 * MaxNodes];
 };
 
-static_assert(sizeof(BlockScratch) == 192384, "step_layout.go must follow");
+static_assert(sizeof(BlockScratch) == 178176, "step_layout.go must follow");
 
 // Span is the chunks or tiles from begin up to end.
 struct Span {

@@ -17,13 +17,14 @@ INLINE void load_slot(const Grid& given, int number) {
 // fits_map reports whether a draft row has the columns of the slot's draft_id_map, if there is one.
 INLINE bool fits_map(const Row& row) { return (slot().columns.at == nullptr) | (row.width == slot().mapped_columns); }
 
-// new_node clears all of a node but its rows, which other warps fill in.
-INLINE Node& new_node(u32 row) {
+// clear_node clears all of a node but its rows, its token and its parent, which other warps may be filling in.
+INLINE void clear_node(u32 row) {
   Node& node = node_at(row);
+  node.first_child = 0;
+  node.last_child = 0;
 #pragma unroll
-  for (u32 i = RowMatrices; i < sizeof(Node) / 16; i++) reinterpret_cast<uint4*>(&node)[i] = {0, 0, 0, 0};
+  for (u32 i = RowMatrices + 1; i < sizeof(Node) / 16; i++) reinterpret_cast<uint4*>(&node)[i] = {0, 0, 0, 0};
   node.weight = 1;
-  return node;
 }
 
 // narrow_token keeps an id of 64 bits from passing for a token by its low half.

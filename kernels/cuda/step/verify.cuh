@@ -35,25 +35,29 @@ OUTLINE void end_with_reports(bool is_drawer, int token) {
   end_round(verifying(), emitted, emitted.count);
 }
 
-// run_simple_round reports false if the round is left to the general way.
+// The votes here show the compiler that a warp's lanes go the same way, which keeps the code of other rounds short.
+INLINE bool is_filtered() { return __any_sync(AllLanes, slot().simplicity == Simplicity::Filtered); }
+
+// run_by_row also leaves the team.
+template <class Rows>
+INLINE void run_by_row() {
+  if constexpr (Rows::Streams) {
+    run_counted_round();
+  } else if (is_filtered()) {
+    run_listed_chain();
+  } else {
+    run_held_round();
+  }
+}
+
+// run_simple_round is for those that do not go by row. It reports false if the round is left to the general way.
 template <class Rows>
 INLINE bool run_simple_round(Way way) {
-  // The votes show the compiler that a warp's lanes go the same way, which keeps the code of other rounds short.
-  const bool is_filtered = __any_sync(AllLanes, slot().simplicity == Simplicity::Filtered);
-  if (__any_sync(AllLanes, way == Way::ByRow)) {
-    if constexpr (Rows::Streams) {
-      run_counted_round();
-    } else if (is_filtered) {
-      run_listed_chain();
-    } else {
-      run_held_round();
-    }
-    depart();
-  } else if (__any_sync(AllLanes, way == Way::Greedy)) {
+  if (__any_sync(AllLanes, way == Way::Greedy)) {
     run_greedy_chain();
   } else if (__any_sync(AllLanes, way == Way::Pooled)) {
     return __any_sync(AllLanes, run_pooled_round());
-  } else if (!is_filtered) {
+  } else if (!is_filtered()) {
     follow_greedily();
   } else if constexpr (!Rows::Streams) {
     follow_by_lists();
@@ -62,11 +66,7 @@ INLINE bool run_simple_round(Way way) {
 }
 
 template <class Rows>
-INLINE void verify_round(const VerifyCall& parameter) {
-  VerifyCall& call = verifying();
-  const bool has_simple_rows = load_round<Rows::Streams>(parameter, call, own_round());
-  const Way way = ways().of(slot().simplicity);
-  if (__any_sync(AllLanes, has_simple_rows & (way != Way::General)) && run_simple_round<Rows>(way)) return;
+INLINE void run_general_way(const VerifyCall& call) {
   open_round<Rows>(call);
   if (current().method == Method::Nothing) {
     if (team_rank() == 0) end_without_rule();
@@ -85,7 +85,13 @@ INLINE void verify_round(const VerifyCall& parameter) {
 }
 
 template <class Rows>
-INLINE void verify_step(const VerifyCall& call) {
-  verify_round<Rows>(call);
+INLINE void verify_step(const VerifyCall& parameter) {
+  VerifyCall& call = verifying();
+  const bool has_simple_rows = load_round<Rows::Streams>(parameter, call, own_round());
+  const Way offered = ways().of(slot().simplicity);
+  const Way way = has_simple_rows ? offered : Way::General;
+  if (__any_sync(AllLanes, way == Way::ByRow)) return run_by_row<Rows>();
+  const bool has_ended = __any_sync(AllLanes, way != Way::General) && run_simple_round<Rows>(way);
+  if (!has_ended) run_general_way<Rows>(call);
   leave_team(grid());
 }

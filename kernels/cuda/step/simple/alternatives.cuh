@@ -1,6 +1,7 @@
 // The best tokens of a simple row. A warp lists those of two strips, and such lists are then merged.
 #pragma once
 
+#include "ending.cuh"
 #include "strips.cuh"
 
 INLINE bool wants_alternatives() { return wants_reports(verifying()) & (slot().alternatives > 0); }
@@ -62,12 +63,11 @@ OUTLINE u64 merge_lists(const BestList* lists, u32 count) {
   return own;
 }
 
-// post_alternatives is for a warp whose lanes have the row's best ranks, once the outcome has the log of its total.
-INLINE void post_alternatives(u32 row, u64 rank, float top) {
+// write_lists is for a warp whose lanes have the row's best ranks.
+INLINE void write_lists(Report report, u64 rank, float top) {
+  report.blank_lists();
   if (lane() >= slot().alternatives) return;
   const float value = ranked_value(rank);
   const bool is_possible = slot().report_mode == ProcessedReport ? simple_weight(value, top) != 0 : value > Absent;
-  const ValuedToken found = {int(ranked_token(rank)), logprob(value, top, slot().target.scale, outcome().log_of_total)};
-  const ValuedToken alternative = is_possible ? found : ValuedToken{NoToken, Absent};
-  simple_exchange().post(board().alternatives[row] + lane(), alternative.word());
+  if (is_possible) report.set_alternative(lane(), ranked_token(rank), logprob_in_row(value, top));
 }

@@ -3,34 +3,41 @@
 
 #include "../streamed/table.cuh"
 #include "counted_row.cuh"
-#include "ending.cuh"
 
 // own_counted is the row whose counts are in the work area.
 SHARED(own_counted, CountedRow)
+
+// The first warps have the least to weigh, so these see to a row's verdict and its report.
+enum CountedWarp : u32 { JudgingWarp, FindingWarp, ReportingWarp };
 
 // judge_counted_row is for a whole block, after count_row.
 INLINE void judge_counted_row(u32 row, CountedRow counted) {
   const SimpleRow read = SimpleRow::of(row);
   const bool reports = wants_reports(verifying());
-  const u32 used = used_vectors();
-  const u64 of_warp = warp_sum(own_total(read, counted, used));
+  const u64 of_warp = warp_sum(own_total(read, counted));
   if (lane() == 0) warp_result_room()[warp()] = of_warp;
-  if (reports & (outcome().draft_value != Absent)) add_to_rank(own_rank(read, counted, used, outcome().draft_value));
+  if (threadIdx.x == 32 * JudgingWarp) {
+    outcome().draft_weight = draft_weight(row, counted.top);
+    own_counted() = counted;
+  }
   if (wants_alternatives() & (warp() == ListingWarp)) choose_strips(read.strips());
   __syncthreads();
-  if (wants_alternatives()) list_chosen_strips(read);
-  if (warp() != 0) return;
-  const u64 total = warp_sum(lane() < Threads / 32 ? warp_result_room()[lane()] : 0);
-  if (lane() != 0) return;
-  const bool keeps_draft = judge_draft(row, counted.top, draft_weight(row, counted.top), total, true);
-  own_counted() = counted;
-  if (!reports) return;
-  outcome().log_of_total = log_total(total);
-  if (keeps_draft) {
-    find_logprob(counted.top);
-    post_report(row);
+  if ((uniform_warp() == JudgingWarp) | (uniform_warp() == ReportingWarp)) {
+    const u64 total = warp_sum(lane() < Threads / 32 ? warp_result_room()[lane()] : 0);
+    if (threadIdx.x == 32 * JudgingWarp) judge_draft(row, counted.top, outcome().draft_weight, total, true);
+    if (reports & (threadIdx.x == 32 * ReportingWarp)) outcome().log_of_total = log_total(total);
   }
-  outcome().own_rank = 0;
+  if (wants_alternatives()) list_chosen_strips(read);
+  if (!reports | (outcome().draft_weight == 0)) return;
+  const u32 rank = rank_in_warp(read, counted, OwnCounts::read(), outcome().draft_value);
+  if ((lane() == 0) & (rank != 0)) atomicAdd(&outcome().draft_rank, rank);
+}
+
+// report_counted_row is for the ReportingWarp. It leaves out a token that is yet to be drawn.
+INLINE void report_counted_row(u32 row, float top) {
+  const Report report = {own_round(), row};
+  write_lists(report, slot().alternatives > 0 ? merge_lists(lists_of_strips(), slot().alternatives) : 0, top);
+  if ((lane() == 0) & (row < last_row().row)) report.set_token(logprob_in_row(outcome().draft_value, top), outcome().draft_rank);
 }
 
 // judge_rows is for a whole team, whose work areas are clear. It takes a row for each block, from one on, and then sets
@@ -48,70 +55,102 @@ OUTLINE bool judge_rows(u32 first_row) {
   if (current().method == Method::Nothing) return false;
   const bool is_judged = row < current().node_count;
   if (is_judged) judge_counted_row(row, counted);
-  if (warp() == 1) find_last_row(min(first_row + team_size(), current().node_count));
+  if (warp() == FindingWarp) find_last_row(min(first_row + team_size(), current().node_count), Absent);
   __syncthreads();
-  if (is_judged & wants_alternatives() & (warp() == LastWarp)) {
-    post_alternatives(row, merge_lists(lists_of_strips(), slot().alternatives), counted.top);
-  }
+  const bool reports = is_judged & (row <= last_row().row) & wants_reports(verifying());
+  if (reports & (warp() == ReportingWarp)) report_counted_row(row, counted.top);
   return true;
 }
 
-OUTLINE Weights weights_without_table(uint4 chunk, float top) { return weights_in(chunk, top); }
+// weigh_without_table is for a warp.
+OUTLINE void weigh_without_table(u32 strip) {
+  const LastRow last = last_row();
+  post_strip(strips_in(0), strip, weights_in(own_chunk_of(SimpleRow::of(last.row), strip), last.top).sum());
+}
 
-// weigh_last_row is for a whole team, and takes the work area for a table. It begins with the edge, which is slow to read.
+// weigh_last_row is for a whole team, and takes the work area for a table. The first runs are read while that is being
+// filled. The last warps take the first of them, and the first warps the strips that are left over.
 INLINE void weigh_last_row(const SimpleRow& read, float top) {
   using Weigher = TableFor<false>;
   const Scales scales = {top, slot().target.scale, Absent, false};
   const bool has_table = is_within_limit(top, scales.scale);
-  const Weigher table(work_area<u32>(), scales);
-  const u32 runs = (read.strips() + RunStrips - 1) / RunStrips;
-  const Exchange strips = strips_in(0);
+  const u32 whole_strips = read.width / (RunStrips * StripTokens) * RunStrips;
+  u32 first_strip = ((LastWarp - uniform_warp()) * team_size() + team_rank()) * RunStrips;
+  // The zeros and the loop's break show that no chunk is needed across a call. Else the compiler spills them.
+  Run chunks = {};
+  if (first_strip < whole_strips) read_whole_strips(read, first_strip, chunks);
   if (has_table) Weigher::fill(work_area<u32>(), scales, false);
+  const Weigher table(work_area<u32>(), scales);
   __syncthreads();
-  ROLLED for (u32 turn = uniform_warp() * team_size() + team_rank(); turn < runs; turn += Threads / 32 * team_size()) {
-    const u32 first_strip = (runs - 1 - turn) * RunStrips;
-    uint4 chunks[RunStrips];
-    read_strips(read, first_strip, chunks);
+  ROLLED while (first_strip < whole_strips) {
+    u64 sums[RunStrips];
+    bool are_found = has_table;
 #pragma unroll
     for (u32 i = 0; i < RunStrips; i++) {
       Weights weights;
-      const bool is_found = table.look_up(chunks[i], weights);
-      post_strip(strips, first_strip + i, has_table & is_found ? weights : weights_without_table(chunks[i], top));
+      are_found &= table.look_up(chunks[i], weights);
+      sums[i] = weights.sum();
     }
+    if (__all_sync(AllLanes, are_found)) {
+#pragma unroll
+      for (u32 i = 0; i < RunStrips; i++) post_strip(strips_in(0), first_strip + i, sums[i]);
+    } else {
+      ROLLED for (u32 i = 0; i < RunStrips; i++) weigh_without_table(first_strip + i);
+    }
+    first_strip += Threads / 32 * team_size() * RunStrips;
+    if (first_strip >= whole_strips) break;
+    read_whole_strips(read, first_strip, chunks);
+  }
+  const u32 edge_strip = whole_strips + uniform_warp() * team_size() + team_rank();
+  if (edge_strip < read.strips()) weigh_without_table(edge_strip);
+}
+
+// blank_own_reports is for the ReportingWarp. It takes back any that the block wrote before the round failed.
+INLINE void blank_own_reports(u32 first_position) {
+  ROLLED for (u32 position = team_rank(); position < verifying().tokens.width; position += team_size()) {
+    if (position >= first_position) Report{own_round(), position}.blank();
   }
 }
 
-// end_counted_round is for a whole team, which has found the last row among those from one on.
-OUTLINE void end_counted_round(u32 first_row) {
+// draw_last_token is for a whole team, which has found the last row among those from one on.
+INLINE void draw_last_token(u32 first_row) {
   const LastRow last = last_row();
   const SimpleRow read = SimpleRow::of(last.row);
   const bool draws = ends_with_draw(last.row) & has_mass(last.top, false);
   const bool ends_round = last.row == first_row + team_rank();
-  // The counts wait in the block's mail, which no other reads in a simple round.
+  const bool reports = wants_reports(verifying());
+  // The table takes the place of the counts. They wait in the block's mail, which no other reads in a simple round.
   uint4* mail = team().first[team_rank()].mail[0].vectors;
   u32 used = 0;
-  if (ends_round & wants_reports(verifying())) {
-    used = used_vectors();
-    copy_counts(mail, work_area<uint4>(), used);
+  if (ends_round & reports) {
+    const OwnCounts counts = OwnCounts::read();
+    counts.put_aside(mail);
+    used = counts.used();
     __syncthreads();
   }
   if (draws) weigh_last_row(read, last.top);
+  if (verifying().logprobs.present() & (warp() == ReportingWarp)) blank_own_reports(reports ? reported_rows(last) : 0);
   if (!ends_round) return;
 
   const bool fetches = draws & has_stretch(read);
   WordPair strips = {0, 0};
-  if (fetches) strips = fetch_strips(strips_in(0), read, node_at(last.row).first_child, draft_weight(last.row, last.top));
+  if (fetches) strips = fetch_strips(strips_in(0), read, node_at(last.row).first_child, outcome().draft_weight);
   __syncthreads();
   if (fetches) draw_from_strips(last.row, read, last.top, strips);
-  report_other_rows(last.row, last.top, 1);
-  copy_counts(work_area<uint4>(), mail, used);
+  const OwnCounts counts = OwnCounts::take_back(mail, used);
   __syncthreads();
-  if (draws & wants_reports(verifying())) {
-    add_to_rank(own_rank(read, own_counted(), used, outcome().drawn.value));
-    if (threadIdx.x == Threads - 1) find_logprob(last.top);
-    __syncthreads();
+  if (draws & reports) {
+    const Report report = {own_round(), last.row};
+    u32 rank = rank_in_warp(read, own_counted(), counts, outcome().drawn.value);
+    if (lane() == 0 && RankSum{&outcome().rank_sum, Threads / 32}.completes(rank)) report.set_rank(rank);
+    if (threadIdx.x == 32 * ReportingWarp) report.set_logprob(logprob_in_row(outcome().drawn.value, last.top));
   }
-  end_simple_round(last.row, last.top, 1);
+  end_by_row(last, verifying().tokens.width);
+}
+
+OUTLINE void end_counted_round(u32 first_row) {
+  draw_last_token(first_row);
+  depart();
 }
 
 OUTLINE void open_next_rows(u32 first_row) {
@@ -131,4 +170,5 @@ INLINE void run_counted_round() {
     open_next_rows(first_row + team_size());
   }
   end_without_rows();
+  depart();
 }

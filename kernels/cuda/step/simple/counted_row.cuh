@@ -45,32 +45,60 @@ INLINE CountedRow count_row(const SimpleRow& read) {
   return {flush(value_of(block_top_key())), has_rounded};
 }
 
-// used_vectors has a bit for each of this thread's vectors of four bins that has counts. Most have none.
-INLINE u32 used_vectors() {
-  u32 used = 0;
+// OwnCounts are those of a thread's bins, in vectors of four. Most are 0.
+struct OwnCounts {
+  static constexpr u32 Vectors = CountBins / 4 / Threads;
+  uint4 vectors[Vectors];
+
+  static INLINE u32 place_of(u32 vector) { return vector * Threads + threadIdx.x; }
+
+  static INLINE OwnCounts read() {
+    OwnCounts own;
 #pragma unroll
-  for (u32 i = 0; i < CountBins / 4 / Threads; i++) used |= u32(all_bits(work_area<uint4>()[i * Threads + threadIdx.x]) != 0) << i;
-  return used;
-}
+    for (u32 i = 0; i < Vectors; i++) own.vectors[i] = work_area<uint4>()[place_of(i)];
+    return own;
+  }
 
-template <class Visit>
-INLINE void for_each_used_vector(u32 used, Visit visit) {
-  ROLLED for (; used != 0; used &= used - 1) visit((__ffs(used) - 1) * Threads + threadIdx.x);
-}
-
-template <class Visit>
-INLINE void for_each_own_bin(u32 used, Visit visit) {
-  for_each_used_vector(used, [&](u32 vector) {
-    const uint4 four = work_area<uint4>()[vector];
-    const u32 counts[] = {four.x, four.y, four.z, four.w};
+  // used has a bit for each vector that has counts.
+  INLINE u32 used() const {
+    u32 used = 0;
 #pragma unroll
-    for (u32 i = 0; i < 4; i++) visit(value_in_bin(4 * vector + i), counts[i]);
-  });
-}
+    for (u32 i = 0; i < Vectors; i++) used |= u32(all_bits(vectors[i]) != 0) << i;
+    return used;
+  }
 
-// copy_counts copies this thread's counts.
-INLINE void copy_counts(uint4* to, const uint4* from, u32 used) {
-  for_each_used_vector(used, [&](u32 vector) { to[vector] = from[vector]; });
+  // put_aside writes those vectors, and take_back reads them again.
+  INLINE void put_aside(uint4* place) const {
+#pragma unroll
+    for (u32 i = 0; i < Vectors; i++) {
+      if (all_bits(vectors[i]) != 0) place[place_of(i)] = vectors[i];
+    }
+  }
+
+  static INLINE OwnCounts take_back(const uint4* place, u32 used) {
+    OwnCounts own;
+#pragma unroll
+    for (u32 i = 0; i < Vectors; i++) own.vectors[i] = used >> i & 1 ? place[place_of(i)] : uint4{0, 0, 0, 0};
+    return own;
+  }
+
+  INLINE u32 sum_in(Span bins) const {
+    u32 sum = 0;
+#pragma unroll
+    for (u32 i = 0; i < Vectors; i++) {
+      const u32 counts[] = {vectors[i].x, vectors[i].y, vectors[i].z, vectors[i].w};
+#pragma unroll
+      for (u32 k = 0; k < 4; k++) sum += bins.holds(4 * place_of(i) + k) ? counts[k] : 0;
+    }
+    return sum;
+  }
+};
+
+// bins_from returns the bins of a value that was counted exactly, and of all higher ones. The negative values follow the
+// positive, by size.
+INLINE Span bins_from(float least) {
+  const u32 size = __float_as_uint(times_subnormal(fabsf(least), 0x1p-103f)) >> 16;
+  return least >= 0 ? Span{size, CountBins / 2} : Span{0, CountBins / 2 + size + 1};
 }
 
 // These two read the row again, if its counts cannot tell.
@@ -90,22 +118,26 @@ OUTLINE u32 reread_rank(SimpleRow read, float value) {
 }
 
 // own_total returns this thread's part of the total, which is 0 if the row has no mass.
-INLINE u64 own_total(const SimpleRow& read, CountedRow counted, u32 used) {
+INLINE u64 own_total(const SimpleRow& read, CountedRow counted) {
   if (!counted.has_total()) return has_mass(counted.top, false) ? reread_total(read, counted.top) : 0;
   u64 total = 0;
-  for_each_own_bin(used, [&](float value, u32 count) {
-    // An empty bin may lie above the top.
-    total += u64(count) * simple_weight(fminf(value, counted.top), counted.top);
-  });
+  ROLLED for (u32 used = OwnCounts::read().used(); used != 0; used &= used - 1) {
+    const u32 place = OwnCounts::place_of(__ffs(used) - 1);
+    const uint4 four = work_area<uint4>()[place];
+    const u32 counts[] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+    for (u32 k = 0; k < 4; k++) {
+      // An empty bin may lie above the top.
+      total += u64(counts[k]) * simple_weight(fminf(value_in_bin(4 * place + k), counted.top), counted.top);
+    }
+  }
   return total;
 }
 
-// own_rank returns this thread's part of the rank of a value.
-INLINE u32 own_rank(const SimpleRow& read, CountedRow counted, u32 used, float least) {
-  if (!counted.has_rank(least)) return reread_rank(read, least);
-  u32 rank = 0;
-  for_each_own_bin(used, [&](float value, u32 count) { rank += value >= least ? count : 0; });
-  return rank;
+// rank_in_warp returns the warp's part of the rank of a value.
+INLINE u32 rank_in_warp(const SimpleRow& read, CountedRow counted, const OwnCounts& own, float least) {
+  if (!counted.has_rank(least)) return __reduce_add_sync(AllLanes, reread_rank(read, least));
+  return __any_sync(AllLanes, own.used() != 0) ? __reduce_add_sync(AllLanes, own.sum_in(bins_from(least))) : 0;
 }
 
 // The best tokens lie in the strips that have the best keys. Each two of those get a list.

@@ -2,7 +2,7 @@
 // tokens, and the team's first block ends the round.
 #pragma once
 
-#include "outcome.cuh"
+#include "ending.cuh"
 
 // A choice is the rank of a row's top with its token. Each block posts one, and the largest in a crew is its row's.
 constexpr u64 NoChoice = 0;
@@ -27,14 +27,7 @@ INLINE void fetch_choices(u32 crews, u32 blocks_apart) {
   }
 }
 
-// end_with_choice is for a whole block. It takes the row that the drafts lead to.
-INLINE void end_with_choice(u32 last, u64 choice) {
-  const bool has_token = node_at(last).finish == NotFinished;
-  Emitted emitted = emitted_at(last, has_token ? int(ranked_token(choice)) : NoToken);
-  const float top = ranked_value(choice);
-  if (has_token & !has_mass(top, false)) emitted = failed_with(top == Absent ? NoTokenAllowed : BadValue);
-  end_round(verifying(), emitted, 0);
-}
+INLINE void end_with_choice(u32 last, u64 choice) { end_at_row(last, ranked_value(choice), ranked_token(choice), 0); }
 
 // Followed is the last row of a window that the drafts lead to, its choice, and the draft that has that token, or 0.
 struct Followed {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "alternatives.cuh"
-#include "ending.cuh"
 
 static_assert(MaxStagedTiles * TileTokens == Threads / 32 * TwoStripTokens, "each warp holds two strips at most");
 
@@ -24,7 +23,7 @@ INLINE void pool_held_tops(const Crew& own) {
 INLINE void weigh_held(const Exchange& strips, u32 first_strip, const Held& chunks, float top) {
   uint4 chunk = chunks[0];
   ROLLED for (u32 i = 0; i < 2; i++) {
-    post_strip(strips, first_strip + i, has_mass(top, false) ? weights_in(chunk, top) : Weights{});
+    post_strip(strips, first_strip + i, has_mass(top, false) ? weights_in(chunk, top).sum() : 0);
     chunk = chunks[1];
   }
 }
@@ -52,7 +51,42 @@ INLINE u64 pool_best(u32 first_block, u32 blocks) {
   return merge_lists(lists_of_blocks(), blocks);
 }
 
-OUTLINE void run_held_round() {
+// judge_held_row is for the first two warps, once the strips have been fetched. It sets last_row. A row that keeps its draft
+// must learn how the round ends, since one that fails has no reports.
+INLINE void judge_held_row(u32 row, const SimpleRow& read, float top, bool is_first) {
+  const u32 of_draft = outcome().draft_weight;
+  const u64 total = warp_sum(own_stretch_weight(read)) + of_draft;
+  if (uniform_warp() == 0) {
+    const bool keeps_draft = judge_draft(row, top, of_draft, total, is_first & (lane() == 0));
+    find_last_row(keeps_draft ? current().node_count : row, top);
+  } else if (wants_reports(verifying()) & is_first & (lane() == 0)) {
+    outcome().log_of_total = log_total(total);
+  }
+}
+
+// report_held_row is for a whole crew. Each of its blocks adds to the rank even if the row turns out to have no report,
+// since they may disagree about that if the row is changing.
+INLINE void report_held_row(const Crew& own, const Held& chunks, bool holds, u64 best) {
+  const Report report = {own_round(), own.index};
+  const LastRow last = last_row();
+  const bool is_reported = own.index < reported_rows(last);
+  const float value = own.index < last.row ? outcome().draft_value : outcome().drawn.value;
+  if (holds) {
+    u32 rank = __reduce_add_sync(AllLanes, count_reaching(chunks, value));
+    const RankSum of_block = {&outcome().rank_sum, own.tiles.size() * TileStrips / 2};
+    const u32 blocks_with_tiles = quotient(grid().tiles + own.tiles_each - 1, own.tiles_each);
+    const RankSum of_crew = {board().rank_sums + own.index, blocks_with_tiles};
+    if (lane() == 0 && of_block.completes(rank) && of_crew.completes(rank)) {
+      report.set_rank(is_reported ? int(rank) : NoRank);
+      *of_crew.word = 0;
+    }
+  }
+  if (own.rank != 0) return;
+  if (threadIdx.x == 32 * PoolingWarp) report.set_logprob(is_reported ? logprob_in_row(value, crew_top()) : Absent);
+  if (warp() == ListingWarp) write_lists(report, is_reported ? best : rank_of(Absent, 0), crew_top());
+}
+
+INLINE void verify_held_row() {
   const Crew own = foreseen_crew();
   const u32 row = own.index;
   const bool is_first = own.rank == 0;
@@ -89,30 +123,23 @@ OUTLINE void run_held_round() {
   const bool reports = wants_reports(verifying());
   if (!is_first & !reports) return;
   WordPair strips = {0, 0};
-  if (has_stretch(read)) strips = fetch_strips(strips_in(first_block), read, node_at(row).first_child, draft_weight(row, top));
+  if (has_stretch(read)) {
+    const u32 of_draft = draft_weight(row, top);
+    if (threadIdx.x == Threads - 1) outcome().draft_weight = of_draft;
+    strips = fetch_strips(strips_in(first_block), read, node_at(row).first_child, of_draft);
+  }
   __syncthreads();
 
   if (has_stretch(read)) draw_from_strips(row, read, top, strips);
-  const bool pools_best = lists & is_first & (warp() == ListingWarp);
-  const u64 best = pools_best ? pool_best(first_block, own.size) : 0;
-  if (warp() == 0) {
-    const u64 total = warp_sum(own_stretch_weight(read)) + draft_weight(row, top);
-    if (lane() == 0) judge_draft(row, top, draft_weight(row, top), total, is_first);
-    if (reports & (lane() == 0)) outcome().log_of_total = log_total(total);
-  } else if ((warp() == 1) & is_first) {
-    find_last_row(row);
-  }
+  const u64 best = lists & is_first & (warp() == ListingWarp) ? pool_best(first_block, own.size) : 0;
+  if (uniform_warp() < 2) judge_held_row(row, read, top, is_first);
   __syncthreads();
 
-  const bool ends_round = is_first && (last_row().row == row) & !outcome().keeps_draft;
-  if (reports) {
-    if (pools_best) post_alternatives(row, best, top);
-    if (holds) add_to_rank(count_reaching(chunks, outcome().value()));
-    if (threadIdx.x == Threads - 1) find_logprob(top);
-    __syncthreads();
-    if (threadIdx.x == 0) post_report(team_rank());
-  }
-  if (!ends_round) return;
-  report_other_rows(row, top, own.size);
-  end_simple_round(row, top, own.size);
+  if (reports) report_held_row(own, chunks, holds, best);
+  if (is_first & (last_row().row == row)) end_by_row(last_row(), reports ? current().node_count : 0);
+}
+
+OUTLINE void run_held_round() {
+  verify_held_row();
+  depart();
 }

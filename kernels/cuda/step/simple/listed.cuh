@@ -3,7 +3,6 @@
 #pragma once
 
 #include "../staged.cuh"
-#include "ending.cuh"
 #include "following.cuh"
 #include "residual.cuh"
 
@@ -15,6 +14,8 @@ INLINE void open_listed_law() {
   crew().tag = team().tag;
   clear_shortlist();
 }
+
+static_assert(LinkingWarp > HandFetchers, "the warps that open a round fetch no hands");
 
 // stage_simple_row is for a whole block. It returns the row's top. prepare gives work to the last warps.
 template <class Prepare>
@@ -28,14 +29,8 @@ INLINE float stage_simple_row(u32 row, Prepare prepare) {
     staged_values()[64 * warp() + lane()] = values_in(chunks[0]);
     staged_values()[64 * warp() + 32 + lane()] = values_in(chunks[1]);
   }
-  prepare();
   if (threadIdx.x == 0) open_listed_law();
-  return pool_staged_top(top, slot().target.top_k != 0);
-}
-
-INLINE Searched search_simple_row(float top) {
-  if (has_mass(top, false) & has_search(slot().target)) return search_cutoff<Staged>(top, 0);
-  return {min_p_cutoff(top, slot().target.floor), false, 0};
+  return pool_staged_top(top, slot().target.top_k != 0, prepare);
 }
 
 // draw_beyond_list is for a whole crew, whose filters leave many tokens. It takes the weight of the row's first draft.
@@ -44,7 +39,7 @@ OUTLINE u64 draw_beyond_list(u32 row, float top, float cutoff, u32 of_draft) {
   const Exchange strips = strips_in(team_rank() - crew().rank);
   const Scales scales = {top, slot().target.scale, cutoff, false};
   ROLLED for (u32 i = threadIdx.x; i < staged_chunks().size(); i += Threads) {
-    post_strip(strips, (staged_chunks().begin + i) / 32, weights_of(Values(staged_values()[i]), scales));
+    post_strip(strips, (staged_chunks().begin + i) / 32, weights_of(Values(staged_values()[i]), scales).sum());
   }
   if (crew().rank != 0) return 0;
   if (threadIdx.x == 0) {
@@ -59,8 +54,7 @@ OUTLINE u64 draw_beyond_list(u32 row, float top, float cutoff, u32 of_draft) {
   return warp_sum(own_stretch_weight(read));
 }
 
-// run_listed_chain is for a chain that has a crew for each of its rows.
-OUTLINE void run_listed_chain() {
+INLINE void verify_listed_row() {
   const u32 row = foreseen_crew().index;
   arrive();
   if (row >= placed().rows) return;
@@ -79,26 +73,31 @@ OUTLINE void run_listed_chain() {
   }
 
   const bool is_valid = has_mass(top, false);
-  Searched searched = search_simple_row(top);
+  Searched searched = is_valid ? Staged::search(top) : Searched{};
   const bool are_few = searched.are_few();
-  const u32 of_draft = outcome().draft_value >= searched.cutoff ? draft_weight(row, top) : 0;
-  if (is_valid & !are_few) searched.total = of_draft + draw_beyond_list(row, top, searched.cutoff, of_draft);
+  auto of_draft = [&] { return outcome().draft_value >= searched.cutoff ? draft_weight(row, top) : 0; };
+  if (is_valid & !are_few) searched.total = of_draft() + draw_beyond_list(row, top, searched.cutoff, of_draft());
   if (crew().rank != 0) return;
 
+  bool keeps_draft = false;
   if (warp() == 0) {
-    if (lane() == 0) judge_draft(row, top, of_draft, searched.total, true);
+    keeps_draft = judge_draft(row, top, of_draft(), searched.total, lane() == 0);
   } else if (warp() == 1) {
-    find_last_row(row);
+    find_last_row(row, top);
   } else if ((warp() == 2) & are_few) {
     const int token = listed_token(node_at(row), searched.cutoff);
     if (lane() == 0) outcome().drawn.token = token;
   } else {
     wait_for_arrivals();
   }
-  __syncthreads();
-  if ((last_row().row != row) | outcome().keeps_draft) return;
-  report_other_rows(row, top, crew().size);
-  end_simple_round(row, top, crew().size);
+  if (__syncthreads_or(keeps_draft) || last_row().row != row) return;
+  end_by_row(last_row(), 0);
+}
+
+// run_listed_chain is for a chain that has a crew for each of its rows.
+OUTLINE void run_listed_chain() {
+  verify_listed_row();
+  depart();
 }
 
 // total_with_drafts takes the total of a row's other tokens.
@@ -118,7 +117,7 @@ INLINE void choose_by_list(u32 row) {
     if (lane() == 0) outcome().drawn.token = NoToken;
   });
   const bool is_valid = has_mass(top, false);
-  const Searched searched = search_simple_row(top);
+  const Searched searched = is_valid ? Staged::search(top) : Searched{};
   if (has_draft) node_at(own_draft()).target_weight = is_valid & (value >= searched.cutoff) ? simple_weight(value, top) : 0;
   __syncthreads();
 

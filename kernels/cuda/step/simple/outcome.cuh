@@ -9,14 +9,11 @@
 // Outcome is that of the block's row.
 struct Outcome {
   float draft_value;
-  bool keeps_draft;
+  u32 draft_weight;
   ValuedToken drawn;
   double log_of_total;
-  // own_rank is what the block's warps have counted so far.
-  u32 own_rank;
-  float logprob;
-
-  INLINE float value() const { return keeps_draft ? draft_value : drawn.value; }
+  // The block's warps add up their parts of ranks in these. The second is the word of a RankSum.
+  u32 draft_rank, rank_sum;
 };
 
 SHARED(outcome, Outcome)
@@ -40,17 +37,25 @@ INLINE void arrive() {
 // A host that polls may take its rows back once it sees the code, so every other block must have left by then.
 INLINE bool notes_departures() { return grid().host_polls & (team_size() > 1); }
 
-// depart is for a whole block, which has read all that it will.
-INLINE void depart() {
-  if (!notes_departures()) return;
+INLINE void post_departure() {
   __syncthreads();
-  if (threadIdx.x == 0) simple_exchange().post(board().departures + team_rank(), 0);
+  if (threadIdx.x != 0) return;
+  if (verifying().logprobs.present()) release_writes();
+  simple_exchange().post(board().departures + team_rank(), 0);
+}
+
+// depart is the last thing that a whole block does, once it has read all that it will and written its reports.
+INLINE void depart() {
+  if (notes_departures()) post_departure();
+  leave_team(grid());
+  end_thread();
 }
 
 // wait_for_departures is for the whole block that is about to write the code.
 INLINE void wait_for_departures() {
   if (!notes_departures()) return;
-  simple_exchange().fetch({threadIdx.x < team_size() && threadIdx.x != team_rank(), board().departures + threadIdx.x});
+  const bool waits = threadIdx.x < team_size() && threadIdx.x != team_rank();
+  simple_exchange().fetch({waits, board().departures + threadIdx.x}, verifying().logprobs.present());
 }
 
 // The last warps finish opening the round, beside the first pass over a row.
@@ -82,7 +87,9 @@ INLINE void prepare_row(u32 row) {
   if (lane() != 0) return;
   outcome().draft_value = value;
   outcome().drawn = {NoToken, 0};
-  outcome().own_rank = 0;
+  outcome().draft_weight = 0;
+  outcome().draft_rank = 0;
+  outcome().rank_sum = 0;
 }
 
 // is_own_draft_of reports whether this thread has a draft that was made at a row. It needs no links, unless there is a tree.
@@ -93,20 +100,19 @@ INLINE u32 draft_weight(u32 row, float top) {
   return (node_at(row).first_child != 0) & has_mass(top, false) ? simple_weight(outcome().draft_value, top) : 0;
 }
 
-// judge_draft is for one thread. It is the rule for a row, whose total is 0 if it has no mass.
+// judge_draft is the rule for a row, whose total is 0 if it has no mass. It reports whether the draft is kept.
 INLINE bool judge_draft(u32 row, float top, u32 of_draft, u64 total, bool posts) {
   const bool keeps = total != 0 && passes(node_at(row).uniform, double(of_draft), double(total));
   if (posts) simple_exchange().post(board().verdicts + row, u64(__float_as_uint(top)) << 32 | keeps);
-  outcome().keeps_draft = keeps;
   return keeps;
 }
 
-// find_last_row is for a warp. It looks among so many rows, and gives that number if all keep their drafts.
-// The rows after the last may never post.
-INLINE void find_last_row(u32 rows) {
+// find_last_row is for a warp. It looks among so many rows. If all keep their drafts, it gives that number and the top
+// that it was given. The rows after the last may never post.
+INLINE void find_last_row(u32 rows, float next_top) {
   const u64 tag = team().tag;
   for (const Note* at = board().verdicts + lane();; let_others_run()) {
-    const Note note = lane() < rows ? load_note(at, false) : Note{0, tag};
+    const Note note = lane() < rows ? load_note(at, false) : Note{u64(__float_as_uint(next_top)) << 32, tag};
     const u32 keeping = leading_lanes((note.tag == tag) & (u32(note.word) != 0));
     if (!__shfl_sync(AllLanes, note.tag == tag, keeping % 32)) continue;
     if (lane() == keeping % 32) last_row() = {keeping, __uint_as_float(note.word >> 32)};

@@ -54,7 +54,7 @@ INLINE void weigh_every_strip(const Exchange& strips) {
     const SimpleRow& ahead = drawn_rows()[lane() / 4 % 2];
     const u32 token = (strip + stride) * StripTokens + lane() % 4 * (StripTokens / 4);
     if ((token < ahead.width) & (lane() < 8)) prefetch(ahead.values + 2 * token);
-    post_strip(strips, strip, weights_of_strip(strip));
+    post_strip(strips, strip, weights_of_strip(strip).sum());
   }
 }
 
@@ -89,7 +89,7 @@ OUTLINE void weigh_few_strips(Exchange strips) {
   });
   __syncthreads();
   ROLLED for (u32 i = uniform_warp(); i < queue_length(); i += Threads / 32) {
-    post_strip(strips, reaching[i], weights_of_strip(reaching[i]));
+    post_strip(strips, reaching[i], weights_of_strip(reaching[i]).sum());
   }
 }
 

@@ -57,17 +57,10 @@ OUTLINE uint4 edge_chunk(SimpleRow row, u32 chunk) {
   return keep_pairs({pair(0), pair(1), pair(2), pair(3)}, kept, absent_word(BFloat16));
 }
 
-// read_strips reads this lane's chunks of some strips in a row.
+// read_whole_strips is read_strips for those that end within the row.
 template <u32 Count>
-INLINE void read_strips(const SimpleRow& row, u32 first_strip, uint4 (&chunks)[Count]) {
+INLINE void read_whole_strips(const SimpleRow& row, u32 first_strip, uint4 (&chunks)[Count]) {
   const u32 first = 32 * first_strip + lane();
-  if (first + 32 * (Count - 1) >= row.width / ChunkTokens) {
-#pragma unroll
-    for (u32 i = 0; i < Count; i++) {
-      chunks[i] = first + 32 * i < chunks_in(row.width) ? edge_chunk(row, first + 32 * i) : absent_chunk();
-    }
-    return;
-  }
   const uint4* vectors = reinterpret_cast<const uint4*>(row.values) + first;
 #pragma unroll
   for (u32 i = 0; i < Count; i++) chunks[i] = load_from_row(vectors + 32 * i);
@@ -77,6 +70,17 @@ INLINE void read_strips(const SimpleRow& row, u32 first_strip, uint4 (&chunks)[C
   for (u32 i = 0; i < Count; i++) allowed[i] = __ldg(row.mask + first + 32 * i);
 #pragma unroll
   for (u32 i = 0; i < Count; i++) chunks[i] = keep_pairs(chunks[i], allowed[i], absent_word(BFloat16));
+}
+
+// read_strips reads this lane's chunks of some strips in a row.
+template <u32 Count>
+INLINE void read_strips(const SimpleRow& row, u32 first_strip, uint4 (&chunks)[Count]) {
+  const u32 first = 32 * first_strip + lane();
+  if (first + 32 * (Count - 1) < row.width / ChunkTokens) return read_whole_strips(row, first_strip, chunks);
+#pragma unroll
+  for (u32 i = 0; i < Count; i++) {
+    chunks[i] = first + 32 * i < chunks_in(row.width) ? edge_chunk(row, first + 32 * i) : absent_chunk();
+  }
 }
 
 // own_chunk_of returns this lane's chunk of a strip.

@@ -11,8 +11,8 @@ constexpr u32 TwoStripTokens = 2 * StripTokens;
 INLINE Exchange strips_in(u32 block) { return {team().first[block].strips, team().tag}; }
 
 // post_strip is for a warp.
-INLINE void post_strip(const Exchange& strips, u32 strip, const Weights& weights) {
-  const u64 weight = warp_sum(weights.sum());
+INLINE void post_strip(const Exchange& strips, u32 strip, u64 of_chunk) {
+  const u64 weight = warp_sum(of_chunk);
   if (lane() == 0) strips.post(strips.notes + strip, weight);
 }
 
