@@ -175,6 +175,18 @@ func TestASimpleRowOfTinyValuesIsWeighedTokenByToken(t *testing.T) {
 	})
 }
 
+// Three blocks take two tiles each of a row that has four, so the third has no part of the rank.
+func TestASimpleRankIsWrittenThoughABlockHasNoTiles(t *testing.T) {
+	cudatest.Use(t)
+	const vocab = 8000
+	t.Setenv("EMULATED_PROCESSORS", "8")
+	cuda.UseTeams(t, cuda.Teams{Blocks: 6, WindowJobs: 2, Staged: true, Simple: true})
+	cpu, gpu := newSteppers(t, vocab, 1)
+	round := newStandingChain(rand.New(rand.NewPCG(3, 27)), vocab, 1)
+	round.request.Settings.Logprobs = 0
+	assert.Equal(t, round.play(cpu), round.play(gpu))
+}
+
 // simpleEndings each change a round whose three drafts stand. After the last three most kinds are no longer simple.
 var simpleEndings = map[string]func(r *simpleRound){
 	"every draft stands":       func(*simpleRound) {},
